@@ -1,0 +1,74 @@
+"""Fixtures that start routers and engines, and check at the end of a test that all went well."""
+
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import POLICIES, Engine, Router, static_backends, worker_urls  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def no_inherited_settings(monkeypatch):
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+
+
+@pytest.fixture
+def cleanup():
+    """Undoes in reverse order, so that a router stops before the engines behind it."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_engine(cleanup):
+    def start(**options):
+        engine = Engine(**options)
+        cleanup.callback(engine.close)
+        return engine
+
+    return start
+
+
+@pytest.fixture
+def start_engines(start_engine):
+    return lambda number, **options: [start_engine(**options) for _ in range(number)]
+
+
+@pytest.fixture
+def start_router(cleanup, tmp_path):
+    numbers = count()
+
+    def start(arguments, *, wait=True, **options):
+        router = Router(tmp_path / f"kvroute-{next(numbers)}.log", arguments, **options)
+        cleanup.callback(lambda: print(router.output))  # pytest shows it if the test fails.
+        cleanup.callback(router.stop)
+        if wait:
+            router.wait_until_listening()
+        return router
+
+    return start
+
+
+@pytest.fixture
+def engine(start_engine):
+    return start_engine()
+
+
+@pytest.fixture
+def router(start_router, engine):
+    """A router with default settings before the one `engine`."""
+    return start_router(worker_urls(engine))
+
+
+@pytest.fixture(params=POLICIES)
+def policy(request):
+    return request.param
+
+
+@pytest.fixture(params=[worker_urls, static_backends])
+def naming(request):
+    """Each way of naming engines on the command line."""
+    return request.param
