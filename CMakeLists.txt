@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(kvroute VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KVROUTE_TESTS "Build the unit tests and the benchmark's programs" OFF)
+option(KVROUTE_WERROR "Treat warnings as errors" OFF)
+set(KVROUTE_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_definitions(_GNU_SOURCE)
+
+if(KVROUTE_SANITIZE)
+  add_compile_options(-fsanitize=${KVROUTE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g -O1)
+  add_link_options(-fsanitize=${KVROUTE_SANITIZE})
+endif()
+
+# Before the warnings, which are for our own code.
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wno-format-nonliteral
+                    -Wno-missing-field-initializers $<$<BOOL:${KVROUTE_WERROR}>:-Werror>)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cpp)
+list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/src/app/main.c)
+add_library(kvroute_core STATIC ${sources})
+target_include_directories(kvroute_core PUBLIC src)
+target_compile_definitions(kvroute_core PUBLIC KVROUTE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kvroute_core PUBLIC kvroute_dependencies)
+
+add_executable(kvroute src/app/main.c)
+target_link_libraries(kvroute PRIVATE kvroute_core)
+
+if(KVROUTE_TESTS)
+  add_subdirectory(tests/unit)
+  add_subdirectory(bench)
+endif()

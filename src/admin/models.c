@@ -1,0 +1,51 @@
+#include "admin/admin.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "proxy/respond.h"
+
+static bool has_healthy_engine(const struct pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->targets[i]->engine->healthy)
+            return true;
+    }
+    return false;
+}
+
+static void write_card(const struct pool *pool, struct buffer *body)
+{
+    for (size_t i = 0; i < pool->count; i++) {
+        struct engine *engine = pool->targets[i]->engine;
+        if (engine->healthy && fleet_write_card(engine, pool->model, body))
+            return;
+    }
+
+    /* The model was declared, and no engine describes it under that name. */
+    buffer_append_text(body, "{\"id\":");
+    json_write_string(body, slice_of(pool->model->name));
+    buffer_printf(body,
+                  ",\"object\":\"model\",\"created\":%.0f,\"owned_by\":\"vllm\",\"root\":null,"
+                  "\"parent\":null}",
+                  clock_unix_s());
+}
+
+void admin_models(struct proxy *proxy, struct http_exchange *exchange)
+{
+    struct fleet_view *view = fleet_view(proxy->router->fleet);
+    struct buffer body = {.failed = !view};
+    buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
+
+    size_t listed = 0;
+    for (size_t i = 0; view && i < view->pool_count; i++) {
+        if (!has_healthy_engine(&view->pools[i]))
+            continue;
+        if (listed++ > 0)
+            buffer_append_byte(&body, ',');
+        write_card(&view->pools[i], &body);
+    }
+    fleet_view_release(view);
+
+    buffer_append_text(&body, "]}");
+    respond(proxy, exchange, 200, "application/json", &body);
+}

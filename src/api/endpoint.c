@@ -1,0 +1,106 @@
+#include "api/endpoint.h"
+
+#include "api/fields.h"
+
+#define CHAT (FIELD_BIT(TOOLS) | FIELD_BIT(FUNCTIONS) | FIELD_BIT(DOCUMENTS) | FIELD_BIT(MESSAGES))
+#define MESSAGES (FIELD_BIT(TOOLS) | FIELD_BIT(SYSTEM) | FIELD_BIT(MESSAGES))
+#define RESPONSES (FIELD_BIT(TOOLS) | FIELD_BIT(INSTRUCTIONS) | FIELD_BIT(INPUT))
+#define GENERATE (FIELD_BIT(TEXT) | FIELD_BIT(PROMPT) | FIELD_BIT(INPUT_IDS))
+#define POOLING (FIELD_BIT(INPUT) | FIELD_BIT(MESSAGES))
+#define RERANK (FIELD_BIT(QUERY) | FIELD_BIT(DOCUMENTS))
+#define SCORE (FIELD_BIT(TEXT_1) | FIELD_BIT(TEXT_2) | FIELD_BIT(QUERIES) | FIELD_BIT(DOCUMENTS))
+#define TOKENIZE (CHAT | FIELD_BIT(PROMPT) | FIELD_BIT(CONTENT))
+
+static const struct endpoint endpoints[] = {
+    {"/v1/chat/completions", CHAT, .prefills = true},
+    {"/v1/completions", FIELD_BIT(PROMPT), .prefills = true},
+    {"/v1/responses", RESPONSES, .prefills = true},
+    {"/v1/messages", MESSAGES, .prefills = true, .anthropic = true},
+    {"/v1/messages/count_tokens", MESSAGES, .anthropic = true},
+    {"/generate", GENERATE, .prefills = true},
+    {"/inference/v1/generate", FIELD_BIT(TOKEN_IDS), .prefills = true},
+    {"/v1/embeddings", POOLING, .prefills = true},
+    {"/pooling", POOLING, .prefills = true},
+    {"/classify", POOLING, .prefills = true},
+    {"/v1/rerank", RERANK, .prefills = true},
+    {"/v2/rerank", RERANK, .prefills = true},
+    {"/rerank", RERANK, .prefills = true},
+    {"/v1/score", SCORE, .prefills = true},
+    {"/score", SCORE, .prefills = true},
+    {"/tokenize", TOKENIZE, .prefills = false},
+    {"/detokenize", FIELD_BIT(TOKENS), .prefills = false},
+    {"/v1/audio/speech", FIELD_BIT(INSTRUCTIONS) | FIELD_BIT(INPUT), .prefills = true},
+    {"/v1/audio/transcriptions", FIELD_BIT(PROMPT), .prefills = true},
+    {"/v1/audio/translations", FIELD_BIT(PROMPT), .prefills = true},
+    {"/v1/images/generations", FIELD_BIT(PROMPT), .prefills = true},
+    {"/v1/images/edits", FIELD_BIT(PROMPT), .prefills = true},
+};
+
+const struct endpoint endpoint_other = {"other", ALL_PROMPT_FIELDS, .prefills = true};
+
+/* These change an engine, although they live under /v1. */
+static const char *const control_paths[] = {"/v1/load_lora_adapter", "/v1/unload_lora_adapter"};
+
+const struct endpoint *endpoint_find(struct slice path)
+{
+    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+        if (slice_is(path, endpoints[i].route))
+            return &endpoints[i];
+    }
+    for (size_t i = 0; i < COUNT_OF(control_paths); i++) {
+        if (slice_is_caseless(slice_first(path, strlen(control_paths[i])), control_paths[i]))
+            return NULL;
+    }
+    if (slice_starts_with(path, "/v1/") || slice_starts_with(path, "/inference/"))
+        return &endpoint_other;
+    return NULL;
+}
+
+static char take_decoded(struct slice *rest)
+{
+    bool escape = rest->length >= 3 && rest->data[0] == '%';
+    int high = escape ? hex_digit_value(rest->data[1]) : -1;
+    int low = escape ? hex_digit_value(rest->data[2]) : -1;
+
+    char byte = rest->data[0];
+    if (high >= 0 && low >= 0) {
+        byte = (char)(high << 4 | low);
+        *rest = slice_after(*rest, 2);
+    }
+    *rest = slice_after(*rest, 1);
+    return byte;
+}
+
+/* Drops the segment that ends `path`, with its slash, if it leads nowhere; ".." takes two. */
+static size_t settle_segment(const char *path, size_t length)
+{
+    struct slice whole = {path, length};
+    if (slice_ends_with(whole, "/"))
+        return length - 1;
+    if (slice_ends_with(whole, "/."))
+        return length - 2;
+    if (!slice_ends_with(whole, "/.."))
+        return length;
+    const char *parent = memrchr(path, '/', length - 3);
+    return parent ? (size_t)(parent - path) : 0;
+}
+
+struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX])
+{
+    struct slice rest = slice_cut(&target, '?');
+
+    /* Servers disagree on whether a # ends the path, so no judgement of one would hold. */
+    if (!slice_starts_with(rest, "/") || rest.length > PATH_BYTES_MAX ||
+        memchr(rest.data, '#', rest.length))
+        return NO_SLICE;
+
+    size_t length = 0;
+    while (rest.length > 0) {
+        char byte = take_decoded(&rest);
+        if (byte == '/')
+            length = settle_segment(storage, length);
+        storage[length++] = byte;
+    }
+    length = settle_segment(storage, length);
+    return length > 0 ? (struct slice){storage, length} : SLICE("/");
+}

@@ -1,0 +1,27 @@
+/* Which paths are inference, and what the router knows of each. */
+#pragma once
+
+#include "base/slice.h"
+
+enum {
+    PATH_BYTES_MAX = 2048
+};
+
+struct endpoint {
+    const char *route;      /* A metric label: the path, or "other". */
+    uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
+    bool prefills;          /* False where the engine only tokenizes, and caches nothing. */
+    bool anthropic;         /* Its clients expect errors in Anthropic's shape. */
+};
+
+/* Stands for every path whose body the router does not know. */
+extern const struct endpoint endpoint_other;
+
+/*
+ * The path of a request target as a server would understand it: no query, escapes decoded, and no
+ * empty, "." or ".." segments. Absent if it is no path, or too long for `storage`.
+ */
+struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX]);
+
+/* For a normalised path. NULL means that it is not inference. */
+const struct endpoint *endpoint_find(struct slice path);

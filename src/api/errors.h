@@ -1,0 +1,15 @@
+/* The router's own errors, in the shapes that the official clients understand. */
+#pragma once
+
+#include "base/buffer.h"
+
+struct api_error {
+    int status;
+    const char *message;
+    const char *request_id;
+};
+
+void api_write_error(struct buffer *out, const struct api_error *error);
+
+/* The same as an event, to end a stream that has begun. */
+void api_write_error_event(struct buffer *out, const struct api_error *error, bool anthropic);

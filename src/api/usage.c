@@ -1,0 +1,126 @@
+/*
+ * Inside a JSON string every quote is escaped, so `"usage":` can only be a member name, and a plain
+ * search finds it. Later counts replace earlier ones, as streams report running totals.
+ */
+#include "api/usage.h"
+
+#include "base/json.h"
+
+#define MARK SLICE("\"usage\"")
+enum {
+    MEMBER_BYTES_MAX = 2048
+};
+
+static bool read_count(struct json value, uint32_t *count)
+{
+    uint64_t number;
+    if (!json_to_unsigned(value, &number) || number > INT32_MAX / 2)
+        return false;
+    *count = (uint32_t)number;
+    return true;
+}
+
+static void read_object(struct slice text, struct usage *usage)
+{
+    enum {
+        PROMPT,
+        COMPLETION,
+        DETAILS,
+        INPUT,
+        OUTPUT,
+        INPUT_DETAILS,
+        READ,
+        CREATED,
+        NAME_COUNT
+    };
+    static const struct slice names[NAME_COUNT] = {
+        JSON_NAME("prompt_tokens"),           JSON_NAME("completion_tokens"),
+        JSON_NAME("prompt_tokens_details"),   JSON_NAME("input_tokens"),
+        JSON_NAME("output_tokens"),           JSON_NAME("input_tokens_details"),
+        JSON_NAME("cache_read_input_tokens"), JSON_NAME("cache_creation_input_tokens"),
+    };
+    struct json object;
+    struct json values[NAME_COUNT];
+    json_parse(text, &object, NULL);
+    json_pick(object, names, NAME_COUNT, values);
+
+    usage->reported |= read_count(values[COMPLETION], &usage->output_tokens) ||
+                       read_count(values[OUTPUT], &usage->output_tokens);
+    usage->reported |= read_count(values[PROMPT], &usage->prompt_tokens);
+
+    struct json details = values[json_is_set(values[DETAILS]) ? DETAILS : INPUT_DETAILS];
+    usage->cached_reported |= read_count(json_get(details, "cached_tokens"), &usage->cached_tokens);
+
+    /* Anthropic's input count leaves out what was read from or written to the cache. */
+    uint32_t input;
+    uint32_t created = 0;
+    if (read_count(values[INPUT], &input)) {
+        read_count(values[CREATED], &created);
+        if (read_count(values[READ], &usage->cached_tokens)) {
+            usage->cached_reported = true;
+            input += usage->cached_tokens;
+        }
+        usage->prompt_tokens = input + created;
+        usage->reported = true;
+    }
+}
+
+/* `rest` follows the mark. Returns false if it ends before the member does. */
+static bool read_member(struct slice rest, struct usage *usage)
+{
+    rest = slice_trim(slice_first(rest, MEMBER_BYTES_MAX));
+    if (!slice_skip(&rest, ":"))
+        return rest.length > 0;
+    rest = slice_trim(rest);
+    if (!slice_starts_with(rest, "{"))
+        return rest.length > 0;
+
+    size_t depth = 0;
+    for (size_t i = 0; i < rest.length; i++) {
+        depth += rest.data[i] == '{';
+        if (rest.data[i] == '}' && --depth == 0) {
+            read_object(slice_first(rest, i + 1), usage);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns the end of `text` that has to be looked at again when more has come. */
+static struct slice scan(struct slice text, struct usage *usage)
+{
+    const char *end = slice_end(text);
+    for (const char *found; (found = slice_find(text, MARK));) {
+        text = slice_between(found + MARK.length, end);
+        if (!read_member(text, usage) && text.length < MEMBER_BYTES_MAX)
+            return slice_between(found, end);
+    }
+
+    for (size_t length = MIN(text.length, MARK.length - 1); length > 0; length--) {
+        if (end[-(ptrdiff_t)length] == '"' && memcmp(end - length, MARK.data, length) == 0)
+            return slice_between(end - length, end);
+    }
+    return NO_SLICE;
+}
+
+void usage_read(struct usage_reader *reader, struct slice piece)
+{
+    struct buffer *carry = &reader->carry;
+    if (piece.length == 0)
+        return;
+    if (carry->length == 0) {
+        buffer_append(carry, scan(piece, &reader->usage));
+        return;
+    }
+
+    struct buffer joined = *carry;
+    *carry = (struct buffer){0};
+    buffer_append(&joined, piece);
+    buffer_append(carry, scan(buffer_slice(&joined), &reader->usage));
+    buffer_free(&joined);
+}
+
+void usage_reader_free(struct usage_reader *reader)
+{
+    buffer_free(&reader->carry);
+}

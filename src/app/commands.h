@@ -1,0 +1,23 @@
+/* Subcommands. Each takes the arguments after its name and returns the exit status. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/problem.h"
+#include "config/options.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+int command_serve(int count, const char *const *arguments);
+int command_demo(int count, const char *const *arguments);
+int command_reference(int count, const char *const *arguments);
+
+/* Prints the problem, and returns `status`. */
+int command_refuse(int status, const struct problem *problem);
+
+/* Prints and frees `text`, and returns the exit status. */
+int command_print(struct buffer *text);
+
+/* Reads and completes the options. Returns 0, or the exit status after saying what is wrong. */
+int command_read_options(struct options *options, int count, const char *const *arguments);

@@ -1,0 +1,60 @@
+#include "app/commands.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const struct {
+    const char *name;
+    int (*run)(int count, const char *const *arguments);
+    const char *usage;
+} commands[] = {
+    {"demo", command_demo, "[--once] [FLAGS]      Route to four simulated engines."},
+    {"reference", command_reference, "options|metrics  Print a reference page."},
+};
+
+int command_refuse(int status, const struct problem *problem)
+{
+    fprintf(stderr, "kvroute: %s\n", problem->message);
+    if (status == EXIT_USAGE)
+        fprintf(stderr, "Try 'kvroute --help'.\n");
+    return status;
+}
+
+int command_print(struct buffer *text)
+{
+    bool printed = !text->failed && fwrite(text->data, 1, text->length, stdout) == text->length;
+    buffer_free(text);
+    return printed && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int print_help(void)
+{
+    struct buffer text = {0};
+    buffer_append_text(&text, "kvroute: a KV-cache-aware router for LLM inference engines.\n\n"
+                              "Usage:\n"
+                              "  kvroute --worker-urls URL URL... [FLAGS]\n"
+                              "  kvroute --static-backends URL,URL --static-models M,M [FLAGS]\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_printf(&text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
+    buffer_append_text(&text, "  kvroute --help | --version\n");
+    options_write_help(&text);
+    return command_print(&text);
+}
+
+int main(int count, char **mutable_arguments)
+{
+    const char *const *arguments = (const char *const *)mutable_arguments;
+
+    for (int i = 1; i < count; i++) {
+        if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0)
+            return print_help();
+        if (strcmp(arguments[i], "--version") == 0 || strcmp(arguments[i], "-V") == 0)
+            return puts("kvroute " KVROUTE_VERSION) < 0;
+    }
+
+    for (size_t i = 0; count > 1 && i < COUNT_OF(commands); i++) {
+        if (strcmp(arguments[1], commands[i].name) == 0)
+            return commands[i].run(count - 2, arguments + 2);
+    }
+    return command_serve(count - 1, arguments + 1);
+}

@@ -1,0 +1,125 @@
+#include "app/process.h"
+
+#include "base/invariant.h"
+#include "base/log.h"
+
+#include <malloc.h>
+#include <math.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+/* The number in the file's given word, or 0 if there is none, as when it says "max". */
+static double read_number(const char *path, size_t word)
+{
+    char line[64] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    struct slice rest = slice_of(fgets(line, sizeof line, file));
+    fclose(file);
+
+    while (word-- > 0)
+        slice_cut(&rest, ' ');
+    double number;
+    return slice_to_double(slice_trim(slice_cut(&rest, ' ')), &number) ? number : 0;
+}
+
+size_t process_cpu_count(void)
+{
+    cpu_set_t allowed;
+    double count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+
+    double quota = read_number("/sys/fs/cgroup/cpu.max", 0);
+    double period = read_number("/sys/fs/cgroup/cpu.max", 1);
+    if (period <= 0) {
+        quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
+        period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
+    }
+    if (quota > 0 && period > 0)
+        count = MIN(count, ceil(quota / period));
+    return (size_t)count;
+}
+
+static void start_log(const struct options *options)
+{
+    static const struct {
+        const char *name;
+        enum log_level level;
+    } levels[] = {
+        {"trace", LOG_DEBUG},     {"debug", LOG_DEBUG}, {"warn", LOG_WARNING},
+        {"warning", LOG_WARNING}, {"error", LOG_ERROR}, {"critical", LOG_CRITICAL},
+    };
+    enum log_level level = LOG_INFO;
+    for (size_t i = 0; i < COUNT_OF(levels); i++) {
+        if (strcmp(options->log_level, levels[i].name) == 0)
+            level = levels[i].level;
+    }
+    log_start(level, strcmp(options->log_format, "json") == 0 ? LOG_JSON : LOG_TEXT);
+}
+
+static void tune(void)
+{
+    /* Every open stream takes two descriptors. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* Otherwise each large body is fresh pages from the kernel, at a fault for every one. */
+    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void end(struct task *task)
+{
+    struct process *process = CONTAINER_OF(task, struct process, ending);
+    process->stop(process);
+    for (size_t i = 0; i < COUNT_OF(process->signals); i++)
+        uv_close((uv_handle_t *)&process->signals[i], NULL);
+    loop_finish(&process->loop);
+}
+
+void process_exit(struct process *process, const struct problem *problem)
+{
+    if (process->is_ending)
+        return;
+    if (problem) {
+        log_write(LOG_CRITICAL, "%s", problem->message);
+        process->status = EXIT_FAILURE;
+    }
+    process->is_ending = true;
+    loop_post(&process->loop, &process->ending);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    process_exit(handle->data, NULL);
+}
+
+void process_init(struct process *process, const struct options *options,
+                  void (*stop)(struct process *process))
+{
+    static const int numbers[] = {SIGINT, SIGTERM};
+
+    tune();
+    start_log(options);
+    *process = (struct process){.ending.run = end, .stop = stop};
+    INVARIANT(loop_init(&process->loop));
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(&process->loop.uv, &process->signals[i]);
+        process->signals[i].data = process;
+        uv_signal_start(&process->signals[i], on_signal, numbers[i]);
+    }
+}
+
+int process_run(struct process *process)
+{
+    loop_run(&process->loop);
+    log_stop();
+    return process->status;
+}

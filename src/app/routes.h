@@ -1,0 +1,11 @@
+/* Who answers which path. Each takes a `struct proxy` as its context. */
+#pragma once
+
+#include "http/server.h"
+
+void routes_handle(void *proxy, struct http_exchange *exchange);
+
+/* For the second listener. */
+void routes_handle_metrics(void *proxy, struct http_exchange *exchange);
+
+void routes_refuse(void *proxy, struct http_exchange *exchange, int status, const char *cause);

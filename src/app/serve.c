@@ -1,0 +1,55 @@
+/* What `kvroute` does without a subcommand. */
+#include "app/commands.h"
+#include "app/process.h"
+#include "app/service.h"
+#include "policy/policy.h"
+
+#include <stdlib.h>
+
+struct serving {
+    struct process process;
+    struct service *service;
+};
+
+int command_read_options(struct options *options, int count, const char *const *arguments)
+{
+    struct problem problem;
+    if (!options_read_arguments(options, count, arguments, &problem) ||
+        (options->policy && !policy_find(slice_of(options->policy), &problem)))
+        return command_refuse(EXIT_USAGE, &problem);
+    return options_complete(options, &problem) ? 0 : command_refuse(EXIT_FAILURE, &problem);
+}
+
+static void on_opened(void *owner, const struct problem *problem)
+{
+    if (problem)
+        process_exit(owner, problem);
+}
+
+static void stop(struct process *process)
+{
+    service_stop(CONTAINER_OF(process, struct serving, process)->service);
+}
+
+static int serve(const struct options *options)
+{
+    struct serving serving;
+    struct process *process = &serving.process;
+    struct problem problem;
+
+    process_init(process, options, stop);
+    serving.service = service_start(&process->loop, options, on_opened, process, &problem);
+    if (!serving.service)
+        process_exit(process, &problem);
+    return process_run(process);
+}
+
+int command_serve(int count, const char *const *arguments)
+{
+    struct options options = {0};
+    int status = command_read_options(&options, count, arguments);
+    if (status == 0)
+        status = serve(&options);
+    options_free(&options);
+    return status;
+}

@@ -1,0 +1,172 @@
+#include "app/service.h"
+
+#include "app/process.h"
+#include "app/worker.h"
+#include "base/log.h"
+#include "control/static_fleet.h"
+#include "http/listener.h"
+
+#include <stdlib.h>
+
+/* How long the port stays shut for engines that have not answered their first probe. */
+static const double settle_timeout_s = 2;
+
+struct service {
+    struct router router;
+    struct monitor monitor;
+
+    struct worker *workers;
+    struct http_server **servers;
+    struct http_server *metrics_server;
+    size_t worker_count;
+    struct http_listener *listener;
+    struct http_listener *metrics_listener;
+
+    struct alarm *opening;
+    service_opened *opened; /* NULL once called. */
+    void *owner;
+    struct problem problem;
+};
+
+static bool start_listeners(void *context)
+{
+    struct service *service = context;
+    return http_listener_start(service->listener, service->servers, service->worker_count,
+                               &service->problem) &&
+           (!service->metrics_listener ||
+            http_listener_start(service->metrics_listener, &service->metrics_server, 1,
+                                &service->problem));
+}
+
+static bool close_listeners(void *context)
+{
+    struct service *service = context;
+    http_listener_close(service->listener);
+    http_listener_close(service->metrics_listener);
+    return true;
+}
+
+static void open_to_clients(void *owner)
+{
+    struct service *service = owner;
+    service_opened *opened = service->opened;
+    service->opened = NULL;
+
+    bool listening = loop_call(&service->workers[0].loop, start_listeners, service);
+    if (listening && service->metrics_listener)
+        log_info("serving metrics on %s", http_listener_url(service->metrics_listener));
+    if (listening)
+        log_info("listening on %s", service_url(service));
+    opened(service->owner, listening ? NULL : &service->problem);
+}
+
+static void on_settled(void *owner)
+{
+    struct service *service = owner;
+    if (service->opened)
+        alarm_set(service->opening, 0);
+}
+
+static bool create_router(struct router *router, struct problem *problem)
+{
+    const struct options *options = router->options;
+    router->policy = policy_find(slice_of(options->policy), problem);
+    if (!router->policy)
+        return false;
+
+    router->hash_seed = random_seed();
+    router->body_budget.limit = options->buffered_bytes_max;
+    router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
+    router->placement = placement_create(options->index_bytes);
+    return (router->fleet && router->placement) ||
+           problem_set(problem, "out of memory; is --index-memory too large?");
+}
+
+static bool claim_ports(struct service *service, struct problem *problem)
+{
+    const struct options *options = service->router.options;
+    service->listener = http_listener_open(options->host, (uint16_t)options->port, problem);
+    if (!service->listener)
+        return false;
+    if (!options->given[OPTION_prometheus_host] && !options->given[OPTION_prometheus_port])
+        return true;
+
+    service->metrics_listener =
+        http_listener_open(options->prometheus_host, (uint16_t)options->prometheus_port, problem);
+    return service->metrics_listener != NULL;
+}
+
+static bool start_workers(struct service *service, struct problem *problem)
+{
+    int64_t threads = service->router.options->threads;
+    size_t count = threads > 0 ? (size_t)threads : process_cpu_count();
+    service->workers = calloc(count, sizeof *service->workers);
+    service->servers = calloc(count, sizeof(struct http_server *));
+    if (!service->workers || !service->servers)
+        return problem_set(problem, "out of memory");
+
+    for (; service->worker_count < count; service->worker_count++) {
+        struct worker *worker = &service->workers[service->worker_count];
+        if (!worker_start(worker, &service->router, problem))
+            return false;
+        service->servers[service->worker_count] = &worker->server;
+    }
+    service->metrics_server = &service->workers[0].metrics_server;
+    return true;
+}
+
+struct service *service_start(struct loop *loop, const struct options *options,
+                              service_opened *opened, void *owner, struct problem *problem)
+{
+    struct service *service = calloc(1, sizeof *service);
+    if (service)
+        service->opening = alarm_create(loop, open_to_clients, service);
+    if (!service || !service->opening) {
+        free(service);
+        problem_set(problem, "out of memory");
+        return NULL;
+    }
+    service->router.options = options;
+    service->opened = opened;
+    service->owner = owner;
+    monitor_init(&service->monitor, loop, options, on_settled, service);
+
+    if (!create_router(&service->router, problem) ||
+        !static_fleet_add(service->router.fleet, &service->monitor, options, problem) ||
+        !claim_ports(service, problem) || !start_workers(service, problem)) {
+        service_stop(service);
+        return NULL;
+    }
+
+    log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
+             algorithm_name(service->router.policy->algorithm), service->worker_count,
+             dialect_name(options->dialect));
+    alarm_set(service->opening, settle_timeout_s);
+    return service;
+}
+
+const char *service_url(const struct service *service)
+{
+    return http_listener_url(service->listener);
+}
+
+void service_stop(struct service *service)
+{
+    if (!service)
+        return;
+
+    if (service->worker_count > 0)
+        loop_call(&service->workers[0].loop, close_listeners, service);
+    else
+        close_listeners(service);
+    for (size_t i = 0; i < service->worker_count; i++)
+        worker_stop(&service->workers[i]);
+
+    monitor_stop(&service->monitor);
+    alarm_destroy(service->opening);
+    placement_destroy(service->router.placement);
+    fleet_destroy(service->router.fleet);
+    free(service->servers);
+    free(service->workers);
+    free(service);
+}

@@ -1,0 +1,19 @@
+/* A whole router, wired together. The loop that starts it becomes its control thread. */
+#pragma once
+
+#include "base/loop.h"
+#include "config/options.h"
+
+struct service;
+
+/* Called once, on the loop. `problem` is NULL if clients can now connect. */
+typedef void service_opened(void *owner, const struct problem *problem);
+
+/* Borrows `options` until stopped. NULL means that `problem` is set. */
+struct service *service_start(struct loop *loop, const struct options *options,
+                              service_opened *opened, void *owner, struct problem *problem);
+
+const char *service_url(const struct service *service);
+
+/* On the loop, but not from inside `opened`. Accepts NULL. */
+void service_stop(struct service *service);

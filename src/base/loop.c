@@ -1,0 +1,145 @@
+#include "base/loop.h"
+
+#include "base/invariant.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static void run_tasks(uv_async_t *wakeup)
+{
+    struct loop *loop = CONTAINER_OF(wakeup, struct loop, wakeup);
+
+    struct list batch;
+    pthread_mutex_lock(&loop->lock);
+    list_append(&loop->tasks, &batch);
+    list_remove(&loop->tasks);
+    pthread_mutex_unlock(&loop->lock);
+
+    while (!list_is_empty(&batch)) {
+        struct task *task = CONTAINER_OF(batch.next, struct task, link);
+        list_remove(&task->link);
+        task->run(task);
+    }
+}
+
+bool loop_init(struct loop *loop)
+{
+    list_init(&loop->tasks);
+    pthread_mutex_init(&loop->lock, NULL);
+    return uv_loop_init(&loop->uv) == 0 && uv_async_init(&loop->uv, &loop->wakeup, run_tasks) == 0;
+}
+
+void loop_post(struct loop *loop, struct task *task)
+{
+    /* Waking under the lock keeps the loop from running this task and closing in between. */
+    pthread_mutex_lock(&loop->lock);
+    list_append(&loop->tasks, &task->link);
+    uv_async_send(&loop->wakeup);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+struct call {
+    struct task task;
+    bool (*function)(void *context);
+    void *context;
+    bool result;
+    uv_sem_t done;
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    call->result = call->function(call->context);
+    uv_sem_post(&call->done);
+}
+
+bool loop_call(struct loop *loop, bool (*function)(void *context), void *context)
+{
+    struct call call = {.task.run = run_call, .function = function, .context = context};
+    INVARIANT(uv_sem_init(&call.done, 0) == 0);
+    loop_post(loop, &call.task);
+    uv_sem_wait(&call.done);
+    uv_sem_destroy(&call.done);
+    return call.result;
+}
+
+void loop_run(struct loop *loop)
+{
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    INVARIANT(uv_loop_close(&loop->uv) == 0);
+}
+
+void loop_finish(struct loop *loop)
+{
+    run_tasks(&loop->wakeup);
+    uv_close((uv_handle_t *)&loop->wakeup, NULL);
+}
+
+/*
+ * Deadlines move on every event and are seldom reached. So moving one only changes `due_ms`; the
+ * libuv timer is left to fire early, and is then started again for what remains.
+ */
+struct alarm {
+    uv_timer_t uv;
+    uint64_t due_ms;
+    uint64_t armed_ms;
+    void (*ring)(void *owner);
+    void *owner;
+};
+
+#define NEVER UINT64_MAX
+
+static void on_timer(uv_timer_t *uv);
+
+static void arm(struct alarm *alarm)
+{
+    /* Not zero: libuv would run a timer that keeps doing that without ever polling. */
+    uint64_t now_ms = uv_now(alarm->uv.loop);
+    alarm->armed_ms = alarm->due_ms;
+    uv_timer_start(&alarm->uv, on_timer, MAX(alarm->due_ms - now_ms, 1), 0);
+}
+
+static void on_timer(uv_timer_t *uv)
+{
+    struct alarm *alarm = CONTAINER_OF(uv, struct alarm, uv);
+    alarm->armed_ms = NEVER;
+    if (alarm->due_ms <= uv_now(uv->loop)) {
+        alarm->due_ms = NEVER;
+        alarm->ring(alarm->owner);
+    } else if (alarm->due_ms != NEVER) {
+        arm(alarm);
+    }
+}
+
+struct alarm *alarm_create(struct loop *loop, void (*ring)(void *owner), void *owner)
+{
+    struct alarm *alarm = malloc(sizeof *alarm);
+    if (!alarm)
+        return NULL;
+    *alarm = (struct alarm){.due_ms = NEVER, .armed_ms = NEVER, .ring = ring, .owner = owner};
+    uv_timer_init(&loop->uv, &alarm->uv);
+    return alarm;
+}
+
+void alarm_set(struct alarm *alarm, double delay_s)
+{
+    alarm->due_ms = uv_now(alarm->uv.loop) + (uint64_t)ceil(MAX(delay_s, 0) * 1000);
+    if (alarm->due_ms < alarm->armed_ms)
+        arm(alarm);
+}
+
+void alarm_clear(struct alarm *alarm)
+{
+    alarm->due_ms = NEVER;
+}
+
+static void free_alarm(uv_handle_t *handle)
+{
+    free(CONTAINER_OF(handle, struct alarm, uv));
+}
+
+void alarm_destroy(struct alarm *alarm)
+{
+    if (alarm)
+        uv_close((uv_handle_t *)&alarm->uv, free_alarm);
+}

@@ -1,0 +1,43 @@
+/* An event loop, a way to hand it work from other threads, and its alarms. */
+#pragma once
+
+#include "base/list.h"
+
+#include <pthread.h>
+#include <uv.h>
+
+/* Embedded in whatever it acts on, so that posting cannot fail. */
+struct task {
+    struct list link;
+    void (*run)(struct task *task);
+};
+
+struct loop {
+    uv_loop_t uv;
+    uv_async_t wakeup;
+    pthread_mutex_t lock;
+    struct list tasks;
+};
+
+bool loop_init(struct loop *loop);
+
+/* Any thread, until loop_finish. Tasks run on the loop, in the order posted. */
+void loop_post(struct loop *loop, struct task *task);
+
+/* From another thread: runs `function` on the loop, and waits for its result. */
+bool loop_call(struct loop *loop, bool (*function)(void *context), void *context);
+
+/* Runs until loop_finish has been called and all that uses the loop has closed, then frees it. */
+void loop_run(struct loop *loop);
+
+/* On the loop's thread. Runs the tasks still waiting. */
+void loop_finish(struct loop *loop);
+
+/* Belongs to its loop's thread. NULL means out of memory. */
+struct alarm;
+struct alarm *alarm_create(struct loop *loop, void (*ring)(void *owner), void *owner);
+
+/* Rings once, on a later turn of the loop. Replaces the last setting, and is cheap to push back. */
+void alarm_set(struct alarm *alarm, double delay_s);
+void alarm_clear(struct alarm *alarm);
+void alarm_destroy(struct alarm *alarm); /* Accepts NULL. */

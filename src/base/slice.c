@@ -1,0 +1,99 @@
+#include "base/slice.h"
+
+#include "base/macros.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
+bool slice_skip(struct slice *slice, const char *prefix)
+{
+    if (!slice_starts_with(*slice, prefix))
+        return false;
+    *slice = slice_after(*slice, strlen(prefix));
+    return true;
+}
+
+struct slice slice_trim(struct slice slice)
+{
+    while (slice.length > 0 && is_space(slice.data[0]))
+        slice = slice_after(slice, 1);
+    while (slice.length > 0 && is_space(slice.data[slice.length - 1]))
+        slice.length--;
+    return slice;
+}
+
+struct slice slice_cut(struct slice *rest, char separator)
+{
+    struct slice whole = *rest;
+    const char *found = whole.length ? memchr(whole.data, separator, whole.length) : NULL;
+    if (!found) {
+        *rest = NO_SLICE;
+        return whole;
+    }
+    *rest = slice_between(found + 1, slice_end(whole));
+    return slice_between(whole.data, found);
+}
+
+const char *slice_find(struct slice haystack, struct slice needle)
+{
+    if (haystack.length == 0)
+        return NULL;
+    return memmem(haystack.data, haystack.length, needle.data, needle.length);
+}
+
+int slice_compare(struct slice left, struct slice right)
+{
+    size_t shared = MIN(left.length, right.length);
+    int order = shared ? memcmp(left.data, right.data, shared) : 0;
+    return order ? order : (left.length > right.length) - (left.length < right.length);
+}
+
+bool slice_to_unsigned(struct slice slice, uint64_t *value)
+{
+    uint64_t result = 0;
+    for (size_t i = 0; i < slice.length; i++) {
+        unsigned digit = (unsigned)slice.data[i] - '0';
+        if (digit > 9 || __builtin_mul_overflow(result, 10, &result) ||
+            __builtin_add_overflow(result, digit, &result))
+            return false;
+    }
+    *value = result;
+    return slice.length > 0;
+}
+
+bool slice_to_double(struct slice slice, double *value)
+{
+    char text[64];
+    if (slice.length == 0 || slice.length >= sizeof text)
+        return false;
+    memcpy(text, slice.data, slice.length);
+    text[slice.length] = '\0';
+
+    char *end;
+    *value = strtod(text, &end);
+    return end == text + slice.length && isfinite(*value);
+}
+
+int hex_digit_value(char digit)
+{
+    if (digit >= '0' && digit <= '9')
+        return digit - '0';
+    int lower = digit | 0x20;
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
+
+char *slice_duplicate(struct slice slice)
+{
+    char *copy = malloc(slice.length + 1);
+    if (!copy)
+        return NULL;
+    if (slice.length > 0)
+        memcpy(copy, slice.data, slice.length);
+    copy[slice.length] = '\0';
+    return copy;
+}

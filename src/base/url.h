@@ -1,0 +1,17 @@
+/* The address of an HTTP server, with an optional path that prefixes every request. */
+#pragma once
+
+#include "base/problem.h"
+#include "base/slice.h"
+
+struct url {
+    char text[512];      /* As given, less any trailing slash or /v1. */
+    char authority[272]; /* For the Host header. */
+    char host[256];      /* Without brackets. */
+    char path[240];
+    uint16_t port;
+    bool tls;
+    uint64_t origin; /* Equal for URLs that can share a connection. */
+};
+
+bool url_parse(struct slice text, struct url *url, struct problem *problem);

@@ -1,0 +1,91 @@
+/*
+ * Every option: kind, field, flag, default, help, then any of these:
+ *
+ *     .alias           another spelling of the flag
+ *     .stack_default   the default when engines are named production-stack's way
+ *     .minimum         and .maximum, for numbers
+ *     .choices         the words allowed, comma-separated
+ *     .environment     a variable that is read when the flag is not given
+ *
+ * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
+ */
+#pragma once
+
+/* clang-format off */
+#define OPTIONS(X, SECTION) \
+    SECTION("Engines") \
+    X(words, worker_urls, "worker-urls", NULL, \
+      "Engine URLs, separated by spaces. Their models are learnt from the engines.") \
+    X(choice, service_discovery, "service-discovery", NULL, \
+      "How engines are found.", .choices = "static") \
+    X(list, static_backends, "static-backends", NULL, \
+      "Engine URLs, separated by commas. List a URL once for each model that it serves.") \
+    X(list, static_models, "static-models", NULL, \
+      "The model of each entry of --static-backends.") \
+    X(text, api_key, "api-key", NULL, \
+      "The engines' API key, for probes and for requests that carry no Authorization.", \
+      .environment = "VLLM_API_KEY") \
+    X(words, pass_through, "pass-through", NULL, \
+      "Paths to proxy besides inference, such as /v1/load_lora_adapter. A final * matches any " \
+      "ending.") \
+    \
+    SECTION("Listening") \
+    X(text, host, "host", "127.0.0.1", "Address to listen on.", .stack_default = "0.0.0.0") \
+    X(integer, port, "port", "30000", "Port to listen on; 0 picks a free one.", \
+      .stack_default = "8001", .maximum = 65535) \
+    X(text, prometheus_host, "prometheus-host", "127.0.0.1", \
+      "Address of a second listener, which serves only /metrics.") \
+    X(integer, prometheus_port, "prometheus-port", "29000", \
+      "Its port. It opens when this flag or --prometheus-host is given.", .maximum = 65535) \
+    X(integer, threads, "threads", "0", \
+      "Event loops; 0 means one for each CPU that the process may use.", .maximum = 256) \
+    \
+    SECTION("Placement") \
+    X(text, policy, "policy", "least_delay", "How an engine is chosen.", .alias = "routing-logic") \
+    X(size, index_bytes, "index-memory", "32M", \
+      "Memory for the history of which engine was sent which prefix.", \
+      .minimum = 4096, .maximum = 0x1p37) \
+    X(integer, engine_cache_tokens, "engine-cache-tokens", "500000", \
+      "KV cache size assumed for an engine whose metrics do not give it.", \
+      .minimum = 1, .maximum = 4e9) \
+    X(seconds, scrape_interval_s, "engine-stats-interval", "5", \
+      "Pause between scrapes of an engine's metrics.", .minimum = 0.001) \
+    \
+    SECTION("Health") \
+    X(text, health_path, "health-check-endpoint", "/health", "Path that probes ask for.") \
+    X(seconds, health_interval_s, "health-check-interval-secs", "5", \
+      "Pause between probes. An engine that is down is probed at least once a second.", \
+      .minimum = 0.001) \
+    X(seconds, health_timeout_s, "health-check-timeout-secs", "5", \
+      "Time allowed for a probe, a model listing or a scrape.", .minimum = 0.001) \
+    X(integer, health_failures, "health-failure-threshold", "3", \
+      "Failed probes in a row that take an engine out.", .minimum = 1) \
+    X(integer, health_successes, "health-success-threshold", "2", \
+      "Good probes in a row that bring it back.", .minimum = 1) \
+    \
+    SECTION("Limits") \
+    X(size, body_bytes_max, "max-payload-size", "512M", "Largest request body.", \
+      .minimum = 1, .maximum = 0x1p30) \
+    X(size, buffered_bytes_max, "max-buffered-bytes", "4G", \
+      "Memory for all request bodies together. One over 1 MiB counts five times while it is " \
+      "parsed.", .minimum = 1) \
+    X(seconds, connect_timeout_s, "connect-timeout", "3", "Time allowed to reach an engine.", \
+      .minimum = 0.001) \
+    X(seconds, request_timeout_s, "request-timeout-secs", "1800", \
+      "Time allowed for an engine's whole reply.", .minimum = 0.001) \
+    X(seconds, pool_idle_timeout_s, "pool-idle-timeout-secs", "2", \
+      "Life of an idle connection to an engine; 0 means no reuse. vLLM closes its end after 5 s.") \
+    X(seconds, client_timeout_s, "client-timeout", "60", \
+      "Time that a client may take over its headers, or stall while sending or receiving.", \
+      .minimum = 0.001) \
+    X(seconds, client_idle_timeout_s, "client-idle-timeout", "620", \
+      "Life of an idle client connection. Keep it above that of any balancer in front.", \
+      .minimum = 0.001) \
+    X(toggle, disable_retries, "disable-retries", NULL, \
+      "Never try a second engine.") \
+    \
+    SECTION("Logging") \
+    X(choice, log_level, "log-level", "info", "Least severe message to log.", \
+      .choices = "trace,debug,info,warn,warning,error,critical") \
+    X(choice, log_format, "log-format", "text", "Shape of log lines.", .choices = "text,json")
+/* clang-format on */

@@ -1,0 +1,95 @@
+#include "control/watch.h"
+
+#include <stdlib.h>
+
+#define REPLY_BYTES_MAX (16 * MIB)
+static const double shortage_pause_s = 1;
+
+void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done)
+{
+    struct monitor *monitor = cycle->watch->monitor;
+    struct http_fetch_plan plan = {
+        .url = &cycle->watch->engine->url,
+        .path = path,
+        .bearer = monitor->options->api_key,
+        .reply_bytes_max = REPLY_BYTES_MAX,
+        .timeout_s = monitor->options->health_timeout_s,
+    };
+    cycle->fetch = http_fetch_start(&monitor->pool, &plan, done, cycle->watch);
+    if (!cycle->fetch)
+        cycle_rest(cycle, shortage_pause_s);
+}
+
+void cycle_rest(struct cycle *cycle, double pause_s)
+{
+    struct monitor *monitor = cycle->watch->monitor;
+    alarm_set(cycle->alarm, pause_s);
+    if (cycle->has_run)
+        return;
+    cycle->has_run = true;
+    if (--monitor->first_runs_pending == 0)
+        monitor->settled(monitor->owner);
+}
+
+static bool cycle_start(struct cycle *cycle, struct watch *watch, void (*run)(void *watch))
+{
+    cycle->watch = watch;
+    cycle->alarm = alarm_create(watch->monitor->pool.loop, run, watch);
+    if (!cycle->alarm)
+        return false;
+    watch->monitor->first_runs_pending++;
+    alarm_set(cycle->alarm, 0);
+    return true;
+}
+
+static void cycle_stop(struct cycle *cycle)
+{
+    if (cycle->alarm && !cycle->has_run)
+        cycle->watch->monitor->first_runs_pending--;
+    http_fetch_cancel(cycle->fetch);
+    alarm_destroy(cycle->alarm);
+}
+
+static void end_watch(struct watch *watch)
+{
+    cycle_stop(&watch->probe);
+    cycle_stop(&watch->scrape);
+    engine_release(watch->engine);
+    list_remove(&watch->link);
+    free(watch);
+}
+
+void monitor_init(struct monitor *monitor, struct loop *loop, const struct options *options,
+                  void (*settled)(void *owner), void *owner)
+{
+    *monitor = (struct monitor){.options = options, .settled = settled, .owner = owner};
+    list_init(&monitor->watches);
+    http_pool_init(&monitor->pool, loop, options->pool_idle_timeout_s);
+}
+
+bool monitor_watch(struct monitor *monitor, struct engine *engine)
+{
+    LIST_EACH (link, &monitor->watches) {
+        if (CONTAINER_OF(link, struct watch, link)->engine == engine)
+            return true;
+    }
+
+    struct watch *watch = malloc(sizeof *watch);
+    if (!watch)
+        return false;
+    *watch = (struct watch){.monitor = monitor, .engine = engine_retain(engine)};
+    list_append(&monitor->watches, &watch->link);
+
+    if (cycle_start(&watch->probe, watch, probe_run) &&
+        cycle_start(&watch->scrape, watch, scrape_run))
+        return true;
+    end_watch(watch);
+    return false;
+}
+
+void monitor_stop(struct monitor *monitor)
+{
+    LIST_EACH (link, &monitor->watches)
+        end_watch(CONTAINER_OF(link, struct watch, link));
+    http_pool_empty(&monitor->pool);
+}

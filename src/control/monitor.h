@@ -1,0 +1,25 @@
+/* Keeps asking each engine how it is, what it serves and how busy it is. Belongs to one loop. */
+#pragma once
+
+#include "config/options.h"
+#include "fleet/fleet.h"
+#include "http/pool.h"
+
+struct monitor {
+    const struct options *options;
+    struct http_pool pool;
+    struct list watches;
+
+    /* Called when every engine has been asked once. */
+    void (*settled)(void *owner);
+    void *owner;
+    size_t first_runs_pending;
+};
+
+void monitor_init(struct monitor *monitor, struct loop *loop, const struct options *options,
+                  void (*settled)(void *owner), void *owner);
+
+/* Does nothing if the engine is watched already. False means out of memory. */
+bool monitor_watch(struct monitor *monitor, struct engine *engine);
+
+void monitor_stop(struct monitor *monitor);

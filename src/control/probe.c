@@ -1,0 +1,128 @@
+/* Asks an engine whether it is well and then, before believing it, which models it serves. */
+#include "control/watch.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+
+/* An engine that is down is probed this often at least, so that its return is seen soon. */
+static const double recovery_pause_s = 1;
+
+static void rest(struct watch *watch)
+{
+    double interval_s = watch->monitor->options->health_interval_s;
+    watch->probe_due_s = clock_now_s() + interval_s;
+    cycle_rest(&watch->probe, MIN(interval_s, recovery_pause_s));
+}
+
+/* `fault` is NULL if the probe passed. */
+static void judge(struct watch *watch, const char *fault)
+{
+    const struct options *options = watch->monitor->options;
+    struct engine *engine = watch->engine;
+    bool passed = fault == NULL;
+
+    if (!passed && !watch->probe.has_run)
+        log_warning("engine %s is not ready: %s", engine->url.text, fault);
+
+    /* A new engine has no record of failure to outweigh. */
+    int64_t successes_needed = watch->was_ever_healthy ? options->health_successes : 1;
+    watch->contrary_probes = passed == engine->healthy ? 0 : watch->contrary_probes + 1;
+    if (watch->contrary_probes < (passed ? successes_needed : options->health_failures))
+        return;
+
+    watch->contrary_probes = 0;
+    watch->was_ever_healthy = true;
+    engine->healthy = passed;
+    if (passed)
+        log_info("engine %s is healthy", engine->url.text);
+    else
+        log_warning("engine %s is unhealthy: %s", engine->url.text, fault);
+}
+
+static void learn_models(struct engine *engine, struct slice page)
+{
+    struct json root;
+    json_parse(page, &root, NULL);
+    struct json data = json_get(root, "data");
+    if (json_type(data) != JSON_ARRAY)
+        return;
+
+    struct buffer listed = {0};
+    struct buffer storage = {0};
+    struct json card;
+    for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
+        struct slice name = json_string(json_get(card, "id"), &storage);
+        struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card)};
+        BUFFER_PUSH(&listed, model);
+        if (listed.failed)
+            free((void *)model.name.data);
+    }
+
+    const struct listed_model *models = (const void *)listed.data;
+    size_t count = listed.length / sizeof *models;
+    if (!listed.failed && !storage.failed)
+        fleet_learn_models(engine, models, count);
+    for (size_t i = 0; i < count; i++)
+        free((void *)models[i].name.data);
+    buffer_free(&listed);
+    buffer_free(&storage);
+}
+
+static void on_models(void *owner, const struct http_fetched *result)
+{
+    struct watch *watch = owner;
+    watch->probe.fetch = NULL;
+
+    /* A listing that fails leaves the last one standing. */
+    if (result->status == 200)
+        learn_models(watch->engine, result->body);
+    else if (result->status == 401 && !watch->probe.has_run)
+        log_warning("engine %s will not list its models without a key: set --api-key",
+                    watch->engine->url.text);
+    json_done();
+
+    if (!watch->engine->declared)
+        judge(watch, NULL);
+    rest(watch);
+}
+
+static void on_health(void *owner, const struct http_fetched *result)
+{
+    struct watch *watch = owner;
+    watch->probe.fetch = NULL;
+
+    if (http_failed_to_connect(result->failure))
+        engine_not_reached(watch->engine, result->failure == HTTP_FAILURE_REFUSED);
+    else if (result->status != 0)
+        engine_reached(watch->engine);
+
+    /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
+    if (result->status != 0 && result->status < 500) {
+        if (watch->engine->declared)
+            judge(watch, NULL);
+        cycle_fetch(&watch->probe, "/v1/models", on_models);
+        return;
+    }
+
+    char status[32];
+    snprintf(status, sizeof status, "its probe got status %d", result->status);
+    if (result->failure != HTTP_FAILURE_LOCAL)
+        judge(watch, result->cause ? result->cause : status);
+    rest(watch);
+}
+
+void probe_run(void *owner)
+{
+    struct watch *watch = owner;
+    bool is_well = watch->engine->healthy && !watch->engine->unreachable;
+    double left_s = watch->probe_due_s - clock_now_s();
+
+    /* Requests may find the engine unreachable at any time, so look in on it meanwhile. */
+    if (is_well && left_s > 0.002)
+        cycle_rest(&watch->probe, MIN(left_s, recovery_pause_s));
+    else
+        cycle_fetch(&watch->probe, watch->monitor->options->health_path, on_health);
+}

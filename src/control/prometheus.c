@@ -1,0 +1,65 @@
+#include "control/prometheus.h"
+
+/* False at the closing brace, or if the labels are malformed. */
+static bool next_label(struct slice *rest, struct slice *name, struct slice *value)
+{
+    *rest = slice_trim(*rest);
+    slice_skip(rest, ",");
+    *rest = slice_trim(*rest);
+    if (slice_starts_with(*rest, "}"))
+        return false;
+
+    *name = slice_trim(slice_cut(rest, '='));
+    *rest = slice_trim(*rest);
+    if (!slice_skip(rest, "\""))
+        return false;
+
+    size_t length = 0;
+    while (length < rest->length && rest->data[length] != '"')
+        length += rest->data[length] == '\\' ? 2 : 1;
+    *value = slice_first(*rest, length);
+    *rest = slice_after(*rest, value->length);
+    return slice_skip(rest, "\"");
+}
+
+static bool read_line(struct slice line, struct sample *sample)
+{
+    size_t length = 0;
+    while (length < line.length && line.data[length] != '{' && line.data[length] > ' ')
+        length++;
+    *sample = (struct sample){.name = slice_first(line, length)};
+    struct slice rest = slice_trim(slice_after(line, length));
+
+    /* Only a number and a timestamp follow the labels, so the last brace is theirs. */
+    if (slice_skip(&rest, "{")) {
+        const char *close = memrchr(rest.data, '}', rest.length);
+        if (!close)
+            return false;
+        sample->labels = slice_between(rest.data, close + 1);
+        rest = slice_trim(slice_after(rest, sample->labels.length));
+    }
+    sample->value = slice_cut(&rest, ' ');
+    return length > 0 && sample->value.length > 0;
+}
+
+bool sample_next(struct slice *page, struct sample *sample)
+{
+    while (page->length > 0) {
+        struct slice line = slice_trim(slice_cut(page, '\n'));
+        if (!slice_starts_with(line, "#") && read_line(line, sample))
+            return true;
+    }
+    return false;
+}
+
+struct slice sample_label(const struct sample *sample, const char *name)
+{
+    struct slice rest = sample->labels;
+    struct slice label;
+    struct slice value;
+    while (next_label(&rest, &label, &value)) {
+        if (slice_is(label, name))
+            return value;
+    }
+    return NO_SLICE;
+}

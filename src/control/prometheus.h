@@ -1,0 +1,16 @@
+/* Reads Prometheus text in place. */
+#pragma once
+
+#include "base/slice.h"
+
+struct sample {
+    struct slice name;
+    struct slice labels; /* What follows the opening brace; absent if there is none. */
+    struct slice value;
+};
+
+/* Takes the next sample from `page`, passing over comments and lines that are not samples. */
+bool sample_next(struct slice *page, struct sample *sample);
+
+/* The label's value with its escapes, or absent. */
+struct slice sample_label(const struct sample *sample, const char *name);

@@ -1,0 +1,41 @@
+/*
+ * The monitor's work on one engine. Private to this folder. Probes and scrapes run apart, so that
+ * a metrics page that hangs says nothing about health.
+ */
+#pragma once
+
+#include "control/engine_stats.h"
+#include "control/monitor.h"
+#include "http/fetch.h"
+
+/* A request that is made again after each pause. */
+struct cycle {
+    struct watch *watch;
+    struct alarm *alarm;
+    struct http_fetch *fetch;
+    bool has_run;
+};
+
+struct watch {
+    struct list link;
+    struct monitor *monitor;
+    struct engine *engine;
+
+    struct cycle probe;
+    double probe_due_s;
+    int64_t contrary_probes; /* In a row, against the present verdict. */
+    bool was_ever_healthy;
+
+    struct cycle scrape;
+    struct engine_stats stats;
+    uint64_t stats_identity;
+    uint32_t in_flight_before_scrape;
+};
+
+/* Each is called by its cycle's alarm. */
+void probe_run(void *watch);
+void scrape_run(void *watch);
+
+/* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
+void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done);
+void cycle_rest(struct cycle *cycle, double pause_s);

@@ -1,0 +1,84 @@
+/*
+ * An engine is a server at a URL. A target is what a request is placed on: one KV cache with its
+ * own load. Any thread may read either while it holds a reference to the engine.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/url.h"
+#include "fleet/model.h"
+
+enum {
+    TARGETS_MAX = 8192
+};
+
+/* This router's own work on a target. Changed only under the placement lock. */
+struct load {
+    _Atomic uint32_t in_flight;
+    _Atomic uint32_t prefilling;
+    uint64_t backlog_tokens; /* Uncached tokens of requests that have no first token yet. */
+    uint64_t context_tokens; /* Prompt tokens of everything in flight. */
+    uint64_t last_used;
+    struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
+};
+
+/* Work that the engine's metrics showed and that is not ours. */
+struct foreign_load {
+    _Atomic uint32_t running;
+    _Atomic uint32_t waiting;
+    _Atomic double sampled_s;
+    _Atomic double expires_s;
+};
+
+struct target {
+    struct engine *engine;
+    uint32_t slot; /* Below TARGETS_MAX; reused after the engine has gone. */
+
+    /* Names the running process. Never reused, so a change voids all earlier cache credit. */
+    _Atomic uint64_t identity;
+
+    _Atomic uint32_t cache_tokens;
+    struct load load;
+    struct foreign_load foreign;
+};
+
+/* What the fleet knows of one of an engine's models. Under the fleet's lock. */
+struct card {
+    struct model *model;
+    char *json; /* The engine's own description, or NULL. */
+};
+
+struct engine {
+    struct url url;
+    _Atomic size_t references;
+    struct fleet *fleet;
+
+    _Atomic bool healthy; /* The probes' verdict. */
+
+    /* The last attempt to connect failed. Such an engine is used only if there is no other. */
+    _Atomic bool unreachable;
+
+    bool declared; /* Its models were given, so its own list only supplies their cards. */
+    struct card *cards;
+    size_t card_count;
+
+    struct target target;
+};
+
+static inline struct engine *engine_retain(struct engine *engine)
+{
+    atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed);
+    return engine;
+}
+
+void engine_release(struct engine *engine);
+
+/* The process behind the URL is not the one that we knew, or has dropped its cache. */
+void engine_restarted(struct engine *engine);
+
+void engine_reached(struct engine *engine);
+
+/* `refused` means that nothing listens there, so whatever answers next is a new process. */
+void engine_not_reached(struct engine *engine, bool refused);
+
+uint64_t identity_create(void);

@@ -1,0 +1,36 @@
+/* The engines and their models. Any thread may call; it locks inside. */
+#pragma once
+
+#include "base/buffer.h"
+#include "fleet/view.h"
+
+/* These also bound the values of the `model` label. */
+enum {
+    MODELS_MAX = 4096,
+    MODEL_NAME_BYTES_MAX = 512
+};
+
+struct fleet;
+
+/* `cache_tokens` is assumed for an engine until it says otherwise. NULL means out of memory. */
+struct fleet *fleet_create(uint32_t cache_tokens);
+void fleet_destroy(struct fleet *fleet); /* Accepts NULL. No engine may still be held. */
+
+/* Finds or adds the engine, which starts unhealthy. The fleet holds the reference. */
+struct engine *fleet_add(struct fleet *fleet, const struct url *url, struct problem *problem);
+
+bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem);
+
+struct listed_model {
+    struct slice name;
+    struct slice json;
+};
+
+/* Takes in what the engine's /v1/models says. */
+void fleet_learn_models(struct engine *engine, const struct listed_model *listed, size_t count);
+
+/* Appends the engine's own card for the model. False means that it has none. */
+bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);
+
+/* The caller releases it. NULL means out of memory. */
+struct fleet_view *fleet_view(struct fleet *fleet);

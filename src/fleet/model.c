@@ -1,0 +1,16 @@
+#include "fleet/model.h"
+
+#include "base/macros.h"
+
+void model_learn(struct model *model, uint32_t text_bytes, uint32_t prompt_tokens)
+{
+    if (text_bytes == 0 || prompt_tokens == 0)
+        return;
+
+    /* A short prompt is mostly chat template, so it teaches little. A lost update is harmless. */
+    double weight = MIN(text_bytes / 65536.0, 0.25);
+    double seen = MIN(MAX((double)prompt_tokens / text_bytes, 1.0 / 8), 1);
+    double known = atomic_load_explicit(&model->tokens_per_byte, memory_order_relaxed);
+    atomic_store_explicit(&model->tokens_per_byte, known + weight * (seen - known),
+                          memory_order_relaxed);
+}

@@ -1,0 +1,16 @@
+/* A name that some engine serves or once served. It lives as long as its fleet. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct model {
+    _Atomic double tokens_per_byte;
+    uint64_t turn;   /* Placements so far; under the placement lock. */
+    size_t position; /* In the fleet's sorted list; under the fleet's lock. */
+    char name[];
+};
+
+/* Refines the estimate from what an engine counted in a prompt that was all text. Any thread. */
+void model_learn(struct model *model, uint32_t text_bytes, uint32_t prompt_tokens);

@@ -1,0 +1,121 @@
+#include "fleet/view.h"
+
+#include <stdlib.h>
+
+static int compare_to_pool(const void *name, const void *pool)
+{
+    return slice_compare(*(const struct slice *)name,
+                         slice_of(((const struct pool *)pool)->model->name));
+}
+
+const struct pool *fleet_view_find(const struct fleet_view *view, struct slice model)
+{
+    return bsearch(&model, view->pools, view->pool_count, sizeof *view->pools, compare_to_pool);
+}
+
+void fleet_view_release(struct fleet_view *view)
+{
+    if (!view || atomic_fetch_sub(&view->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < view->engine_count; i++)
+        engine_release(view->engines[i]);
+    free(view->engines);
+    free(view->pools);
+    free(view->storage);
+    free(view);
+}
+
+/* Without storage, only counts. */
+static void join(struct pool *pool, struct engine *engine)
+{
+    if (pool->targets)
+        pool->targets[pool->count] = &engine->target;
+    pool->count++;
+}
+
+/* An engine whose models every listing engine shares, or NULL if they differ or none lists. */
+static const struct engine *find_typical(const struct fleet_view *view)
+{
+    const struct engine *typical = NULL;
+    for (size_t i = 0; i < view->engine_count; i++) {
+        const struct engine *engine = view->engines[i];
+        if (engine->card_count == 0)
+            continue;
+        if (!typical)
+            typical = engine;
+
+        if (engine->card_count != typical->card_count)
+            return NULL;
+        for (size_t card = 0; card < engine->card_count; card++) {
+            if (engine->cards[card].model != typical->cards[card].model)
+                return NULL;
+        }
+    }
+    return typical;
+}
+
+static void fill_pools(struct fleet_view *view)
+{
+    const struct engine *typical = find_typical(view);
+    for (size_t i = 0; i < view->engine_count; i++) {
+        struct engine *engine = view->engines[i];
+        join(&view->everyone, engine);
+        if (typical || engine->card_count == 0)
+            join(&view->unlisted, engine);
+
+        /* An engine that will not say what it serves is taken to be like all the others. */
+        const struct engine *lister = typical ? typical : engine;
+        for (size_t card = 0; card < lister->card_count; card++)
+            join(&view->pools[lister->cards[card].model->position], engine);
+    }
+}
+
+static struct target **assign_storage(struct pool *pool, struct target **storage)
+{
+    pool->targets = storage;
+    storage += pool->count;
+    pool->count = 0;
+    return storage;
+}
+
+static bool build_pools(struct fleet_view *view)
+{
+    fill_pools(view);
+    size_t total = view->everyone.count + view->unlisted.count;
+    for (size_t i = 0; i < view->pool_count; i++)
+        total += view->pools[i].count;
+
+    view->storage = calloc(total + 1, sizeof(struct target *));
+    if (!view->storage)
+        return false;
+    struct target **next = assign_storage(&view->everyone, view->storage);
+    next = assign_storage(&view->unlisted, next);
+    for (size_t i = 0; i < view->pool_count; i++)
+        next = assign_storage(&view->pools[i], next);
+    fill_pools(view);
+    return true;
+}
+
+struct fleet_view *fleet_view_build(struct engine *const *engines, size_t engine_count,
+                                    struct model *const *models, size_t model_count,
+                                    struct model *unknown)
+{
+    struct fleet_view *view = calloc(1, sizeof *view);
+    if (!view)
+        return NULL;
+    view->references = 1;
+    view->everyone.model = view->unlisted.model = unknown;
+    view->engines = calloc(engine_count + 1, sizeof(struct engine *));
+    view->pools = calloc(model_count + 1, sizeof *view->pools);
+
+    if (view->engines && view->pools) {
+        for (; view->engine_count < engine_count; view->engine_count++)
+            view->engines[view->engine_count] = engine_retain(engines[view->engine_count]);
+        for (; view->pool_count < model_count; view->pool_count++)
+            view->pools[view->pool_count].model = models[view->pool_count];
+        if (build_pools(view))
+            return view;
+    }
+    fleet_view_release(view);
+    return NULL;
+}

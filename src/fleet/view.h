@@ -1,0 +1,36 @@
+/* The fleet at one moment: who serves what. It never changes, so it is read without a lock. */
+#pragma once
+
+#include "fleet/engine.h"
+
+/* The targets that can serve a model, available or not, in order of URL. */
+struct pool {
+    struct model *model;
+    struct target **targets;
+    size_t count;
+};
+
+struct fleet_view {
+    _Atomic size_t references;
+    struct engine **engines;
+    size_t engine_count;
+    struct pool *pools; /* One for each model, in order of name. */
+    size_t pool_count;
+
+    struct pool everyone;
+
+    /* For a model that no engine lists: everyone if all list the same, else those with no list. */
+    struct pool unlisted;
+
+    struct target **storage;
+};
+
+/* NULL if the fleet has never had that model. */
+const struct pool *fleet_view_find(const struct fleet_view *view, struct slice model);
+
+void fleet_view_release(struct fleet_view *view); /* Accepts NULL. */
+
+/* For fleet.c, under its lock. Both lists are sorted. NULL means out of memory. */
+struct fleet_view *fleet_view_build(struct engine *const *engines, size_t engine_count,
+                                    struct model *const *models, size_t model_count,
+                                    struct model *unknown);

@@ -1,0 +1,273 @@
+#include "http/call.h"
+
+#include "base/clock.h"
+#include "http/dial.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct http_call {
+    struct http_pool *pool;
+    struct http_call_plan plan;
+    const struct http_call_events *events;
+    void *owner;
+
+    struct dial *dial;
+    struct stream *stream;
+    struct http_reader reader;
+    double deadline_s;
+    size_t written;
+    const char *fault; /* Found behind good bytes, and reported after them. */
+
+    bool asks_head_only;
+    bool sent;
+    bool may_be_stale; /* The connection was pooled, and nothing has come from it. */
+    bool reusable;
+    bool ends_at_close;
+};
+
+void http_begin_request(struct buffer *head, struct slice method, const struct url *url,
+                        struct slice target)
+{
+    buffer_append(head, method);
+    buffer_append_byte(head, ' ');
+    buffer_append_text(head, url->path);
+    buffer_append(head, target);
+    buffer_append_text(head, " HTTP/1.1\r\nhost: ");
+    buffer_append_text(head, url->authority);
+    buffer_append_text(head, "\r\n");
+}
+
+void http_call_cancel(struct http_call *call)
+{
+    if (!call)
+        return;
+    dial_cancel(call->dial);
+    stream_close(call->stream);
+    http_reader_free(&call->reader);
+    buffer_free(&call->plan.head);
+    free(call);
+}
+
+static void fail(struct http_call *call, enum http_failure failure, const char *cause)
+{
+    const struct http_call_events *events = call->events;
+    void *owner = call->owner;
+    http_call_cancel(call);
+    events->failed(owner, failure, cause);
+}
+
+static void finish(struct http_call *call, const struct http_head *head, struct slice body)
+{
+    const struct http_call_events *events = call->events;
+    void *owner = call->owner;
+    if (call->reusable) {
+        http_pool_give(call->pool, call->plan.url, call->stream);
+        call->stream = NULL;
+    }
+    http_call_cancel(call);
+    events->received(owner, head, body, true);
+}
+
+static void on_writable(void *owner)
+{
+    struct http_call *call = owner;
+    struct slice parts[STREAM_PARTS_MAX];
+    size_t count = call->plan.body_parts + 1;
+    size_t skipped = 0;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct slice part = i == 0 ? buffer_slice(&call->plan.head) : call->plan.body[i - 1];
+        size_t skip = MIN(part.length, call->written - skipped);
+        parts[i] = slice_after(part, skip);
+        skipped += skip;
+        left += parts[i].length;
+    }
+
+    /* A failed write is left for the next read to report: the server may have said why. */
+    ssize_t written = stream_write(call->stream, parts, count);
+    if (written > 0)
+        call->written += (size_t)written;
+    call->sent = written == (ssize_t)left;
+    stream_want_write(call->stream, written >= 0 && !call->sent);
+}
+
+/* Passes over informational replies such as 100 Continue. */
+static enum http_read read_final_head(struct http_call *call, struct http_input *input,
+                                      struct http_head *head)
+{
+    enum http_read result;
+    while ((result = http_read_head(&call->reader, input, head)) == HTTP_READ_DONE &&
+           head->status < 200) {
+        buffer_free(&head->text);
+        http_reader_reset(&call->reader, HTTP_RESPONSE);
+    }
+    return result;
+}
+
+static void begin_body(struct http_call *call, const struct http_head *head)
+{
+    if (call->asks_head_only || head->status == 204 || head->status == 304)
+        http_reader_expect_no_body(&call->reader);
+    call->reusable = head->keep_alive && call->sent;
+    call->ends_at_close = head->length == HTTP_LENGTH_UNDECLARED;
+
+    /* A server that answers early does not want the rest, and our owner may now free it. */
+    stream_want_write(call->stream, false);
+    buffer_free(&call->plan.head);
+}
+
+/* The event may cancel the call, so it comes last. */
+static void take_body(struct http_call *call, const struct http_head *head, struct http_input input)
+{
+    struct slice body;
+    enum http_read result = http_read_body(&call->reader, &input, &body);
+    if (result == HTTP_READ_DONE) {
+        call->reusable &= input.length == 0;
+        finish(call, head, body);
+        return;
+    }
+
+    if (result == HTTP_READ_INVALID) {
+        call->fault = call->reader.fault;
+        stream_set_deadline(call->stream, 0);
+    }
+    if (head || body.length > 0)
+        call->events->received(call->owner, head, body, false);
+}
+
+static void take_head(struct http_call *call, struct http_input input)
+{
+    struct http_head head;
+    switch (read_final_head(call, &input, &head)) {
+    case HTTP_READ_MORE:
+        break;
+    case HTTP_READ_DONE:
+        begin_body(call, &head);
+        take_body(call, &head, input);
+        buffer_free(&head.text);
+        break;
+    case HTTP_READ_INVALID:
+        fail(call, HTTP_FAILURE_MALFORMED, call->reader.fault);
+        break;
+    case HTTP_READ_TOO_LARGE:
+        fail(call, HTTP_FAILURE_MALFORMED, "the reply's headers are too large");
+        break;
+    case HTTP_READ_NO_MEMORY:
+        fail(call, HTTP_FAILURE_LOCAL, "out of memory");
+        break;
+    }
+}
+
+static bool start_dial(struct http_call *call);
+
+static void take_close(struct http_call *call, bool orderly)
+{
+    const char *cause = orderly ? "the connection was closed" : uv_strerror(-errno);
+    if (call->ends_at_close && orderly) {
+        finish(call, NULL, NO_SLICE);
+    } else if (!call->may_be_stale) {
+        fail(call, HTTP_FAILURE_CLOSED, cause);
+    } else {
+        /* The server's close of an idle connection crossed our request. */
+        stream_close(call->stream);
+        call->stream = NULL;
+        if (!start_dial(call))
+            fail(call, HTTP_FAILURE_LOCAL, "out of memory");
+    }
+}
+
+static void on_expired(void *owner)
+{
+    struct http_call *call = owner;
+    if (call->fault)
+        fail(call, HTTP_FAILURE_MALFORMED, call->fault);
+    else
+        fail(call, HTTP_FAILURE_TIMEOUT, "the reply took too long");
+}
+
+static void on_readable(void *owner)
+{
+    struct http_call *call = owner;
+    if (call->fault) {
+        on_expired(call);
+        return;
+    }
+
+    char *scratch = stream_scratch();
+    ssize_t length = stream_read(call->stream, scratch, STREAM_SCRATCH_BYTES);
+    if (length < 0) {
+        take_close(call, length == STREAM_ENDED);
+    } else if (length > 0) {
+        struct http_input input = {scratch, (size_t)length};
+        call->may_be_stale = false;
+        if (call->reader.in_body)
+            take_body(call, NULL, input);
+        else
+            take_head(call, input);
+    }
+}
+
+static void send_on(struct http_call *call, struct stream *stream, bool pooled)
+{
+    static const struct stream_events events = {on_readable, on_writable, on_expired};
+
+    call->stream = stream;
+    call->may_be_stale = pooled;
+    call->written = 0;
+    stream_own(stream, &events, call);
+    stream_want_read(stream, true);
+    stream_set_deadline(stream, call->deadline_s - clock_now_s());
+    on_writable(call);
+}
+
+static void on_dialled(void *owner, struct stream *stream, enum http_failure failure,
+                       const char *cause)
+{
+    struct http_call *call = owner;
+    call->dial = NULL;
+    if (stream)
+        send_on(call, stream, false);
+    else
+        fail(call, failure, cause);
+}
+
+static bool start_dial(struct http_call *call)
+{
+    double timeout_s = MIN(call->plan.timeouts.connect_s, call->plan.timeouts.total_s);
+    call->dial = dial_start(call->pool->loop, call->plan.url, timeout_s, on_dialled, call);
+    return call->dial != NULL;
+}
+
+struct http_call *http_call_start(struct http_pool *pool, const struct http_call_plan *plan,
+                                  const struct http_call_events *events, void *owner)
+{
+    struct http_call *call = plan->head.failed ? NULL : malloc(sizeof *call);
+    if (!call) {
+        free(plan->head.data);
+        return NULL;
+    }
+    *call = (struct http_call){
+        .pool = pool,
+        .plan = *plan,
+        .events = events,
+        .owner = owner,
+        .deadline_s = clock_now_s() + plan->timeouts.total_s,
+        .asks_head_only = slice_starts_with(buffer_slice(&plan->head), "HEAD "),
+    };
+    http_reader_reset(&call->reader, HTTP_RESPONSE);
+
+    struct stream *pooled = http_pool_take(pool, plan->url);
+    if (pooled) {
+        send_on(call, pooled, true);
+    } else if (!start_dial(call)) {
+        http_call_cancel(call);
+        return NULL;
+    }
+    return call;
+}
+
+void http_call_pause(struct http_call *call, bool paused)
+{
+    stream_want_read(call->stream, !paused);
+}

@@ -1,0 +1,55 @@
+/* One request to a server, and its reply as it arrives. A call belongs to its pool's loop. */
+#pragma once
+
+#include "http/failure.h"
+#include "http/headers.h"
+#include "http/pool.h"
+#include "http/reader.h"
+
+enum {
+    HTTP_BODY_PARTS_MAX = STREAM_PARTS_MAX - 1
+};
+
+struct http_timeouts {
+    double connect_s;
+    double total_s;
+};
+
+struct http_call_plan {
+    const struct url *url; /* Borrowed until the call ends. */
+    struct buffer head;    /* Whole, with its blank line. The call frees it. */
+
+    /* The array and its bytes are borrowed until the first event. */
+    const struct slice *body;
+    size_t body_parts;
+
+    struct http_timeouts timeouts;
+};
+
+/* Neither is called from inside an http_call function. */
+struct http_call_events {
+    /*
+     * What one read brought, borrowed for the moment: `head` the first time and then NULL, and
+     * some or none of the body. If `last`, the call has ended.
+     */
+    void (*received)(void *owner, const struct http_head *head, struct slice body, bool last);
+
+    /* The call has ended. */
+    void (*failed)(void *owner, enum http_failure failure, const char *cause);
+};
+
+struct http_call;
+
+/* Appends the request line and Host header with which a head starts. */
+void http_begin_request(struct buffer *head, struct slice method, const struct url *url,
+                        struct slice target);
+
+/* NULL means out of memory. */
+struct http_call *http_call_start(struct http_pool *pool, const struct http_call_plan *plan,
+                                  const struct http_call_events *events, void *owner);
+
+/* While paused nothing is read, so the server is slowed by TCP. */
+void http_call_pause(struct http_call *call, bool paused);
+
+/* Closes the connection, which is how an engine learns to stop. Accepts NULL. */
+void http_call_cancel(struct http_call *call);

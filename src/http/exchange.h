@@ -1,0 +1,47 @@
+/*
+ * A client connection, shared by server.c, which reads, and reply.c, which writes.
+ *
+ *     HEAD -> BODY -> HANDLING -> FLUSHING -> HEAD, or LINGERING and then closed
+ */
+#pragma once
+
+#include "http/server.h"
+#include "http/stream.h"
+
+enum exchange_state {
+    EXCHANGE_HEAD,
+    EXCHANGE_BODY,
+    EXCHANGE_HANDLING,
+    EXCHANGE_FLUSHING,
+
+    /* Closing on unread input would reset the connection and could destroy the reply. */
+    EXCHANGE_LINGERING,
+};
+
+struct http_exchange {
+    struct list link;
+    struct http_server *server;
+    struct stream *stream;
+    enum exchange_state state;
+
+    struct http_reader reader;
+    struct http_request request;
+    struct buffer pipelined; /* Read early; it belongs to later requests. */
+    struct buffer unsent;
+
+    const struct http_exchange_events *events;
+    void *owner;
+
+    bool keep_alive;
+    bool version_1_0;
+    bool bodiless; /* The reply, by the request's method or by its own status. */
+    bool chunked;
+    bool blocked; /* Waiting for the socket to take `unsent`. */
+    bool broken;  /* To be closed on the loop's next turn. */
+};
+
+/* Writes what it can of `unsent` and `parts`, and keeps the rest. */
+void exchange_send(struct http_exchange *exchange, const struct slice *parts, size_t count);
+
+/* Moves on from FLUSHING, once all is sent. Calls no handler. */
+void exchange_recycle(struct http_exchange *exchange);

@@ -1,0 +1,95 @@
+#include "http/fetch.h"
+
+#include <stdlib.h>
+
+struct http_fetch {
+    struct http_call *call;
+    http_fetch_done *done;
+    void *owner;
+    size_t reply_bytes_max;
+    struct buffer reply;
+    int status;
+};
+
+void http_fetch_cancel(struct http_fetch *fetch)
+{
+    if (!fetch)
+        return;
+    http_call_cancel(fetch->call);
+    buffer_free(&fetch->reply);
+    free(fetch);
+}
+
+static void finish(struct http_fetch *fetch, struct http_fetched result)
+{
+    fetch->done(fetch->owner, &result);
+    http_fetch_cancel(fetch);
+}
+
+static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
+{
+    struct http_fetch *fetch = owner;
+    if (head)
+        fetch->status = head->status;
+    if (last)
+        fetch->call = NULL;
+
+    buffer_append(&fetch->reply, body);
+    if (fetch->reply.failed)
+        finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_LOCAL, "out of memory"});
+    else if (fetch->reply.length > fetch->reply_bytes_max)
+        finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_MALFORMED, "it is too long"});
+    else if (last)
+        finish(fetch, (struct http_fetched){fetch->status, .body = buffer_slice(&fetch->reply)});
+}
+
+static void on_failed(void *owner, enum http_failure failure, const char *cause)
+{
+    struct http_fetch *fetch = owner;
+    fetch->call = NULL;
+    finish(fetch, (struct http_fetched){.failure = failure, .cause = cause});
+}
+
+static struct buffer write_request(const struct http_fetch_plan *plan)
+{
+    struct buffer request = {0};
+    struct slice method = plan->json.data ? SLICE("POST") : SLICE("GET");
+    http_begin_request(&request, method, plan->url, slice_of(plan->path));
+    buffer_append_text(&request, "user-agent: kvroute\r\n");
+    if (plan->bearer)
+        buffer_printf(&request, "authorization: Bearer %s\r\n", plan->bearer);
+    if (plan->json.data) {
+        buffer_append_text(&request, "content-type: application/json\r\n");
+        http_write_number_header(&request, "content-length", plan->json.length);
+    }
+    buffer_append_text(&request, "\r\n");
+    buffer_append(&request, plan->json);
+    return request;
+}
+
+struct http_fetch *http_fetch_start(struct http_pool *pool, const struct http_fetch_plan *plan,
+                                    http_fetch_done *done, void *owner)
+{
+    static const struct http_call_events events = {on_received, on_failed};
+
+    struct http_fetch *fetch = malloc(sizeof *fetch);
+    if (!fetch)
+        return NULL;
+    *fetch = (struct http_fetch){
+        .done = done,
+        .owner = owner,
+        .reply_bytes_max = plan->reply_bytes_max,
+    };
+
+    struct http_call_plan call = {
+        .url = plan->url,
+        .head = write_request(plan),
+        .timeouts = {.connect_s = plan->timeout_s, .total_s = plan->timeout_s},
+    };
+    fetch->call = http_call_start(pool, &call, &events, fetch);
+    if (!fetch->call) {
+        free(fetch);
+        return NULL;
+    }
+    return fetch;
+}

@@ -1,0 +1,31 @@
+/* A call of the router's own, whose reply is wanted whole. */
+#pragma once
+
+#include "http/call.h"
+
+struct http_fetch_plan {
+    const struct url *url; /* Borrowed until the fetch ends. */
+    const char *path;
+    const char *bearer; /* May be NULL. */
+    struct slice json;  /* Copied. If present, the method is POST. */
+    size_t reply_bytes_max;
+    double timeout_s;
+};
+
+/* Borrowed for the moment. */
+struct http_fetched {
+    int status; /* 0 on failure. */
+    struct slice body;
+    enum http_failure failure;
+    const char *cause;
+};
+
+/* Ends the fetch, and is never called from inside http_fetch_start. */
+typedef void http_fetch_done(void *owner, const struct http_fetched *result);
+
+struct http_fetch;
+
+/* NULL means out of memory. */
+struct http_fetch *http_fetch_start(struct http_pool *pool, const struct http_fetch_plan *plan,
+                                    http_fetch_done *done, void *owner);
+void http_fetch_cancel(struct http_fetch *fetch); /* Accepts NULL. */

@@ -1,0 +1,81 @@
+/*
+ * The client-facing side: reads whole requests, one at a time on each connection, and writes
+ * replies at the client's pace. A server and its exchanges belong to one loop.
+ */
+#pragma once
+
+#include "base/budget.h"
+#include "base/loop.h"
+#include "http/headers.h"
+#include "http/reader.h"
+
+struct http_request {
+    struct http_head head;
+    struct slice method;
+    struct slice target; /* Path and query, as sent. */
+    struct buffer body;
+    struct budget *budget; /* Charged with the body's capacity. */
+};
+
+void http_request_free(struct http_request *request);
+
+/* One request and its reply. The handler holds it until the reply ends or `closed` is called. */
+struct http_exchange;
+
+struct http_server_settings {
+    void (*handle)(void *context, struct http_exchange *exchange);
+
+    /* Must reply at once, to a request that is empty or lacks its body. The connection closes. */
+    void (*refuse)(void *context, struct http_exchange *exchange, int status, const char *cause);
+
+    void *context;
+    struct budget *budget;
+    size_t body_bytes_max;
+    double stall_timeout_s;
+    double idle_timeout_s;
+};
+
+struct http_server {
+    struct loop *loop;
+    struct http_server_settings settings;
+    struct list exchanges;
+};
+
+void http_server_init(struct http_server *server, struct loop *loop,
+                      const struct http_server_settings *settings);
+void http_server_adopt(struct http_server *server, int descriptor);
+
+/* Closes every connection. */
+void http_server_stop(struct http_server *server);
+
+const struct http_request *http_exchange_request(const struct http_exchange *exchange);
+
+/* Makes the request the caller's, to free as early or as late as it likes. */
+struct http_request http_exchange_take_request(struct http_exchange *exchange);
+
+/* Never called from inside an http_reply function. */
+struct http_exchange_events {
+    void (*closed)(void *owner);
+    void (*drained)(void *owner); /* May be NULL. */
+};
+
+/* A handler that does not reply at once must watch. */
+void http_exchange_watch(struct http_exchange *exchange, const struct http_exchange_events *events,
+                         void *owner);
+
+/* Returns the buffer to add header lines to. `reason` may be absent. */
+struct buffer *http_reply_begin(struct http_exchange *exchange, int status, struct slice reason);
+
+/* A negative `length` is an unknown one. The head leaves with the first write. */
+void http_reply_end_head(struct http_exchange *exchange, int64_t length);
+
+/* Takes up to four parts. False means that the client is behind: wait for `drained`. */
+bool http_reply_write(struct http_exchange *exchange, const struct slice *parts, size_t count);
+
+/* These end the reply, and the handler's hold. After an abort the client can tell it is cut. */
+void http_reply_end(struct http_exchange *exchange, const struct slice *parts, size_t count);
+void http_reply_abort(struct http_exchange *exchange);
+
+/* After http_reply_begin: the rest of a reply whose body is at hand. */
+void http_reply_with(struct http_exchange *exchange, const char *content_type,
+                     const struct buffer *body);

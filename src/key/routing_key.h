@@ -1,0 +1,41 @@
+/*
+ * What a request's prompt means, as a chain of hashed blocks: two prompts share their first n
+ * blocks exactly when block n has the same hash in both.
+ */
+#pragma once
+
+#include "base/slice.h"
+
+/* Sizes are totals from the start of the prompt. */
+struct key_block {
+    uint64_t hash;
+    uint32_t text_bytes;
+    uint32_t fixed_tokens; /* Token ids and media, which need no estimate. */
+};
+
+/* All zeros is the key of an empty prompt. */
+struct routing_key {
+    struct key_block *blocks;
+    uint32_t count;
+
+    /* Blocks up to the end of the first user message: all of them, if there is none. */
+    uint32_t opening_count;
+
+    uint64_t salt;  /* Of the request's cache_salt. */
+    uint64_t scope; /* Of the salt and the model. Blocks match only within a scope. */
+};
+
+/* Set apart from the blocks, because the model is settled after the body has been read. */
+void routing_key_set_model(struct routing_key *key, struct slice model);
+
+/* Estimated tokens in the first `count` blocks. */
+static inline uint32_t routing_key_tokens(const struct routing_key *key, uint32_t count,
+                                          double tokens_per_byte)
+{
+    if (count == 0)
+        return 0;
+    const struct key_block *last = &key->blocks[count - 1];
+    return last->fixed_tokens + (uint32_t)(last->text_bytes * tokens_per_byte + 0.5);
+}
+
+void routing_key_free(struct routing_key *key);

@@ -1,0 +1,128 @@
+/* Turns series into Prometheus text. */
+#include "metrics/series.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *const type_names[] = {"counter", "gauge", "histogram"};
+
+void readings_add(struct readings *readings, enum metric metric, struct labels labels, double value)
+{
+    struct series series = {.metric = metric, .labels = labels, .sum = value};
+    BUFFER_PUSH(&readings->series, series);
+}
+
+static int compare_series(const void *left_pointer, const void *right_pointer)
+{
+    const struct series *left = left_pointer;
+    const struct series *right = right_pointer;
+
+    int order = (int)left->metric - (int)right->metric;
+    for (size_t i = 0; order == 0 && i < METRIC_LABELS_MAX; i++)
+        order = slice_compare(slice_of(left->labels.values[i]), slice_of(right->labels.values[i]));
+    return order;
+}
+
+static void write_label(struct buffer *out, bool first, struct slice name, const char *value)
+{
+    buffer_append_byte(out, first ? '{' : ',');
+    buffer_append(out, name);
+    buffer_append_text(out, "=\"");
+    for (const char *at = value; *at; at++) {
+        if (*at == '\n')
+            buffer_append_text(out, "\\n");
+        else if (*at == '"' || *at == '\\')
+            buffer_printf(out, "\\%c", *at);
+        else
+            buffer_append_byte(out, *at);
+    }
+    buffer_append_byte(out, '"');
+}
+
+static void write_sample(struct buffer *out, const struct series *series, const char *suffix,
+                         const char *bound, double value)
+{
+    const struct metric_spec *spec = &metric_specs[series->metric];
+    buffer_append_text(out, spec->name);
+    buffer_append_text(out, suffix);
+
+    size_t written = 0;
+    for (struct slice names = slice_of(spec->label_names); names.length > 0; written++)
+        write_label(out, written == 0, slice_cut(&names, ','), series->labels.values[written]);
+    if (bound)
+        write_label(out, written++ == 0, SLICE("le"), bound);
+    buffer_printf(out, "%s %.15g\n", written > 0 ? "}" : "", value);
+}
+
+static void write_series(struct buffer *out, const struct series *series)
+{
+    if (metric_specs[series->metric].type != METRIC_TYPE_HISTOGRAM) {
+        write_sample(out, series, "", NULL, series->sum);
+        return;
+    }
+
+    uint64_t count = 0;
+    for (size_t i = 0; i < BUCKET_COUNT; i++) {
+        /* Whole bounds read "1.0", as queries written for production-stack expect. */
+        char bound[16] = "+Inf";
+        if (i < BUCKET_COUNT - 1)
+            snprintf(bound, sizeof bound, bucket_bounds[i] < 1 ? "%g" : "%.1f", bucket_bounds[i]);
+        count += series->buckets[i];
+        write_sample(out, series, "_bucket", bound, (double)count);
+    }
+    write_sample(out, series, "_sum", NULL, series->sum);
+    write_sample(out, series, "_count", NULL, (double)count);
+}
+
+static void write_sorted(struct buffer *out, const struct series *all, size_t count)
+{
+    for (size_t next = 0; next < count;) {
+        struct series total = all[next];
+        if (next == 0 || all[next - 1].metric != total.metric) {
+            const struct metric_spec *spec = &metric_specs[total.metric];
+            buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", spec->name, spec->help, spec->name,
+                          type_names[spec->type]);
+        }
+
+        for (next++; next < count && compare_series(&total, &all[next]) == 0; next++) {
+            total.sum += all[next].sum;
+            for (size_t i = 0; i < BUCKET_COUNT; i++)
+                total.buckets[i] += all[next].buckets[i];
+        }
+        write_series(out, &total);
+    }
+}
+
+void metrics_expose(struct readings *readings, struct buffer *out)
+{
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (metric_specs[metric].label_names[0] == '\0')
+            readings_add(readings, metric, NO_LABELS, 0);
+    }
+
+    struct buffer *all = &readings->series;
+    series_collect(all);
+    if (all->failed) {
+        out->failed = true;
+    } else {
+        size_t count = all->length / sizeof(struct series);
+        qsort(all->data, count, sizeof(struct series), compare_series);
+        write_sorted(out, (const void *)all->data, count);
+    }
+    series_release();
+    buffer_free(all);
+}
+
+void metrics_describe(struct buffer *out)
+{
+    buffer_append_text(out, "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n");
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        const struct metric_spec *spec = &metric_specs[metric];
+        buffer_printf(out, "| `%s` | %s | ", spec->name, type_names[spec->type]);
+        for (struct slice names = slice_of(spec->label_names); names.length > 0;) {
+            struct slice name = slice_cut(&names, ',');
+            buffer_printf(out, "`%.*s` ", SLICE_PRINT(name));
+        }
+        buffer_printf(out, "| %s |\n", spec->help);
+    }
+}

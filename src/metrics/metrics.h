@@ -1,0 +1,56 @@
+/*
+ * Recording. Each thread adds to series of its own, which a scrape sums.
+ *
+ * Label values are borrowed and told apart by address. Pass string literals, or names that live
+ * until they are handed to metrics_forget. That also keeps request data out of labels.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "metrics/table.h"
+
+enum metric {
+#define AS_IDENTIFIER(identifier, ...) METRIC_##identifier,
+    METRICS(AS_IDENTIFIER)
+#undef AS_IDENTIFIER
+    METRIC_COUNT,
+};
+
+enum {
+    METRIC_LABELS_MAX = 3
+};
+
+struct labels {
+    const char *values[METRIC_LABELS_MAX];
+};
+
+#define LABELS(...) ((struct labels){{__VA_ARGS__}})
+#define NO_LABELS LABELS(NULL)
+
+/* Adds to a counter or gauge, or observes a value in a histogram. */
+void metrics_record(enum metric metric, struct labels labels, double value);
+
+static inline void metrics_count(enum metric metric, struct labels labels)
+{
+    metrics_record(metric, labels, 1);
+}
+
+/* Drops every series that has this label value. */
+void metrics_forget(const char *label_value);
+
+/* Drops every series. */
+void metrics_reset(void);
+
+/* Values that are read from their owners at scrape time instead of being recorded. */
+struct readings {
+    struct buffer series;
+};
+
+void readings_add(struct readings *readings, enum metric metric, struct labels labels,
+                  double value);
+
+/* Appends what was recorded and `readings`, which it frees, in Prometheus text format. */
+void metrics_expose(struct readings *readings, struct buffer *out);
+
+/* Appends the table of metrics as Markdown. */
+void metrics_describe(struct buffer *out);

@@ -1,0 +1,57 @@
+/*
+ * Every metric: identifier, type, name, label names, help. Names that start with `vllm:` or
+ * `vllm_router_` are those of the routers that kvroute replaces, so that dashboards keep working.
+ */
+#pragma once
+
+/* clang-format off */
+#define METRICS(X) \
+    X(ROUTING_DECISIONS, COUNTER, "vllm:routing_decisions_total", "algorithm,decision,reason", \
+      "Dispatches, by the path that chose the engine.") \
+    X(INCOMING_REQUESTS, COUNTER, "vllm:num_incoming_requests_total", "model", \
+      "Requests for a model, whether or not it has an engine.") \
+    X(REQUESTS, COUNTER, "vllm_router_requests_total", "route", \
+      "Requests answered in full with a 2xx status.") \
+    X(REQUEST_ERRORS, COUNTER, "vllm_router_request_errors_total", "route,error_type", \
+      "Requests that ended in any other way.") \
+    X(REQUESTS_IN_FLIGHT, GAUGE, "kvroute_requests_in_flight", "", \
+      "Requests read and not yet finished.") \
+    X(ATTEMPT_ERRORS, COUNTER, "vllm:request_errors_total", "server,model,error_type", \
+      "Attempts that got no whole reply from the engine.") \
+    X(ATTEMPT_SECONDS, HISTOGRAM, "vllm:request_latency_seconds", "server,model,status", \
+      "Time from dispatch to the end of each attempt.") \
+    X(FIRST_TOKEN_SECONDS, HISTOGRAM, "kvroute_time_to_first_token_seconds", "server,model", \
+      "Time from a request's arrival to the first event of its stream.") \
+    X(INPUT_TOKENS, COUNTER, "vllm:input_tokens_total", "server,model", \
+      "Prompt tokens, from replies that report usage.") \
+    X(OUTPUT_TOKENS, COUNTER, "vllm:output_tokens_total", "server,model", \
+      "Generated tokens, from replies that report usage.") \
+    X(CACHED_TOKENS, COUNTER, "kvroute_cached_tokens_total", "server,model", \
+      "Prompt tokens that the engine says it took from its cache.") \
+    X(RUNNING, GAUGE, "vllm:num_requests_running", "server", \
+      "This router's requests on the engine.") \
+    X(PREFILLING, GAUGE, "vllm:num_prefill_requests", "server", \
+      "Those of them that have no reply byte yet.") \
+    X(DECODING, GAUGE, "vllm:num_decoding_requests", "server", \
+      "Those of them whose reply has begun.") \
+    X(HEALTHY_PODS, GAUGE, "vllm:healthy_pods_total", "server", \
+      "1 if the engine is healthy, else 0.") \
+    X(WORKER_RUNNING, GAUGE, "vllm_router_running_requests", "worker", \
+      "This router's requests on the worker.") \
+    X(WORKER_HEALTH, GAUGE, "vllm_router_worker_health", "worker", \
+      "1 if the worker is healthy, else 0.") \
+    X(ACTIVE_WORKERS, GAUGE, "vllm_router_active_workers", "", \
+      "Workers in the fleet, healthy or not.") \
+    X(ENGINE_CACHE_TOKENS, GAUGE, "kvroute_engine_cache_tokens", "server", \
+      "The engine's KV cache size, from its metrics or else --engine-cache-tokens.") \
+    X(ENGINE_FOREIGN, GAUGE, "kvroute_engine_foreign_requests", "server", \
+      "Requests in the engine's last scrape that did not come through this router.") \
+    X(ENGINE_SAMPLE_AGE, GAUGE, "kvroute_engine_sample_age_seconds", "server", \
+      "Time since the engine's load was last scraped or, if never, since it joined.") \
+    X(ENGINE_RESTARTS, COUNTER, "kvroute_engine_restarts_total", "server", \
+      "Times that the engine was seen to have lost its cache.") \
+    X(BUFFERED_BYTES, GAUGE, "kvroute_buffered_bytes", "", \
+      "Memory charged to request bodies.") \
+    X(INDEX_BYTES, GAUGE, "kvroute_index_bytes", "", \
+      "Memory set aside for the history of prefixes.")
+/* clang-format on */

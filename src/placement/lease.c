@@ -1,0 +1,103 @@
+#include "placement/lease.h"
+
+/* A reply that is not streamed shows no first token, so its prefill is assumed to run this fast. */
+static const double prefill_tokens_per_s = 12000;
+
+uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
+{
+    const struct branch *branch = &lessor->branches[branch_hash % BRANCH_SLOTS];
+    return branch->hash == branch_hash ? branch->leases : 0;
+}
+
+/* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
+static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
+{
+    struct branch *branch = &lessor->branches[hash % BRANCH_SLOTS];
+    if (hash == 0 || (branch->leases > 0 && branch->hash != hash))
+        return NULL;
+    branch->hash = hash;
+    branch->leases++;
+    return branch;
+}
+
+static void schedule_drain(struct load *load, struct lease *lease, double now_s)
+{
+    lease->drains_s = now_s + (double)load->backlog_tokens / prefill_tokens_per_s;
+    if (!list_is_empty(&load->unstreamed)) {
+        /* Part of that backlog has been served already, which the lease ahead accounts for. */
+        double ahead_s =
+            CONTAINER_OF(load->unstreamed.previous, struct lease, unstreamed)->drains_s;
+        lease->drains_s = MAX(ahead_s, now_s) + lease->backlog_tokens / prefill_tokens_per_s;
+    }
+    list_append(&load->unstreamed, &lease->unstreamed);
+}
+
+void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms)
+{
+    engine_retain(lease->target->engine);
+    lease->lessor = lessor;
+    lease->prefilling = true;
+    lease->backlog_tokens = lease->prompt_tokens - lease->cached_tokens;
+    lease->branch = join_branch(lessor, terms->branch_hash);
+    list_init(&lease->unstreamed);
+
+    struct load *load = &lease->target->load;
+    load->in_flight++;
+    load->prefilling++;
+    load->backlog_tokens += lease->backlog_tokens;
+    load->context_tokens += lease->prompt_tokens;
+    load->last_used = ++lessor->grants;
+    if (!terms->streamed)
+        schedule_drain(load, lease, terms->now_s);
+}
+
+static void clear_backlog(struct lease *lease)
+{
+    lease->target->load.backlog_tokens -= lease->backlog_tokens;
+    lease->backlog_tokens = 0;
+    list_remove(&lease->unstreamed);
+}
+
+void load_drain(struct load *load, double now_s)
+{
+    LIST_EACH (link, &load->unstreamed) {
+        struct lease *lease = CONTAINER_OF(link, struct lease, unstreamed);
+        if (lease->drains_s > now_s)
+            return;
+        clear_backlog(lease);
+    }
+}
+
+static void end_prefill(struct lease *lease)
+{
+    clear_backlog(lease);
+    lease->target->load.prefilling--;
+    lease->prefilling = false;
+}
+
+void lease_prefilled(struct lease *lease)
+{
+    if (!lease->prefilling)
+        return;
+    pthread_mutex_lock(&lease->lessor->lock);
+    end_prefill(lease);
+    pthread_mutex_unlock(&lease->lessor->lock);
+}
+
+void lease_return(struct lease *lease)
+{
+    if (!lease->target)
+        return;
+
+    pthread_mutex_lock(&lease->lessor->lock);
+    if (lease->prefilling)
+        end_prefill(lease);
+    lease->target->load.in_flight--;
+    lease->target->load.context_tokens -= lease->prompt_tokens;
+    if (lease->branch)
+        lease->branch->leases--;
+    pthread_mutex_unlock(&lease->lessor->lock);
+
+    engine_release(lease->target->engine);
+    *lease = (struct lease){0};
+}

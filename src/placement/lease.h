@@ -1,0 +1,55 @@
+/* A request's share of a target's load, from the choice until the request ends. */
+#pragma once
+
+#include "fleet/engine.h"
+#include "policy/decision.h"
+
+#include <pthread.h>
+
+enum {
+    BRANCH_SLOTS = 4096
+};
+
+/* The books that all leases share. */
+struct lessor {
+    pthread_mutex_t lock; /* The placement lock. It also guards every `struct load`. */
+    uint64_t grants;
+
+    /* Requests in flight, by the block at which their longest match ended. */
+    struct branch {
+        uint64_t hash;
+        uint32_t leases;
+    } branches[BRANCH_SLOTS];
+};
+
+/* Must stay at one address while it is held. All zeros is a lease that is not held. */
+struct lease {
+    struct lessor *lessor;
+    struct target *target;
+    struct decision decision;
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens; /* As predicted. */
+
+    uint32_t backlog_tokens;
+    bool prefilling;
+    struct branch *branch;
+    struct list unstreamed;
+    double drains_s;
+};
+
+struct lease_terms {
+    uint64_t branch_hash; /* Zero if nothing matched. */
+    bool streamed;
+    double now_s;
+};
+
+/* These three need the lock. `lease` comes with its target and token counts set. */
+void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
+uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
+void load_drain(struct load *load, double now_s);
+
+/* The reply's first byte has come, so the prefill is over. Later calls do nothing. */
+void lease_prefilled(struct lease *lease);
+
+/* Does nothing if the lease is not held. */
+void lease_return(struct lease *lease);

@@ -1,0 +1,121 @@
+/* The key step: reads the body, on the loop if it is small and on a helper thread if not. */
+#include "proxy/request.h"
+
+#include <stdlib.h>
+
+#define INLINE_BYTES_MAX MIB
+
+/* The parser keeps four bytes for each byte that could start a token. */
+enum {
+    PARSER_BYTES_PER_BYTE = 4
+};
+
+struct keying {
+    uv_work_t work;
+    struct request *request;
+    struct inspection_input input;
+    enum inspection_status status;
+    struct problem problem;
+    size_t charged_bytes;
+};
+
+static enum body_format find_format(const struct request *request, struct slice content_type)
+{
+    const struct http_request *incoming = &request->incoming;
+    bool known_path = request->endpoint != &endpoint_other;
+    if (incoming->body.length == 0 && !(known_path && slice_is(incoming->method, "POST")))
+        return BODY_NONE;
+
+    struct slice encoding = http_find_header(incoming->head.headers, "content-encoding");
+    if (encoding.length > 0 && !slice_is_caseless(encoding, "identity"))
+        return BODY_OPAQUE;
+    if (http_is_media_type(content_type, "multipart/form-data"))
+        return BODY_MULTIPART;
+
+    /* `curl -d` labels JSON as a form, so on a known path the label is not believed. */
+    if (known_path || !content_type.data || http_is_media_type(content_type, "application/json"))
+        return BODY_JSON;
+    return BODY_OPAQUE;
+}
+
+static void inspect(uv_work_t *work)
+{
+    struct keying *keying = CONTAINER_OF(work, struct keying, work);
+    keying->status = inspect_body(&keying->input, &keying->request->inspection, &keying->problem);
+}
+
+static void proceed(const struct keying *keying)
+{
+    struct request *request = keying->request;
+    if (keying->status == INSPECTION_INVALID) {
+        request_fail(request, OUTCOME_INVALID, "%s", keying->problem.message);
+        return;
+    }
+    if (keying->status == INSPECTION_NO_MEMORY) {
+        request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+        return;
+    }
+
+    struct routing_key *key = &request->inspection.key;
+    if (!request->endpoint->prefills)
+        routing_key_free(key);
+    if (key->count > 0 && key->blocks[key->count - 1].fixed_tokens == 0 &&
+        request->endpoint != &endpoint_other)
+        request->text_bytes = key->blocks[key->count - 1].text_bytes;
+    routing_key_set_model(key, request->inspection.model);
+    request_dispatch(request);
+}
+
+static void after_helper(uv_work_t *work, int status)
+{
+    (void)status;
+    struct keying *keying = CONTAINER_OF(work, struct keying, work);
+    struct request *request = keying->request;
+    budget_return(request->incoming.budget, keying->charged_bytes);
+    request->on_helper = false;
+
+    if (request->exchange)
+        proceed(keying);
+    else
+        request_finish(request, OUTCOME_CLIENT_LEFT);
+    free(keying);
+}
+
+static void hand_to_helper(const struct keying *plan)
+{
+    struct request *request = plan->request;
+    size_t charge =
+        plan->input.format == BODY_JSON ? plan->input.body.length * PARSER_BYTES_PER_BYTE : 0;
+    struct keying *keying = malloc(sizeof *keying);
+    if (!keying || !budget_take(request->incoming.budget, charge)) {
+        free(keying);
+        request_fail(request, OUTCOME_EXHAUSTED,
+                     "the router has no room to parse this body (--max-buffered-bytes)");
+        return;
+    }
+
+    *keying = *plan;
+    keying->charged_bytes = charge;
+    request->on_helper = true;
+    uv_queue_work(&request->proxy->loop->uv, &keying->work, inspect, after_helper);
+}
+
+void request_key(struct request *request)
+{
+    struct slice content_type = http_find_header(request->incoming.head.headers, "content-type");
+    struct keying keying = {
+        .request = request,
+        .input.endpoint = request->endpoint,
+        .input.format = find_format(request, content_type),
+        .input.content_type = content_type,
+        .input.body = buffer_slice(&request->incoming.body),
+        .input.seed = request->proxy->router->hash_seed,
+    };
+
+    if (keying.input.body.length > INLINE_BYTES_MAX) {
+        hand_to_helper(&keying);
+    } else {
+        inspect(&keying.work);
+        proceed(&keying);
+    }
+}

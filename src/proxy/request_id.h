@@ -1,0 +1,19 @@
+/* The name by which a client, the router's log and an engine can speak of one request. */
+#pragma once
+
+#include "base/random.h"
+#include "config/options.h"
+#include "http/server.h"
+
+enum {
+    REQUEST_ID_BYTES_MAX = 200
+};
+
+struct request_id {
+    char text[REQUEST_ID_BYTES_MAX + 1];
+    bool generated;
+};
+
+/* The client's, if it sent a usable one; else a new one in the dialect's shape. */
+void request_id_assign(struct request_id *id, const struct http_request *request,
+                       enum dialect dialect, struct random *random);

@@ -1,0 +1,48 @@
+#include "proxy/respond.h"
+
+#include "api/errors.h"
+#include "base/log.h"
+
+static void begin_as(const struct request_id *id, struct http_exchange *exchange, int status)
+{
+    struct buffer *headers = http_reply_begin(exchange, status, NO_SLICE);
+    http_write_header(headers, "x-request-id", slice_of(id->text));
+    if (status == 503 || status == 429)
+        http_write_number_header(headers, "retry-after", 1);
+}
+
+static struct request_id identify(struct proxy *proxy, const struct http_exchange *exchange)
+{
+    struct request_id id;
+    request_id_assign(&id, http_exchange_request(exchange), proxy->router->options->dialect,
+                      &proxy->random);
+    return id;
+}
+
+void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
+             const char *content_type, struct buffer *body)
+{
+    struct request_id id = identify(proxy, exchange);
+    begin_as(&id, exchange, status);
+    http_reply_with(exchange, content_type, body);
+    buffer_free(body);
+}
+
+void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
+                   const char *message)
+{
+    struct request_id id = identify(proxy, exchange);
+    respond_error_as(&id, exchange, status, message);
+}
+
+void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,
+                      const char *message)
+{
+    log_debug("request %s answered with %d: %s", id->text, status, message);
+
+    struct buffer body = {0};
+    api_write_error(&body, &(struct api_error){status, message, id->text});
+    begin_as(id, exchange, status);
+    http_reply_with(exchange, "application/json", &body);
+    buffer_free(&body);
+}
