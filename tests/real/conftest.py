@@ -1,0 +1,68 @@
+"""Real engines. What they need is fetched once into KVROUTE_REAL_CACHE (default: .cache/real)."""
+
+import os
+import shutil
+import subprocess
+from itertools import count
+from pathlib import Path
+
+import pytest
+import to_gguf
+from harness.router import REPOSITORY
+from huggingface_hub import snapshot_download
+from llama_server import LlamaServer
+
+CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
+CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def llama_program():
+    prefix = CACHE / "llama.cpp"
+    program = prefix / "bin" / "llama-server"
+    if not program.exists():
+        if not shutil.which("micromamba"):
+            pytest.fail("micromamba is not on PATH; it is needed to install llama.cpp", False)
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
+        subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    return program
+
+
+@pytest.fixture(scope="session")
+def weights():
+    path = CACHE / f"{Path(CHECKPOINT).name}.gguf"
+    if not path.exists():
+        files = snapshot_download(CHECKPOINT, allow_patterns=to_gguf.FILES, cache_dir=CACHE / "hub")
+        unfinished = path.with_suffix(".partial")
+        to_gguf.convert(Path(files), unfinished)
+        unfinished.rename(path)
+    return path
+
+
+@pytest.fixture
+def start_llamas(llama_program, weights, cleanup, tmp_path):
+    """Starts servers with empty caches."""
+    numbers = count()
+
+    def start(number):
+        servers = []
+        for _ in range(number):
+            server = LlamaServer(llama_program, weights, tmp_path / f"llama-{next(numbers)}.log")
+            cleanup.callback(server.terminate)
+            servers.append(server)
+        for server in servers:
+            server.wait_until_loaded()
+        return servers
+
+    return start
+
+
+@pytest.fixture
+def report(capsys):
+    """Prints a measured figure, also when the test passes."""
+
+    def show(line):
+        with capsys.disabled():
+            print(f"\n{line}", end=" ")
+
+    return show
