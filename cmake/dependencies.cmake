@@ -2,10 +2,12 @@
 include(CheckSymbolExists)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libuv libxxhash simdjson)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libuv libxxhash simdjson libzmq libcrypto)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
 add_library(kvroute_dependencies INTERFACE)
-target_link_libraries(kvroute_dependencies INTERFACE PkgConfig::LIBRARIES Threads::Threads m)
+target_link_libraries(kvroute_dependencies INTERFACE PkgConfig::LIBRARIES PkgConfig::MSGPACK
+                                                     Threads::Threads m)
 
 # Debian 12 has llhttp only as sources, in node-llhttp; later releases have libllhttp-dev.
 pkg_check_modules(LLHTTP QUIET IMPORTED_TARGET libllhttp)

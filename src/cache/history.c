@@ -98,6 +98,11 @@ size_t history_bytes(const struct history *history)
     return history->bucket_count * sizeof(struct bucket);
 }
 
+uint64_t history_clock(const struct history *history)
+{
+    return atomic_load_explicit(&history->clock, memory_order_relaxed);
+}
+
 /* Stamps are stored as their low 32 bits. */
 static uint64_t widen(uint32_t stamp, uint64_t now)
 {
@@ -144,7 +149,7 @@ static uint32_t next_probe(const struct history_match *match)
 void history_match(const struct history *history, const struct routing_key *key,
                    struct history_match *matches, size_t count)
 {
-    uint64_t now = atomic_load_explicit(&history->clock, memory_order_relaxed);
+    uint64_t now = history_clock(history);
     struct history_match *end = matches + count;
     for (struct history_match *match = matches; match < end; match++) {
         match->blocks = 0;

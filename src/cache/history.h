@@ -4,12 +4,8 @@
  */
 #pragma once
 
+#include "cache/holder.h"
 #include "key/routing_key.h"
-
-struct holder {
-    uint32_t slot;     /* Below the history's `slots`. */
-    uint64_t identity; /* Not zero. A slot under a new identity starts empty. */
-};
 
 struct history;
 
@@ -17,6 +13,9 @@ struct history;
 struct history *history_create(size_t bytes, uint32_t slots);
 void history_destroy(struct history *history); /* Accepts NULL. */
 size_t history_bytes(const struct history *history);
+
+/* The stamp of the latest record. Stamps only rise. */
+uint64_t history_clock(const struct history *history);
 
 struct history_match {
     struct holder holder;

@@ -51,6 +51,59 @@
     X(seconds, scrape_interval_s, "engine-stats-interval", "5", \
       "Pause between scrapes of an engine's metrics.", .minimum = 0.001) \
     \
+    SECTION("vLLM and SGLang KV events") \
+    X(words, event_sources, "kv-event-source", NULL, \
+      "URL=ENDPOINT[,ENDPOINT]: where an engine publishes its KV events, one for each rank.") \
+    X(words, event_replay_sources, "kv-event-replay-source", NULL, \
+      "URL=ENDPOINT[,ENDPOINT]: where it replays them.") \
+    X(words, event_topics, "kv-event-topic", NULL, \
+      "URL=TOPIC[,TOPIC]: the topics that it publishes under.") \
+    X(integer, event_port, "kv-event-port", NULL, \
+      "Subscribe to this port on every engine's host. Each further rank adds one.", \
+      .minimum = 1, .maximum = 65535) \
+    X(integer, event_replay_port, "kv-event-replay-port", NULL, \
+      "The replay port that goes with --kv-event-port.", .minimum = 1, .maximum = 65535) \
+    X(text, event_bind, "kv-event-bind", NULL, \
+      "Listen here, such as tcp://*:5557, for engines that connect to publish. They are told " \
+      "apart by topic: kv@HOST:PORT@MODEL, or --kv-event-topic.") \
+    X(integer, event_block_tokens, "kv-event-block-size", NULL, \
+      "The block size that you expect. The engine's own is used, and a difference is reported.", \
+      .minimum = 1) \
+    X(seconds, event_lifetime_s, "kv-event-lifetime", "1h", \
+      "How long to trust a block in a tier that reports no evictions.", .minimum = 0.001) \
+    X(size, holdings_bytes, "feed-memory", "1G", \
+      "Memory for the blocks that KV events and LMCache report, at up to 64 bytes each.", \
+      .minimum = 65536) \
+    \
+    SECTION("LMCache") \
+    X(integer, lmcache_port, "lmcache-controller-port", "9000", \
+      "Port for workers' reports. It opens when given, or when kvaware or loadaware has no " \
+      "other feed.", .maximum = 65535) \
+    X(integer, lmcache_reply_port, "lmcache-controller-reply-port", NULL, \
+      "Port for workers' requests. Current workers cannot register without it.", \
+      .maximum = 65535) \
+    X(integer, lmcache_heartbeat_port, "lmcache-controller-heartbeat-port", NULL, \
+      "Port for heartbeats, which otherwise share the reply port.", .maximum = 65535) \
+    X(text, lmcache_host, "lmcache-controller-host", NULL, \
+      "Address that those ports listen on, if not --host.") \
+    X(text, lmcache_advertised_host, "lmcache-advertise-host", NULL, \
+      "Name to which workers are told to send heartbeats. Give one that outlives this process.") \
+    X(words, lmcache_instances, "lmcache-instance", NULL, \
+      "ID=URL: the engine that an instance belongs to, where its IP address does not tell.") \
+    X(seconds, lmcache_sweep_interval_s, "lmcache-health-check-interval", "5", \
+      "Pause between checks for silent workers.", .minimum = 0.001) \
+    X(seconds, lmcache_worker_timeout_s, "lmcache-worker-timeout", "30", \
+      "Silence after which a worker that used to send heartbeats is dropped.", .minimum = 0.001) \
+    X(choice, lmcache_hash, "lmcache-hash-algorithm", "builtin", \
+      "The workers' pre_caching_hash_algorithm.", \
+      .choices = "builtin,sha256,sha256_cbor,xxhash,xxhash_cbor") \
+    X(integer, lmcache_chunk_tokens, "lmcache-chunk-size", "256", "The workers' chunk_size.", \
+      .minimum = 1, .maximum = 1048576) \
+    X(text, lmcache_seed, "lmcache-hash-seed", NULL, "The workers' PYTHONHASHSEED.", \
+      .environment = "PYTHONHASHSEED") \
+    X(list, lmcache_quirks, "lmcache-hash-quirks", NULL, \
+      "For older workers, any of: none-extra-keys, python-3.10, zero-root.") \
+    \
     SECTION("Health") \
     X(text, health_path, "health-check-endpoint", "/health", "Path that probes ask for.") \
     X(seconds, health_interval_s, "health-check-interval-secs", "5", \

@@ -30,6 +30,14 @@ struct foreign_load {
     _Atomic double expires_s;
 };
 
+/* What exact feeds have said of a target's cache. */
+struct feed_state {
+    _Atomic bool live;
+    _Atomic double heard_s;
+    _Atomic uint64_t supersedes; /* History stamped before this is out of date. */
+    _Atomic int64_t blocks;      /* Each feed adds the changes in its own count. */
+};
+
 struct target {
     struct engine *engine;
     uint32_t slot; /* Below TARGETS_MAX; reused after the engine has gone. */
@@ -40,6 +48,7 @@ struct target {
     _Atomic uint32_t cache_tokens;
     struct load load;
     struct foreign_load foreign;
+    struct feed_state feed;
 };
 
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
@@ -69,6 +78,13 @@ static inline struct engine *engine_retain(struct engine *engine)
 {
     atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed);
     return engine;
+}
+
+/* The target that holds a data-parallel rank's cache. */
+static inline struct target *engine_target(struct engine *engine, uint32_t rank)
+{
+    (void)rank;
+    return &engine->target;
 }
 
 void engine_release(struct engine *engine);

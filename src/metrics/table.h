@@ -50,6 +50,24 @@
       "Time since the engine's load was last scraped or, if never, since it joined.") \
     X(ENGINE_RESTARTS, COUNTER, "kvroute_engine_restarts_total", "server", \
       "Times that the engine was seen to have lost its cache.") \
+    X(FEED_BLOCKS, GAUGE, "kvroute_feed_blocks", "server", \
+      "Blocks that feeds say the engine holds.") \
+    X(FEED_AGE, GAUGE, "kvroute_feed_age_seconds", "server", \
+      "Time since a feed last spoke of the engine.") \
+    X(FEED_MESSAGES, COUNTER, "kvroute_feed_messages_total", "feed", \
+      "Messages received, from kv_events or lmcache.") \
+    X(FEED_DROPPED, COUNTER, "kvroute_feed_dropped_total", "feed,cause", \
+      "Messages or blocks that were not indexed, such as malformed ones.") \
+    X(FEED_GAPS, COUNTER, "kvroute_feed_gaps_total", "feed,outcome", \
+      "Gaps in a feed's sequence, by whether they were repaired or lost.") \
+    X(FEED_RESETS, COUNTER, "kvroute_feed_resets_total", "feed,cause", \
+      "Times that all of a cache's blocks were forgotten.") \
+    X(FEED_BLOCK_SIZE_MISMATCHES, COUNTER, "kvroute_feed_block_size_mismatches_total", "server", \
+      "Times that an engine's block size was found to differ from --kv-event-block-size.") \
+    X(LMCACHE_WORKERS, GAUGE, "kvroute_lmcache_workers", "state", \
+      "LMCache workers known, mapped to an engine or unmapped.") \
+    X(FEED_BYTES, GAUGE, "kvroute_feed_bytes", "", \
+      "Memory in use for the blocks that feeds report.") \
     X(BUFFERED_BYTES, GAUGE, "kvroute_buffered_bytes", "", \
       "Memory charged to request bodies.") \
     X(INDEX_BYTES, GAUGE, "kvroute_index_bytes", "", \

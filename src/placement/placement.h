@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "cache/history.h"
+#include "cache/holdings.h"
 #include "fleet/view.h"
 #include "placement/lease.h"
 #include "policy/policy.h"
@@ -16,6 +17,7 @@
 /* Shared by all threads. */
 struct placement {
     struct history *history;
+    struct holdings *holdings;
     struct lessor lessor;
 };
 

@@ -1,0 +1,83 @@
+/*
+ * Which blocks each cache really holds, as its feed reports, within one memory budget.
+ *
+ * One thread writes, through shelves. Any thread may match.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "cache/holder.h"
+#include "key/token_prompt.h"
+
+struct holdings;
+
+/* Uses no memory to speak of until blocks are stored. NULL means out of memory. */
+struct holdings *holdings_create(size_t bytes_max);
+void holdings_destroy(struct holdings *holdings); /* Accepts NULL. All shelves are closed. */
+size_t holdings_bytes(const struct holdings *holdings);
+
+/* Whether any shelf holds anything, and so whether a prompt's tokens are worth fetching. */
+bool holdings_are_empty(const struct holdings *holdings);
+
+struct exact_match {
+    struct holder holder; /* Identity zero for a shelf that is bound to no target. */
+    uint32_t tokens;
+};
+
+/*
+ * Appends to `matches` a struct exact_match for each shelf that holds the prompt's first block:
+ * its unbroken run from the start. Takes no account of who is alive; a holder may appear twice.
+ */
+void holdings_match(struct holdings *holdings, const struct token_prompt *prompt,
+                    struct buffer *matches);
+
+/* How a feed turns tokens into block keys. Shelves with equal schemes share one pass of hashing. */
+struct chain_scheme {
+    /*
+     * Writes the keys of blocks `first` to `first + count` into `keys`. `previous` is the key of
+     * the block before them, if there is one. Any thread may call.
+     */
+    void (*extend)(const struct chain_scheme *scheme, const struct token_prompt *prompt,
+                   size_t first, size_t count, uint64_t previous, uint64_t *keys);
+
+    uint64_t root;
+    uint32_t variant; /* Like `root`, for `extend` to interpret. */
+    uint32_t block_tokens;
+    bool short_last_block; /* A last block that is not full has a key too. */
+};
+
+/* One cache's blocks under one scheme. */
+struct shelf;
+
+/* Copies `scheme`. NULL means that there is no room for another. */
+struct shelf *shelf_open(struct holdings *holdings, const struct chain_scheme *scheme);
+void shelf_close(struct shelf *shelf); /* Accepts NULL. */
+
+/* Says whose credit it is. Shelves start unbound, which is a holder of all zeros. */
+void shelf_bind(struct shelf *shelf, struct holder holder);
+
+/* Matches stop seeing the old blocks at once. */
+void shelf_clear(struct shelf *shelf);
+size_t shelf_blocks(const struct shelf *shelf);
+
+/*
+ * A block goes by `handle`, its feed's name for it, and has 32 bits of `state` that are the feed's
+ * to use, for counting copies in tiers or ranks. It exists while its state is not zero, and counts
+ * in matches only while it is also `usable`.
+ */
+struct shelved {
+    uint64_t handle;
+    uint64_t key;
+    uint32_t state;
+    bool usable;
+};
+
+/* False means that the shelf has no such block. */
+bool shelf_get(const struct shelf *shelf, uint64_t handle, struct shelved *block);
+
+/* Adds, changes or removes a block. False means that the budget had no room for a new one. */
+bool shelf_put(struct shelf *shelf, const struct shelved *block);
+
+/* Lets `revise` change the state and usability of every block. */
+void shelf_revise(struct shelf *shelf, void (*revise)(struct shelved *block, void *context),
+                  void *context);

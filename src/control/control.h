@@ -1,0 +1,22 @@
+/* What the parts that run on the control loop are given. It outlives them all. */
+#pragma once
+
+#include "base/loop.h"
+#include "config/options.h"
+#include "fleet/fleet.h"
+#include "placement/placement.h"
+
+struct control {
+    struct loop *loop;
+    const struct options *options;
+    struct fleet *fleet;
+    struct placement *placement;
+    uint64_t hash_seed;
+    bool policy_needs_feed; /* A policy in use does nothing useful without one. */
+};
+
+struct control_part {
+    /* Leaves `state` NULL if the options do not ask for this part. */
+    bool (*start)(const struct control *control, void **state, struct problem *problem);
+    void (*stop)(void *state);
+};
