@@ -14,9 +14,12 @@ struct serving {
 int command_read_options(struct options *options, int count, const char *const *arguments)
 {
     struct problem problem;
-    if (!options_read_arguments(options, count, arguments, &problem) ||
-        (options->policy && !policy_find(slice_of(options->policy), &problem)))
+    if (!options_read_arguments(options, count, arguments, &problem))
         return command_refuse(EXIT_USAGE, &problem);
+    if (options->policy && !policy_find(slice_of(options->policy), &problem)) {
+        problem_set(&problem, "--policy or --routing-logic: %s", problem.message);
+        return command_refuse(EXIT_USAGE, &problem);
+    }
     return options_complete(options, &problem) ? 0 : command_refuse(EXIT_FAILURE, &problem);
 }
 

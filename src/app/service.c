@@ -1,5 +1,6 @@
 #include "app/service.h"
 
+#include "app/parts.h"
 #include "app/process.h"
 #include "app/worker.h"
 #include "base/log.h"
@@ -14,6 +15,8 @@ static const double settle_timeout_s = 2;
 struct service {
     struct router router;
     struct monitor monitor;
+    struct control control;
+    struct parts parts;
 
     struct worker *workers;
     struct http_server **servers;
@@ -82,6 +85,20 @@ static bool create_router(struct router *router, struct problem *problem)
            problem_set(problem, "out of memory; is --index-memory too large?");
 }
 
+static bool start_control(struct service *service, struct loop *loop, struct problem *problem)
+{
+    const struct router *router = &service->router;
+    service->control = (struct control){
+        .loop = loop,
+        .options = router->options,
+        .fleet = router->fleet,
+        .placement = router->placement,
+        .hash_seed = router->hash_seed,
+    };
+    return static_fleet_add(router->fleet, &service->monitor, router->options, problem) &&
+           parts_start(&service->parts, &service->control, problem);
+}
+
 static bool claim_ports(struct service *service, struct problem *problem)
 {
     const struct options *options = service->router.options;
@@ -131,8 +148,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
     service->owner = owner;
     monitor_init(&service->monitor, loop, options, on_settled, service);
 
-    if (!create_router(&service->router, problem) ||
-        !static_fleet_add(service->router.fleet, &service->monitor, options, problem) ||
+    if (!create_router(&service->router, problem) || !start_control(service, loop, problem) ||
         !claim_ports(service, problem) || !start_workers(service, problem)) {
         service_stop(service);
         return NULL;
@@ -162,6 +178,7 @@ void service_stop(struct service *service)
     for (size_t i = 0; i < service->worker_count; i++)
         worker_stop(&service->workers[i]);
 
+    parts_stop(&service->parts);
     monitor_stop(&service->monitor);
     alarm_destroy(service->opening);
     placement_destroy(service->router.placement);

@@ -18,8 +18,13 @@ bool option_assign(struct options *options, enum option option, struct slice tex
                    struct problem *problem)
 {
     const struct option_spec *spec = &option_specs[option];
-    return spec->kind->parse(spec, text, (char *)options + spec->offset, problem) ||
-           problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
+    if (spec->kind->parse(spec, text, (char *)options + spec->offset, problem))
+        return true;
+
+    /* A URL may hold a password, so its parser decides what to quote. */
+    if (spec->is_url)
+        return problem_set(problem, "--%s: %s", spec->flag, problem->message);
+    return problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
                        SLICE_PRINT(slice_first(text, 200)), problem->message);
 }
 

@@ -32,6 +32,7 @@ struct option_spec {
     const char *stack_default;
     const char *choices;
     const char *environment;
+    bool is_url;
     double minimum;
     double maximum; /* Zero means the kind's own limit. */
 };

@@ -5,6 +5,7 @@
  *     .stack_default   the default when engines are named production-stack's way
  *     .minimum         and .maximum, for numbers
  *     .choices         the words allowed, comma-separated
+ *     .is_url          each value must be a usable URL
  *     .environment     a variable that is read when the flag is not given
  *
  * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
@@ -15,11 +16,13 @@
 #define OPTIONS(X, SECTION) \
     SECTION("Engines") \
     X(words, worker_urls, "worker-urls", NULL, \
-      "Engine URLs, separated by spaces. Their models are learnt from the engines.") \
+      "Engine URLs, separated by spaces. Their models are learnt from the engines.", \
+      .is_url = true) \
     X(choice, service_discovery, "service-discovery", NULL, \
       "How engines are found.", .choices = "static") \
     X(list, static_backends, "static-backends", NULL, \
-      "Engine URLs, separated by commas. List a URL once for each model that it serves.") \
+      "Engine URLs, separated by commas. List a URL once for each model that it serves.", \
+      .is_url = true) \
     X(list, static_models, "static-models", NULL, \
       "The model of each entry of --static-backends.") \
     X(text, api_key, "api-key", NULL, \

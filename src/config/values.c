@@ -1,6 +1,8 @@
 /* The kinds of value that an option can have. */
 #include "config/spec.h"
 
+#include "base/url.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -89,7 +91,10 @@ static void release_text(void *field)
 static bool parse_text(const struct option_spec *spec, struct slice text, void *field,
                        struct problem *problem)
 {
-    (void)spec;
+    struct url url;
+    if (spec->is_url && !url_parse(text, &url, problem))
+        return false;
+
     release_text(field);
     *(char **)field = slice_duplicate(slice_trim(text));
     return *(char **)field || problem_set(problem, "out of memory");

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: which Debian packages they need, and how to get them.
+
+build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
+    libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev llhttp)
+test_packages=(libcmocka-dev clang-format clang-tidy python3-venv prometheus curl git)
+
+# Debian 12 has llhttp only inside a Node.js package.
+package_for() {
+    if [[ $1 != llhttp ]]; then
+        echo "$1"
+    elif grep -qx 'VERSION_ID="12"' /etc/os-release; then
+        echo node-llhttp
+    else
+        echo libllhttp-dev
+    fi
+}
+
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This system has no apt-get, so these are assumed to be installed: $*" >&2
+        return
+    fi
+
+    local missing=() name package
+    for name in "$@"; do
+        package=$(package_for "$name")
+        dpkg-query --show --showformat '${Status}' "$package" 2>/dev/null |
+            grep -q 'ok installed' || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing with apt-get: ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    # Only promtool is wanted from prometheus; its server should not start.
+    [[ " ${missing[*]} " != *" prometheus "* || ! -d /run/systemd/system ]] ||
+        "${as_root[@]}" systemctl mask --runtime prometheus.service
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}

@@ -1,0 +1,26 @@
+"""The manual agrees with the program."""
+
+import re
+
+import pytest
+from harness import run_kvroute
+from harness.router import REPOSITORY
+
+PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").glob("*.md")]
+
+
+@pytest.mark.parametrize("topic", ["options", "metrics"])
+def test_the_reference_page_is_current(topic):
+    page = (REPOSITORY / "docs" / f"{topic}.md").read_text()
+    fresh = run_kvroute("reference", topic).stdout
+    assert page == fresh, f"run: build/kvroute reference {topic} > docs/{topic}.md"
+
+
+def test_links_between_pages_lead_somewhere():
+    links = [
+        (page, target)
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    ]
+    assert links
+    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []

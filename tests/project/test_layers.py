@@ -1,0 +1,57 @@
+"""Each folder under src/ includes only what lies beneath it."""
+
+import re
+from graphlib import TopologicalSorter
+
+from harness.router import REPOSITORY
+
+SOURCE = REPOSITORY / "src"
+SUPPORT = {"config", "metrics"}
+
+# A folder may also use whatever these use.
+USES = {
+    "base": set(),
+    "config": {"base"},
+    "metrics": {"base"},
+    "http": SUPPORT,
+    "key": SUPPORT,
+    "api": {"key"},
+    "fleet": SUPPORT,
+    "cache": {"key"},
+    "policy": {"key"},
+    "placement": {"fleet", "cache", "policy"},
+    "proxy": {"http", "api", "placement"},
+    "control": {"http", "placement"},
+    "admin": {"proxy", "control"},
+    "sim": {"http", "api", "placement"},
+    "app": {"admin", "sim"},
+}
+
+
+def allowed(folder):
+    return {folder}.union(*map(allowed, USES[folder]))
+
+
+def includes():
+    files = [path for path in SOURCE.rglob("*") if path.is_file()]
+    assert files
+    return {
+        str(path.relative_to(SOURCE)): re.findall(r'#include "(.+)"', path.read_text())
+        for path in files
+    }
+
+
+def test_includes_point_downwards():
+    strays = [
+        (name, header)
+        for name, headers in includes().items()
+        for header in headers
+        if header.split("/")[0] not in allowed(name.split("/")[0])
+    ]
+    assert strays == []
+
+
+def test_includes_form_no_cycle():
+    graph = includes()
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)
+    assert set(TopologicalSorter(USES).static_order()) == set(USES)

@@ -1,0 +1,118 @@
+#include "unit.h"
+
+#include "base/macros.h"
+#include "base/random.h"
+#include "cache/history.h"
+
+enum {
+    BLOCKS = 10,
+    BLOCK_TOKENS = 100,
+    PROMPT_TOKENS = BLOCKS * BLOCK_TOKENS
+};
+
+static const struct holder first = {0, 1};
+static const struct holder second = {1, 2};
+
+/* Prompts of one `family` share their first `shared` blocks. */
+static struct routing_key prompt(uint64_t family, uint32_t shared, uint64_t variant)
+{
+    static struct key_block blocks[BLOCKS];
+    uint64_t hash = family;
+    for (uint32_t i = 0; i < BLOCKS; i++) {
+        hash = hash_chain(hash, i < shared ? 0 : variant);
+        blocks[i] = (struct key_block){hash, 0, (i + 1) * BLOCK_TOKENS};
+    }
+    return (struct routing_key){.blocks = blocks, .count = BLOCKS};
+}
+
+static void record(struct history *history, struct routing_key key, struct holder holder,
+                   uint32_t cache_tokens)
+{
+    history_record(history, &key, holder, 0.25, cache_tokens);
+}
+
+static uint32_t held(const struct history *history, struct routing_key key, struct holder holder)
+{
+    struct history_match match = {.holder = holder};
+    history_match(history, &key, &match, 1);
+    return match.blocks;
+}
+
+TEST(a_match_is_the_shared_prefix_of_one_holder_in_one_scope)
+{
+    struct history *history = history_create(MIB, 2);
+    for (uint32_t shared = 0; shared <= BLOCKS; shared++) {
+        record(history, prompt(shared, shared, 1), first, UINT32_MAX);
+        assert_int_equal(held(history, prompt(shared, shared, 2), first), shared);
+        assert_int_equal(held(history, prompt(shared, shared, 1), second), 0);
+    }
+
+    struct routing_key elsewhere = prompt(1, 1, 1);
+    elsewhere.scope = 7;
+    assert_int_equal(held(history, elsewhere, first), 0);
+    history_destroy(history);
+}
+
+TEST(a_new_identity_holds_nothing)
+{
+    struct history *history = history_create(MIB, 2);
+    record(history, prompt(1, 0, 1), first, UINT32_MAX);
+    assert_int_equal(held(history, prompt(1, 0, 1), (struct holder){first.slot, 3}), 0);
+    history_destroy(history);
+}
+
+/* Against exact LRU over whole prompts, allowing for the coarseness of eras. */
+TEST(forgetting_follows_least_recent_use)
+{
+    enum {
+        FAMILIES = 400,
+        CAPACITY = 128,
+        SLACK = CAPACITY / 8
+    };
+    struct history *history = history_create(16 * MIB, 2);
+    struct random random = {1};
+    uint64_t recency[FAMILIES]; /* The most recent first. */
+    size_t known = 0;
+    size_t forgotten = 0;
+
+    for (int step = 0; step < 20000; step++) {
+        double skewed = random_fraction(&random) * random_fraction(&random);
+        uint64_t family = (uint64_t)(skewed * FAMILIES);
+        size_t depth = 0;
+        while (depth < known && recency[depth] != family)
+            depth++;
+
+        uint32_t blocks = held(history, prompt(family, BLOCKS, 0), first);
+        if (depth == known || depth >= CAPACITY) {
+            assert_int_equal(blocks, 0);
+            forgotten += depth < known;
+        } else if (depth < CAPACITY - SLACK) {
+            assert_int_equal(blocks, BLOCKS);
+        }
+
+        record(history, prompt(family, BLOCKS, 0), first, CAPACITY * PROMPT_TOKENS);
+        known += depth == known;
+        memmove(recency + 1, recency, depth * sizeof *recency);
+        recency[0] = family;
+    }
+    assert_true(forgotten > 1000);
+    history_destroy(history);
+}
+
+TEST(a_full_table_keeps_what_is_hot)
+{
+    struct history *history = history_create(16 * KIB, 2);
+    for (uint64_t family = 1; family < 10000; family++) {
+        record(history, prompt(family, BLOCKS, 0), second, UINT32_MAX);
+        if (family % 10 == 0)
+            record(history, prompt(0, BLOCKS, 0), first, UINT32_MAX);
+    }
+    assert_int_equal(history_bytes(history), 16 * KIB);
+    assert_int_equal(held(history, prompt(0, BLOCKS, 0), first), BLOCKS);
+    assert_int_equal(held(history, prompt(1, BLOCKS, 0), second), 0);
+    history_destroy(history);
+}
+
+RUN_TESTS(CASE(a_match_is_the_shared_prefix_of_one_holder_in_one_scope),
+          CASE(a_new_identity_holds_nothing), CASE(forgetting_follows_least_recent_use),
+          CASE(a_full_table_keeps_what_is_hot))
