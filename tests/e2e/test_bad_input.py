@@ -1,6 +1,7 @@
 """Bad input gets a JSON error that names the cause, reaches no engine and harms nothing."""
 
 import pytest
+
 from harness import (
     CHAT,
     MODEL,

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 import pytest
+
 from harness import CHAT, POLICIES, chat, reserve_port, run_kvroute, worker_urls
 
 LOOPBACK = ["--host", "127.0.0.1", "--port", "0"]

@@ -1,6 +1,7 @@
 """Engines that refuse, hang or fall ill, and the probes that notice."""
 
 import pytest
+
 from harness import (
     CHAT,
     assert_error,

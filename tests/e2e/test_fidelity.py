@@ -5,6 +5,7 @@ import gzip
 import random
 
 import pytest
+
 from harness import (
     CHAT,
     MODEL,

@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+
 from harness import (
     CHAT,
     DONE,

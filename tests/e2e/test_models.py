@@ -1,6 +1,7 @@
 """Several models behind one address."""
 
 import pytest
+
 from harness import CHAT, Part, assert_error, chat, multipart, static_backends, worker_urls
 
 

@@ -2,6 +2,7 @@
 
 import openai
 import pytest
+
 from harness import MODEL, hold, message, reply_with, static_backends, token
 from harness.official import openai_client
 

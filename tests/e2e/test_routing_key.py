@@ -7,6 +7,7 @@ first block, or not at all.
 import json
 
 import pytest
+
 from harness import CHAT, MODEL, Part, chat, message, multipart, prose, worker_urls
 
 TEXT, OTHER = prose("text", 1000), prose("other", 1000)

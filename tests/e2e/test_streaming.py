@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+
 from harness import CHAT, DONE, answer, chat, event, hold, token, wait_until, worker_urls
 
 STREAMED = chat("hello", stream=True)

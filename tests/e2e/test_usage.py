@@ -1,6 +1,7 @@
 """Token counts are read from replies as they pass."""
 
 import pytest
+
 from harness import CHAT, DONE, MODEL, SANITIZED, chat, encode, event, hold, reply_with, token
 
 COUNTERS = ["vllm:input_tokens_total", "vllm:output_tokens_total", "kvroute_cached_tokens_total"]

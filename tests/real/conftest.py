@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 import to_gguf
-from harness.router import REPOSITORY
 from huggingface_hub import snapshot_download
 from llama_server import LlamaServer
+
+from harness.router import REPOSITORY
 
 CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"

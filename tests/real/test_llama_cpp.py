@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import pytest
+from llama_server import MODEL
+
 from harness import message, worker_urls
 from harness.official import openai_client
-from llama_server import MODEL
 
 pytestmark = pytest.mark.timeout(1200)  # The first run installs llama.cpp and the model.
 
