@@ -46,6 +46,9 @@ struct chain_scheme {
     bool short_last_block; /* A last block that is not full has a key too. */
 };
 
+/* The scheme of key/token_chain.h. */
+struct chain_scheme chain_scheme_of_tokens(uint64_t seed, uint32_t block_tokens);
+
 /* One cache's blocks under one scheme. */
 struct shelf;
 
@@ -75,8 +78,17 @@ struct shelved {
 /* False means that the shelf has no such block. */
 bool shelf_get(const struct shelf *shelf, uint64_t handle, struct shelved *block);
 
-/* Adds, changes or removes a block. False means that the budget had no room for a new one. */
+/*
+ * Adds, changes or removes a block. False means that the budget had no room for a new one.
+ *
+ * A shelf that has turned away more blocks than it holds is cleared. It no longer describes its
+ * cache, and blocks whose removal was missed would otherwise keep their room for ever.
+ */
 bool shelf_put(struct shelf *shelf, const struct shelved *block);
+
+/* A hint that up to a few dozen blocks are about to be put. `keys` is NULL if they are unknown. */
+void shelf_prefetch(const struct shelf *shelf, const uint64_t *handles, const uint64_t *keys,
+                    size_t count);
 
 /* Lets `revise` change the state and usability of every block. */
 void shelf_revise(struct shelf *shelf, void (*revise)(struct shelved *block, void *context),

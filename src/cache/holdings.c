@@ -1,0 +1,184 @@
+#include "cache/holdings_layout.h"
+
+#include "base/random.h"
+#include "key/token_chain.h"
+
+#include <stdlib.h>
+
+/* Most matches end at once and some schemes are slow to hash, so strides start short. */
+enum {
+    STRIDE_BLOCKS_MIN = 2,
+    STRIDE_BLOCKS_MAX = 128,
+    PREFETCH_BLOCKS = 16,
+};
+
+struct holdings *holdings_create(size_t bytes_max)
+{
+    struct holdings *holdings = calloc(1, sizeof *holdings);
+    if (!holdings)
+        return NULL;
+    holdings->room.budget.limit = bytes_max;
+    holdings->room.seed = random_seed();
+
+    /* By default, matches that overlap would keep the writer out for good. */
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(&holdings->room.lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
+        holdings->shards[i] = (struct shelf_table){
+            .room = &holdings->room, .row_bytes = sizeof(struct row), .shared = true};
+    }
+    return holdings;
+}
+
+void holdings_destroy(struct holdings *holdings)
+{
+    if (!holdings)
+        return;
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        shelf_table_empty(&holdings->shards[i]);
+    pthread_rwlock_destroy(&holdings->room.lock);
+    free(holdings);
+}
+
+size_t holdings_bytes(const struct holdings *holdings)
+{
+    return holdings->room.budget.used;
+}
+
+bool holdings_are_empty(const struct holdings *holdings)
+{
+    return holdings->stocked_shelves == 0;
+}
+
+/* One prompt's walk along the aisles of one scheme. */
+struct walk {
+    struct holdings *holdings;
+    const struct token_prompt *prompt;
+    struct buffer *matches;
+    uint64_t epoch;
+
+    struct chain_scheme scheme;
+    size_t runner_count;
+    struct runner {
+        size_t aisle;
+        uint64_t unbroken; /* The shelves that have held every block so far. */
+    } runners[AISLES_MAX];
+};
+
+static void report(const struct walk *walk, size_t aisle, uint64_t shelves, size_t blocks)
+{
+    size_t tokens = MIN(blocks * walk->scheme.block_tokens, walk->prompt->count);
+    for (; shelves && tokens; shelves &= shelves - 1) {
+        const struct place *place = &walk->holdings->aisles[aisle].places[__builtin_ctzll(shelves)];
+        struct exact_match match = {place->holder, (uint32_t)MIN(tokens, UINT32_MAX)};
+        if (place->first_epoch <= walk->epoch)
+            BUFFER_PUSH(walk->matches, match);
+    }
+}
+
+static void prefetch(struct holdings *holdings, size_t aisle, uint64_t key)
+{
+    uint64_t name = catalogue_name(aisle, key);
+    shelf_table_prefetch(catalogue_shard(holdings, name), name);
+}
+
+/* `keys` are those of the `count` blocks from `first`. */
+static void advance(const struct walk *walk, struct runner *runner, size_t first,
+                    const uint64_t *keys, size_t count)
+{
+    size_t fetched = 0;
+    for (size_t i = 0; i < count && runner->unbroken; i++) {
+        for (; fetched < MIN(i + PREFETCH_BLOCKS, count); fetched++)
+            prefetch(walk->holdings, runner->aisle, keys[fetched]);
+
+        uint64_t name = catalogue_name(runner->aisle, keys[i]);
+        uint64_t holding = shelf_table_read(catalogue_shard(walk->holdings, name), name);
+        if (runner->unbroken & ~holding) {
+            report(walk, runner->aisle, runner->unbroken & ~holding, first + i);
+            runner->unbroken &= holding;
+        }
+    }
+}
+
+static void walk_prompt(struct walk *walk)
+{
+    const struct chain_scheme *scheme = &walk->scheme;
+    size_t rounding = scheme->short_last_block ? scheme->block_tokens - 1 : 0;
+    size_t total = (walk->prompt->count + rounding) / scheme->block_tokens;
+    size_t stride = STRIDE_BLOCKS_MIN;
+    uint64_t previous = 0;
+
+    for (size_t first = 0; first < total && walk->runner_count > 0;) {
+        uint64_t keys[STRIDE_BLOCKS_MAX];
+        size_t count = MIN(stride, total - first);
+        scheme->extend(scheme, walk->prompt, first, count, previous, keys);
+
+        size_t still_running = 0;
+        pthread_rwlock_rdlock(&walk->holdings->room.lock);
+        for (size_t i = 0; i < walk->runner_count; i++) {
+            struct runner runner = walk->runners[i];
+            advance(walk, &runner, first, keys, count);
+            if (first + count == total)
+                report(walk, runner.aisle, runner.unbroken, total);
+            else if (runner.unbroken)
+                walk->runners[still_running++] = runner;
+        }
+        pthread_rwlock_unlock(&walk->holdings->room.lock);
+
+        walk->runner_count = still_running;
+        previous = keys[count - 1];
+        first += count;
+        stride = MIN(stride * 2, STRIDE_BLOCKS_MAX);
+    }
+}
+
+/* Takes the next scheme that has not been walked, with all its aisles. False if there is none. */
+static bool line_up(struct walk *walk, bool *walked)
+{
+    struct holdings *holdings = walk->holdings;
+    walk->runner_count = 0;
+
+    pthread_rwlock_rdlock(&holdings->room.lock);
+    walk->epoch = holdings->epoch;
+    for (size_t i = 0; i < holdings->aisle_count; i++) {
+        const struct aisle *aisle = &holdings->aisles[i];
+        if (walked[i] || !aisle->taken)
+            continue;
+        if (walk->runner_count == 0)
+            walk->scheme = aisle->scheme;
+        if (chain_scheme_equal(&aisle->scheme, &walk->scheme)) {
+            walk->runners[walk->runner_count++] = (struct runner){i, aisle->taken};
+            walked[i] = true;
+        }
+    }
+    pthread_rwlock_unlock(&holdings->room.lock);
+    return walk->runner_count > 0;
+}
+
+void holdings_match(struct holdings *holdings, const struct token_prompt *prompt,
+                    struct buffer *matches)
+{
+    struct walk walk = {.holdings = holdings, .prompt = prompt, .matches = matches};
+    bool walked[AISLES_MAX] = {false};
+    while (line_up(&walk, walked))
+        walk_prompt(&walk);
+}
+
+static void extend_token_chain(const struct chain_scheme *scheme, const struct token_prompt *prompt,
+                               size_t first, size_t count, uint64_t previous, uint64_t *keys)
+{
+    if (first == 0)
+        previous = token_chain_root(scheme->root, prompt->adapter, prompt->salt);
+    token_chain_extend(scheme->root, previous, prompt->ids + first * scheme->block_tokens,
+                       scheme->block_tokens, count, keys);
+}
+
+struct chain_scheme chain_scheme_of_tokens(uint64_t seed, uint32_t block_tokens)
+{
+    return (struct chain_scheme){
+        .extend = extend_token_chain, .root = seed, .block_tokens = block_tokens};
+}
