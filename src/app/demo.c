@@ -1,7 +1,215 @@
+/*
+ * `kvroute demo`: plays the same chats through the real router under two policies, and compares.
+ * Each round has its own router and engines, so that neither inherits a warm cache. The engines and
+ * the chats run on the main loop.
+ */
 #include "app/commands.h"
+#include "app/demo_chats.h"
+#include "app/process.h"
+#include "app/service.h"
+#include "metrics/metrics.h"
+#include "sim/completion.h"
+#include "sim/server.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    ENGINES = 4,
+    ROUNDS = 2,
+};
+
+/* The last one's router goes on serving. */
+static char *const policies[ROUNDS] = {"roundrobin", "least_delay"};
+
+struct demo {
+    struct process process;
+    struct options options; /* A shallow copy, with this round's engines and policy. */
+    bool once;
+
+    struct task next_round;
+    size_t round;
+    struct demo_score scores[ROUNDS];
+
+    struct sim_server *engines[ENGINES];
+    char *engine_urls[ENGINES];
+    struct service *service;
+    struct demo_chats *chats;
+};
+
+static void print_introduction(void)
+{
+    printf("The real router, before %d simulated engines. No model runs: each engine has a real\n"
+           "prefix cache, and waits as long as a GPU might.\n\n"
+           "%d chats of %d turns share %d system prompts. Each policy starts with empty caches.\n",
+           ENGINES, DEMO_CHATS, DEMO_TURNS, DEMO_SYSTEM_PROMPTS);
+}
+
+static void print_scores(const struct demo *demo)
+{
+    printf("\n%-12s %9s %11s %10s\n", "policy", "hit rate", "mean TTFT", "p90 TTFT");
+    for (size_t i = 0; i < ROUNDS; i++) {
+        const struct demo_score *score = &demo->scores[i];
+        printf("%-12s %8.0f%% %8.0f ms %7.0f ms\n", policies[i], 100 * score->hit_rate,
+               1000 * score->first_token_mean_s, 1000 * score->first_token_p90_s);
+    }
+    printf("\nHit rate is the share of prompt tokens that the simulated engines had cached.\n"
+           "TTFT is the time to first token.\n");
+}
+
+static void print_invitation(const struct demo *demo)
+{
+    const char *url = service_url(demo->service);
+    printf("\nStill serving on %s under %s, until Ctrl-C. Try:\n\n"
+           "  curl %s/v1/chat/completions -H 'Content-Type: application/json' -d '{\"model\":"
+           "\"" SIM_MODEL "\",\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]}'\n"
+           "  curl %s/metrics\n",
+           url, demo->options.policy, url, url);
+}
+
+/* Later, because a round cannot be taken down from inside its own callbacks. */
+static void queue_round(struct demo *demo)
+{
+    if (!demo->process.is_ending)
+        loop_post(&demo->process.loop, &demo->next_round);
+}
+
+static void on_played(void *owner, const struct problem *problem)
+{
+    struct demo *demo = owner;
+    if (problem) {
+        process_exit(&demo->process, problem);
+        return;
+    }
+
+    demo->scores[demo->round] = demo_chats_score(demo->chats);
+    if (++demo->round < ROUNDS) {
+        queue_round(demo);
+        return;
+    }
+
+    print_scores(demo);
+    if (demo->once)
+        process_exit(&demo->process, NULL);
+    else
+        print_invitation(demo);
+}
+
+/* A port that nobody asked for is not worth failing over. */
+static void on_not_opened(struct demo *demo, const struct problem *problem)
+{
+    if (demo->options.given[OPTION_port] || demo->options.port == 0) {
+        process_exit(&demo->process, problem);
+        return;
+    }
+    demo->options.port = 0;
+    queue_round(demo);
+}
+
+static void on_opened(void *owner, const struct problem *refusal)
+{
+    struct demo *demo = owner;
+    if (refusal) {
+        on_not_opened(demo, refusal);
+        return;
+    }
+
+    if (demo->round == 0)
+        print_introduction();
+    printf("Playing them under %s...\n", demo->options.policy);
+
+    struct problem problem;
+    demo->chats = demo_chats_start(&demo->process.loop, service_url(demo->service), on_played, demo,
+                                   &problem);
+    if (!demo->chats)
+        process_exit(&demo->process, &problem);
+}
+
+/* From the client inwards, so that nothing sees what it depends on disappear. */
+static void end_round(struct process *process)
+{
+    struct demo *demo = CONTAINER_OF(process, struct demo, process);
+    demo_chats_stop(demo->chats);
+    demo->chats = NULL;
+    service_stop(demo->service);
+    demo->service = NULL;
+    for (size_t i = 0; i < ENGINES; i++) {
+        sim_server_stop(demo->engines[i]);
+        demo->engines[i] = NULL;
+    }
+}
+
+static void begin_round(struct task *task)
+{
+    struct demo *demo = CONTAINER_OF(task, struct demo, next_round);
+    struct loop *loop = &demo->process.loop;
+    struct problem problem;
+
+    end_round(&demo->process);
+    metrics_reset();
+
+    for (size_t i = 0; i < ENGINES; i++) {
+        demo->engines[i] = sim_server_start(loop, &sim_default_settings, &problem);
+        if (!demo->engines[i]) {
+            process_exit(&demo->process, &problem);
+            return;
+        }
+        demo->engine_urls[i] = (char *)sim_server_url(demo->engines[i]);
+    }
+
+    demo->options.worker_urls = (struct strings){demo->engine_urls, ENGINES};
+    demo->options.policy = policies[demo->round];
+    demo->service = service_start(loop, &demo->options, on_opened, demo, &problem);
+    if (!demo->service)
+        on_not_opened(demo, &problem);
+}
+
+static int run(const struct options *options, bool once)
+{
+    struct demo demo = {.options = *options, .once = once, .next_round.run = begin_round};
+
+    /* Progress should show through a pipe too. */
+    setlinebuf(stdout);
+    process_init(&demo.process, options, end_round);
+    queue_round(&demo);
+    return process_run(&demo.process);
+}
+
+/* Takes out --once. All that is around it is the router's. */
+static bool read_arguments(struct options *options, bool *once, int count,
+                           const char *const *arguments, struct problem *problem)
+{
+    for (int start = 0, end = 0; end <= count; end++) {
+        if (end < count && strcmp(arguments[end], "--once") != 0)
+            continue;
+        if (!options_read_arguments(options, end - start, arguments + start, problem))
+            return false;
+        *once |= end < count;
+        start = end + 1;
+    }
+
+    const bool *given = options->given;
+    if (given[OPTION_worker_urls] || given[OPTION_service_discovery] ||
+        given[OPTION_static_backends] || given[OPTION_static_models] || given[OPTION_policy])
+        return problem_set(problem, "the demo brings its own engines and policies; to name yours, "
+                                    "run kvroute without 'demo'");
+    return true;
+}
+
 int command_demo(int count, const char *const *arguments)
 {
-    (void)count;
-    (void)arguments;
-    return 1;
+    /* Options are not complete without engines, which have no addresses until a round begins. */
+    static const char *const implied[] = {"--worker-urls=http://unused", "--log-level=warning"};
+
+    struct options options = {0};
+    struct problem problem;
+    bool once = false;
+    int status =
+        read_arguments(&options, &once, count, arguments, &problem)
+            ? command_read_options(&options, options.given[OPTION_log_level] ? 1 : 2, implied)
+            : command_refuse(EXIT_USAGE, &problem);
+    if (status == 0)
+        status = run(&options, once);
+    options_free(&options);
+    return status;
 }

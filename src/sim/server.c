@@ -1,0 +1,260 @@
+#include "sim/server.h"
+
+#include "api/errors.h"
+#include "base/clock.h"
+#include "http/listener.h"
+#include "sim/completion.h"
+#include "sim/vllm_metrics.h"
+
+#include <stdlib.h>
+
+struct sim_server {
+    struct sim_settings settings;
+    struct sim_engine *engine;
+    struct alarm *step_alarm;
+    double step_end_s;
+    bool is_stepping;
+
+    struct budget body_budget;
+    struct http_server http;
+    struct http_server *dealt_to;
+    struct http_listener *listener;
+};
+
+/* A completion that the engine is working on, and the client that waits for it. */
+struct order {
+    struct sim_completion completion;
+    struct sim_server *server;
+    struct http_exchange *exchange;
+};
+
+/* Frees `body`. */
+static void reply(struct http_exchange *exchange, int status, const char *type, struct buffer *body)
+{
+    http_reply_begin(exchange, status, NO_SLICE);
+    http_reply_with(exchange, type, body);
+    buffer_free(body);
+}
+
+static void refuse(void *server, struct http_exchange *exchange, int status, const char *cause)
+{
+    (void)server;
+    struct buffer body = {0};
+    api_write_error(&body, &(struct api_error){status, cause, .request_id = ""});
+    reply(exchange, status, "application/json", &body);
+}
+
+/* Each step starts when the last was due to end, so that late alarms do not slow the engine. */
+static void begin_step(struct sim_server *server)
+{
+    double duration_s;
+    server->is_stepping = sim_engine_begin_step(server->engine, &duration_s);
+    if (server->is_stepping) {
+        server->step_end_s += duration_s;
+        alarm_set(server->step_alarm, server->step_end_s - clock_now_s());
+    }
+}
+
+static void on_step_due(void *owner)
+{
+    struct sim_server *server = owner;
+    double now_s = clock_now_s();
+    do {
+        sim_engine_end_step(server->engine);
+        begin_step(server);
+    } while (server->is_stepping && server->step_end_s <= now_s);
+}
+
+static void free_order(struct order *order)
+{
+    buffer_free(&order->completion.hashes);
+    free(order);
+}
+
+/* An engine does not wait for a slow client; what piles up is bounded by the reply's length. */
+static void stream_token(struct order *order, bool last)
+{
+    struct buffer events = {0};
+    sim_completion_write_events(&events, &order->completion);
+    struct slice piece = events.failed ? SLICE("") : buffer_slice(&events);
+    if (last)
+        http_reply_end(order->exchange, &piece, 1);
+    else
+        http_reply_write(order->exchange, &piece, 1);
+    buffer_free(&events);
+}
+
+static void on_token(struct sim_job *job, bool last)
+{
+    struct order *order = CONTAINER_OF(job, struct order, completion.job);
+    if (order->completion.is_streamed) {
+        stream_token(order, last);
+    } else if (last) {
+        struct buffer body = {0};
+        sim_completion_write_whole(&body, &order->completion);
+        reply(order->exchange, 200, "application/json", &body);
+    }
+    if (last)
+        free_order(order);
+}
+
+static void on_client_left(void *owner)
+{
+    struct order *order = owner;
+    sim_engine_cancel(order->server->engine, &order->completion.job);
+    free_order(order);
+}
+
+static void take_order(struct sim_server *server, struct http_exchange *exchange, bool is_chat)
+{
+    static const struct http_exchange_events events = {on_client_left};
+
+    struct order *order = malloc(sizeof *order);
+    if (!order) {
+        refuse(server, exchange, 503, "out of memory");
+        return;
+    }
+    *order = (struct order){{.is_chat = is_chat}, server, exchange};
+
+    struct problem problem;
+    struct slice body = buffer_slice(&http_exchange_request(exchange)->body);
+    int status =
+        sim_completion_read(&order->completion, body, server->settings.block_tokens, &problem);
+    if (status == 200 && !sim_engine_submit(server->engine, &order->completion.job, &problem))
+        status = 400;
+    if (status != 200) {
+        refuse(server, exchange, status, problem.message);
+        free_order(order);
+        return;
+    }
+
+    http_exchange_watch(exchange, &events, order);
+    if (order->completion.is_streamed) {
+        struct buffer *head = http_reply_begin(exchange, 200, NO_SLICE);
+        http_write_header(head, "content-type", SLICE("text/event-stream"));
+        http_reply_end_head(exchange, -1);
+    }
+    if (!server->is_stepping) {
+        server->step_end_s = clock_now_s();
+        begin_step(server);
+    }
+}
+
+static void serve_chat(struct sim_server *server, struct http_exchange *exchange)
+{
+    take_order(server, exchange, true);
+}
+
+static void serve_text(struct sim_server *server, struct http_exchange *exchange)
+{
+    take_order(server, exchange, false);
+}
+
+static void serve_health(struct sim_server *server, struct http_exchange *exchange)
+{
+    (void)server;
+    reply(exchange, 200, "text/plain", &(struct buffer){0});
+}
+
+static void serve_models(struct sim_server *server, struct http_exchange *exchange)
+{
+    uint32_t cache_tokens = server->settings.cache_tokens;
+    struct buffer body = {0};
+    buffer_append_text(&body,
+                       "{\"object\":\"list\",\"data\":[{\"id\":\"" SIM_MODEL "\",\"object\":"
+                       "\"model\",\"created\":0,\"owned_by\":\"kvroute\",\"max_model_len\":");
+    buffer_append_unsigned(&body, cache_tokens - cache_tokens % server->settings.block_tokens);
+    buffer_append_text(&body, "}]}");
+    reply(exchange, 200, "application/json", &body);
+}
+
+static void serve_metrics(struct sim_server *server, struct http_exchange *exchange)
+{
+    struct sim_stats stats = sim_engine_stats(server->engine);
+    struct buffer body = {0};
+    sim_write_vllm_metrics(&body, &server->settings, &stats);
+    reply(exchange, 200, "text/plain; version=0.0.4", &body);
+}
+
+static const struct {
+    const char *method;
+    const char *path;
+    void (*serve)(struct sim_server *server, struct http_exchange *exchange);
+} routes[] = {
+    {"POST", "/v1/chat/completions", serve_chat}, {"POST", "/v1/completions", serve_text},
+    {"GET", "/v1/models", serve_models},          {"GET", "/health", serve_health},
+    {"GET", "/metrics", serve_metrics},
+};
+
+static void handle(void *server, struct http_exchange *exchange)
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    struct slice target = request->target;
+    struct slice path = slice_cut(&target, '?');
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (slice_is(request->method, routes[i].method) && slice_is(path, routes[i].path)) {
+            routes[i].serve(server, exchange);
+            return;
+        }
+    }
+    refuse(server, exchange, 404,
+           "a simulated engine answers only POST /v1/chat/completions and POST /v1/completions");
+}
+
+static bool open_to_clients(struct sim_server *server, struct problem *problem)
+{
+    if (!server->engine || !server->step_alarm)
+        return problem_set(problem, "out of memory");
+    server->listener = http_listener_open("127.0.0.1", 0, problem);
+    return server->listener && http_listener_start(server->listener, &server->dealt_to, 1, problem);
+}
+
+struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings *settings,
+                                    struct problem *problem)
+{
+    struct sim_server *server = malloc(sizeof *server);
+    if (!server) {
+        problem_set(problem, "out of memory");
+        return NULL;
+    }
+    *server = (struct sim_server){
+        .settings = *settings,
+        .engine = sim_engine_create(settings, on_token),
+        .step_alarm = alarm_create(loop, on_step_due, server),
+        .body_budget.limit = GIB,
+        .dealt_to = &server->http,
+    };
+
+    struct http_server_settings http = {
+        .handle = handle,
+        .refuse = refuse,
+        .context = server,
+        .budget = &server->body_budget,
+        .body_bytes_max = 64 * MIB,
+        .stall_timeout_s = 60,
+        .idle_timeout_s = 5, /* As vLLM's. */
+    };
+    http_server_init(&server->http, loop, &http);
+
+    if (!open_to_clients(server, problem)) {
+        sim_server_stop(server);
+        return NULL;
+    }
+    return server;
+}
+
+const char *sim_server_url(const struct sim_server *server)
+{
+    return http_listener_url(server->listener);
+}
+
+void sim_server_stop(struct sim_server *server)
+{
+    if (!server)
+        return;
+    http_listener_close(server->listener);
+    http_server_stop(&server->http); /* Which cancels every job. */
+    alarm_destroy(server->step_alarm);
+    sim_engine_destroy(server->engine);
+    free(server);
+}
