@@ -8,7 +8,7 @@
 /* Most matches end at once and some schemes are slow to hash, so strides start short. */
 enum {
     STRIDE_BLOCKS_MIN = 2,
-    STRIDE_BLOCKS_MAX = 128,
+    STRIDE_BLOCKS_MAX = 512,
     PREFETCH_BLOCKS = 16,
 };
 
@@ -17,20 +17,17 @@ struct holdings *holdings_create(size_t bytes_max)
     struct holdings *holdings = calloc(1, sizeof *holdings);
     if (!holdings)
         return NULL;
-    holdings->room.budget.limit = bytes_max;
-    holdings->room.seed = random_seed();
+    holdings->budget.limit = bytes_max;
+    holdings->seed = random_seed();
 
     /* By default, matches that overlap would keep the writer out for good. */
     pthread_rwlockattr_t attributes;
     pthread_rwlockattr_init(&attributes);
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&holdings->room.lock, &attributes);
+    pthread_rwlock_init(&holdings->lock, &attributes);
     pthread_rwlockattr_destroy(&attributes);
 
-    for (size_t i = 0; i < SHARD_COUNT; i++) {
-        holdings->shards[i] = (struct shelf_table){
-            .room = &holdings->room, .row_bytes = sizeof(struct row), .shared = true};
-    }
+    holdings->catalogue = (struct catalogue){.budget = &holdings->budget, .lock = &holdings->lock};
     return holdings;
 }
 
@@ -38,15 +35,13 @@ void holdings_destroy(struct holdings *holdings)
 {
     if (!holdings)
         return;
-    for (size_t i = 0; i < SHARD_COUNT; i++)
-        shelf_table_empty(&holdings->shards[i]);
-    pthread_rwlock_destroy(&holdings->room.lock);
+    pthread_rwlock_destroy(&holdings->lock);
     free(holdings);
 }
 
 size_t holdings_bytes(const struct holdings *holdings)
 {
-    return holdings->room.budget.used;
+    return holdings->budget.used;
 }
 
 bool holdings_are_empty(const struct holdings *holdings)
@@ -80,26 +75,30 @@ static void report(const struct walk *walk, size_t aisle, uint64_t shelves, size
     }
 }
 
-static void prefetch(struct holdings *holdings, size_t aisle, uint64_t key)
-{
-    uint64_t name = catalogue_name(aisle, key);
-    shelf_table_prefetch(catalogue_shard(holdings, name), name);
-}
-
 /* `keys` are those of the `count` blocks from `first`. */
 static void advance(const struct walk *walk, struct runner *runner, size_t first,
                     const uint64_t *keys, size_t count)
 {
+    const struct catalogue *catalogue = &walk->holdings->catalogue;
+    uint64_t names[STRIDE_BLOCKS_MAX];
     size_t fetched = 0;
-    for (size_t i = 0; i < count && runner->unbroken; i++) {
-        for (; fetched < MIN(i + PREFETCH_BLOCKS, count); fetched++)
-            prefetch(walk->holdings, runner->aisle, keys[fetched]);
 
-        uint64_t name = catalogue_name(runner->aisle, keys[i]);
-        uint64_t holding = shelf_table_read(catalogue_shard(walk->holdings, name), name);
-        if (runner->unbroken & ~holding) {
+    /* A block on many shelves takes several entries, which often spill into the next bucket. */
+    bool popular = runner->unbroken & (runner->unbroken - 1);
+
+    for (size_t i = 0; i < count && runner->unbroken; i++) {
+        for (; fetched < MIN(i + PREFETCH_BLOCKS, count); fetched++) {
+            names[fetched] = holdings_name(walk->holdings, runner->aisle, keys[fetched]);
+            const struct catalogue_bucket *home = catalogue_home(catalogue, names[fetched]);
+            __builtin_prefetch(home);
+            if (home && popular)
+                __builtin_prefetch(home + 1);
+        }
+
+        uint64_t holding = catalogue_read(catalogue, names[i], runner->unbroken);
+        if (holding != runner->unbroken) {
             report(walk, runner->aisle, runner->unbroken & ~holding, first + i);
-            runner->unbroken &= holding;
+            runner->unbroken = holding;
         }
     }
 }
@@ -118,7 +117,7 @@ static void walk_prompt(struct walk *walk)
         scheme->extend(scheme, walk->prompt, first, count, previous, keys);
 
         size_t still_running = 0;
-        pthread_rwlock_rdlock(&walk->holdings->room.lock);
+        pthread_rwlock_rdlock(&walk->holdings->lock);
         for (size_t i = 0; i < walk->runner_count; i++) {
             struct runner runner = walk->runners[i];
             advance(walk, &runner, first, keys, count);
@@ -127,12 +126,12 @@ static void walk_prompt(struct walk *walk)
             else if (runner.unbroken)
                 walk->runners[still_running++] = runner;
         }
-        pthread_rwlock_unlock(&walk->holdings->room.lock);
+        pthread_rwlock_unlock(&walk->holdings->lock);
 
         walk->runner_count = still_running;
         previous = keys[count - 1];
         first += count;
-        stride = MIN(stride * 2, STRIDE_BLOCKS_MAX);
+        stride = MIN(stride * 4, STRIDE_BLOCKS_MAX);
     }
 }
 
@@ -142,7 +141,7 @@ static bool line_up(struct walk *walk, bool *walked)
     struct holdings *holdings = walk->holdings;
     walk->runner_count = 0;
 
-    pthread_rwlock_rdlock(&holdings->room.lock);
+    pthread_rwlock_rdlock(&holdings->lock);
     walk->epoch = holdings->epoch;
     for (size_t i = 0; i < holdings->aisle_count; i++) {
         const struct aisle *aisle = &holdings->aisles[i];
@@ -155,7 +154,7 @@ static bool line_up(struct walk *walk, bool *walked)
             walked[i] = true;
         }
     }
-    pthread_rwlock_unlock(&holdings->room.lock);
+    pthread_rwlock_unlock(&holdings->lock);
     return walk->runner_count > 0;
 }
 

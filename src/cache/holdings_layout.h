@@ -7,22 +7,20 @@
  *     shelf (writer only)                  catalogue (any thread)
  *     handle -> state, usable, key         (aisle, key) -> one bit for each shelf
  *
- * A block costs a 24-byte row on its shelf and at most a 16-byte row in the catalogue. Tables are
- * 65% full just after they grow, which makes 62 bytes at worst. The catalogue is cut into shards,
- * so that growing it needs little spare memory and little time.
+ * A block costs at most 35 bytes on its shelf and 29 in the catalogue, just after both have grown.
  */
 #pragma once
 
+#include "base/hash.h"
 #include "cache/holdings.h"
-#include "cache/shelf_table.h"
+#include "cache/holdings_catalogue.h"
 
 enum {
     AISLE_SHELVES = 64,
     AISLES_MAX = 256,
-    SHARD_COUNT = 16,
 };
 
-/* Changed only under the room's lock. */
+/* Changed only under the lock. */
 struct aisle {
     struct chain_scheme scheme;
     uint64_t taken; /* One bit for each place. An aisle with none has no scheme. */
@@ -35,25 +33,23 @@ struct aisle {
 };
 
 struct holdings {
-    struct room room;
-    struct shelf_table shards[SHARD_COUNT];
+    uint64_t seed;
+    struct catalogue catalogue;
+    struct budget budget;
     _Atomic size_t stocked_shelves;
 
-    /* Under the room's lock. */
+    /* For what follows, and the catalogue's pointers. The writer holds it only to set a few words.
+     */
+    pthread_rwlock_t lock;
     uint64_t epoch;
     size_t aisle_count;
     struct aisle aisles[AISLES_MAX];
 };
 
-/* The name of a block's row in the catalogue. */
-static inline uint64_t catalogue_name(size_t aisle, uint64_t key)
+/* What the catalogue calls a block. */
+static inline uint64_t holdings_name(const struct holdings *holdings, size_t aisle, uint64_t key)
 {
-    return key + aisle * 0x9e3779b97f4a7c15U;
-}
-
-static inline struct shelf_table *catalogue_shard(struct holdings *holdings, uint64_t name)
-{
-    return &holdings->shards[name % SHARD_COUNT];
+    return catalogue_name(hash_chain(holdings->seed + aisle, key));
 }
 
 static inline bool chain_scheme_equal(const struct chain_scheme *left,

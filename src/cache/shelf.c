@@ -1,11 +1,9 @@
 #include "cache/holdings_layout.h"
 
 #include "base/invariant.h"
+#include "cache/shelf_table.h"
 
 #include <stdlib.h>
-
-/* A block's row has its state in the low half of the value, and its key as the extra word. */
-#define USABLE (UINT64_C(1) << 32)
 
 enum {
     PREFETCH_ROWS = 16
@@ -17,7 +15,7 @@ struct shelf {
     size_t place;
     struct shelf_table blocks;
 
-    /* For the rare key that several usable handles share: how many there are besides the first. */
+    /* For the rare name that several usable blocks share: how many there are besides the first. */
     struct shelf_table twins;
 
     size_t refusals; /* Since the last clearing. */
@@ -72,16 +70,16 @@ struct shelf *shelf_open(struct holdings *holdings, const struct chain_scheme *s
         .holdings = holdings,
         .aisle = position,
         .place = (size_t)__builtin_ctzll(~aisle->taken),
-        .blocks = {.room = &holdings->room, .row_bytes = sizeof(struct row) + sizeof(uint64_t)},
-        .twins = {.room = &holdings->room, .row_bytes = sizeof(struct row)},
+        .blocks = {.budget = &holdings->budget, .seed = holdings->seed},
+        .twins = {.budget = &holdings->budget, .seed = holdings->seed},
     };
 
-    pthread_rwlock_wrlock(&holdings->room.lock);
+    pthread_rwlock_wrlock(&holdings->lock);
     holdings->aisle_count = MAX(holdings->aisle_count, position + 1);
     aisle->scheme = *scheme;
     aisle->taken |= bit_of(shelf);
     *place_of(shelf) = (struct place){.first_epoch = ++holdings->epoch};
-    pthread_rwlock_unlock(&holdings->room.lock);
+    pthread_rwlock_unlock(&holdings->lock);
     return shelf;
 }
 
@@ -92,9 +90,9 @@ void shelf_close(struct shelf *shelf)
     struct holdings *holdings = shelf->holdings;
     shelf_clear(shelf);
 
-    pthread_rwlock_wrlock(&holdings->room.lock);
+    pthread_rwlock_wrlock(&holdings->lock);
     holdings->aisles[shelf->aisle].taken &= ~bit_of(shelf);
-    pthread_rwlock_unlock(&holdings->room.lock);
+    pthread_rwlock_unlock(&holdings->lock);
     free(shelf);
 }
 
@@ -103,71 +101,58 @@ void shelf_bind(struct shelf *shelf, struct holder holder)
     struct place *place = place_of(shelf);
     if (place->holder.slot == holder.slot && place->holder.identity == holder.identity)
         return;
-    pthread_rwlock_wrlock(&shelf->holdings->room.lock);
+    pthread_rwlock_wrlock(&shelf->holdings->lock);
     place->holder = holder;
-    pthread_rwlock_unlock(&shelf->holdings->room.lock);
+    pthread_rwlock_unlock(&shelf->holdings->lock);
+}
+
+static uint64_t name_of(const struct shelf *shelf, uint64_t key)
+{
+    return holdings_name(shelf->holdings, shelf->aisle, key);
 }
 
 /* Enters a key in the catalogue. False means that there was no room. */
 static bool list_key(struct shelf *shelf, uint64_t key)
 {
-    uint64_t name = catalogue_name(shelf->aisle, key);
-    bool added;
-    struct row *row =
-        shelf_table_claim(catalogue_shard(shelf->holdings, name), name, bit_of(shelf), &added);
-    if (!row || added)
-        return row != NULL;
-    if (!(row->value & bit_of(shelf))) {
-        row_set(row, row->value | bit_of(shelf));
-        return true;
-    }
+    uint64_t name = name_of(shelf, key);
+    enum listing listing = catalogue_add(&shelf->holdings->catalogue, name, shelf->place);
+    if (listing != LISTING_PRESENT)
+        return listing == LISTING_ADDED;
 
-    struct row *twins = shelf_table_claim(&shelf->twins, key, 1, &added);
-    if (twins && !added)
-        row_set(twins, twins->value + 1);
-    return twins != NULL;
-}
-
-static void set_or_remove(struct shelf_table *table, struct row *row, uint64_t value)
-{
-    if (value) {
-        row_set(row, value);
-    } else {
-        shelf_table_remove(table, row);
-        shelf_table_trim(table);
-    }
+    struct row *twins = shelf_table_find(&shelf->twins, name);
+    if (twins)
+        twins->state++;
+    return twins || shelf_table_add(&shelf->twins, name, 1);
 }
 
 static void unlist_key(struct shelf *shelf, uint64_t key)
 {
-    struct row *twins = shelf_table_find(&shelf->twins, key);
-    if (twins) {
-        set_or_remove(&shelf->twins, twins, twins->value - 1);
-        return;
+    uint64_t name = name_of(shelf, key);
+    struct row *twins = shelf_table_find(&shelf->twins, name);
+    if (!twins) {
+        catalogue_remove(&shelf->holdings->catalogue, name, shelf->place);
+    } else if (--twins->state == 0) {
+        shelf_table_remove(&shelf->twins, twins);
+        shelf_table_trim(&shelf->twins);
     }
-
-    uint64_t name = catalogue_name(shelf->aisle, key);
-    struct shelf_table *shard = catalogue_shard(shelf->holdings, name);
-    struct row *row = shelf_table_find(shard, name);
-    INVARIANT(row);
-    set_or_remove(shard, row, row->value & ~bit_of(shelf));
 }
 
-static void prefetch_key(const struct shelf *shelf, uint64_t key)
+/* It leaves the prefetch to its callers, since GCC drops calls to a function that does no more. */
+static const void *home_of(const struct shelf *shelf, uint64_t key)
 {
-    uint64_t name = catalogue_name(shelf->aisle, key);
-    shelf_table_prefetch(catalogue_shard(shelf->holdings, name), name);
+    return catalogue_home(&shelf->holdings->catalogue, name_of(shelf, key));
 }
 
 void shelf_prefetch(const struct shelf *shelf, const uint64_t *handles, const uint64_t *keys,
                     size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        shelf_table_prefetch(&shelf->blocks, handles[i]);
-    for (size_t i = 0; i < count; i++) {
-        const struct row *row = keys ? NULL : shelf_table_find(&shelf->blocks, handles[i]);
-        if (keys || row)
-            prefetch_key(shelf, keys ? keys[i] : row->extra[0]);
+    for (size_t i = 0; keys && i < count; i++)
+        __builtin_prefetch(home_of(shelf, keys[i]));
+    shelf_table_prefetch(&shelf->blocks, handles, count);
+    for (size_t i = 0; !keys && i < count; i++) {
+        const struct row *row = shelf_table_find(&shelf->blocks, handles[i]);
+        if (row)
+            __builtin_prefetch(home_of(shelf, row->key));
     }
 }
 
@@ -176,30 +161,28 @@ void shelf_clear(struct shelf *shelf)
     struct holdings *holdings = shelf->holdings;
     struct shelf_table *blocks = &shelf->blocks;
     shelf->refusals = 0;
-    if (blocks->capacity == 0)
+    if (blocks->head_count == 0)
         return;
 
-    pthread_rwlock_wrlock(&holdings->room.lock);
+    pthread_rwlock_wrlock(&holdings->lock);
     place_of(shelf)->first_epoch = UINT64_MAX;
-    pthread_rwlock_unlock(&holdings->room.lock);
+    pthread_rwlock_unlock(&holdings->lock);
 
-    for (size_t i = 0; i < blocks->capacity; i++) {
-        if (i + PREFETCH_ROWS < blocks->capacity)
-            prefetch_key(shelf, shelf_table_row(blocks, i + PREFETCH_ROWS)->extra[0]);
-        const struct row *row = shelf_table_row(blocks, i);
-        if (row->value & USABLE)
-            unlist_key(shelf, row->extra[0]);
+    for (size_t i = 0; i < blocks->row_count; i++) {
+        if (i + PREFETCH_ROWS < blocks->row_count)
+            __builtin_prefetch(home_of(shelf, blocks->rows[i + PREFETCH_ROWS].key));
+        if (blocks->rows[i].usable)
+            unlist_key(shelf, blocks->rows[i].key);
     }
     shelf_table_empty(blocks);
     note_stock(shelf);
 
     /* Shrinking takes spare memory, which there may not have been until now. */
-    for (size_t i = 0; i < SHARD_COUNT; i++)
-        shelf_table_trim(&holdings->shards[i]);
+    catalogue_trim(&holdings->catalogue);
 
-    pthread_rwlock_wrlock(&holdings->room.lock);
+    pthread_rwlock_wrlock(&holdings->lock);
     place_of(shelf)->first_epoch = ++holdings->epoch;
-    pthread_rwlock_unlock(&holdings->room.lock);
+    pthread_rwlock_unlock(&holdings->lock);
 }
 
 size_t shelf_blocks(const struct shelf *shelf)
@@ -209,7 +192,7 @@ size_t shelf_blocks(const struct shelf *shelf)
 
 static struct shelved block_in(const struct row *row)
 {
-    return (struct shelved){row->name, row->extra[0], (uint32_t)row->value, row->value & USABLE};
+    return (struct shelved){row->handle, row->key, row->state, row->usable};
 }
 
 bool shelf_get(const struct shelf *shelf, uint64_t handle, struct shelved *block)
@@ -224,48 +207,39 @@ bool shelf_get(const struct shelf *shelf, uint64_t handle, struct shelved *block
 static bool change(struct shelf *shelf, struct row *row, const struct shelved *block)
 {
     bool wanted = block->state && block->usable;
-    bool listed = row->value & USABLE;
-    if (listed && (!wanted || row->extra[0] != block->key)) {
-        unlist_key(shelf, row->extra[0]);
+    bool listed = row->usable;
+    if (listed && (!wanted || row->key != block->key)) {
+        unlist_key(shelf, row->key);
         listed = false;
     }
     if (wanted && !listed)
         listed = list_key(shelf, block->key);
 
-    if (block->state) {
-        row->extra[0] = block->key;
-        row_set(row, block->state | (listed ? USABLE : 0));
-    } else {
+    row->key = block->key;
+    row->state = block->state;
+    row->usable = listed;
+    if (block->state == 0)
         shelf_table_remove(&shelf->blocks, row);
-    }
     return listed == wanted;
 }
 
-static bool store(struct shelf *shelf, const struct shelved *block)
+static bool add(struct shelf *shelf, const struct shelved *block)
 {
-    bool added;
-    struct row *row = shelf_table_claim(&shelf->blocks, block->handle, block->state, &added);
+    struct row *row = shelf_table_add(&shelf->blocks, block->handle, block->state);
     if (!row)
         return false;
     if (change(shelf, row, block))
         return true;
-    if (added)
-        shelf_table_remove(&shelf->blocks, row);
+    shelf_table_remove(&shelf->blocks, row);
     return false;
 }
 
 bool shelf_put(struct shelf *shelf, const struct shelved *block)
 {
-    bool done = true;
-    if (block->state) {
-        done = store(shelf, block);
-    } else {
-        struct row *row = shelf_table_find(&shelf->blocks, block->handle);
-        if (row)
-            change(shelf, row, block);
+    struct row *row = shelf_table_find(&shelf->blocks, block->handle);
+    bool done = row ? change(shelf, row, block) : block->state == 0 || add(shelf, block);
+    if (block->state == 0)
         shelf_table_trim(&shelf->blocks);
-    }
-
     if (!done && ++shelf->refusals > shelf->blocks.count)
         shelf_clear(shelf);
     note_stock(shelf);
@@ -275,26 +249,14 @@ bool shelf_put(struct shelf *shelf, const struct shelved *block)
 void shelf_revise(struct shelf *shelf, void (*revise)(struct shelved *block, void *context),
                   void *context)
 {
-    struct shelf_table *blocks = &shelf->blocks;
-    if (blocks->count == 0)
-        return;
-
-    /* No row moves past a vacant one, so a round that starts there meets each exactly once. */
-    size_t start = 0;
-    while (shelf_table_row(blocks, start)->value)
-        start++;
-
-    for (size_t at = shelf_table_next(blocks, start); at != start;) {
-        struct row *row = shelf_table_row(blocks, at);
-        if (row->value) {
+    for (size_t i = 0; i < shelf->blocks.row_count; i++) {
+        struct row *row = &shelf->blocks.rows[i];
+        if (row->state) {
             struct shelved block = block_in(row);
             revise(&block, context);
             change(shelf, row, &block);
-            if (block.state == 0)
-                continue; /* Another row may have moved here. */
         }
-        at = shelf_table_next(blocks, at);
     }
-    shelf_table_trim(blocks);
+    shelf_table_trim(&shelf->blocks);
     note_stock(shelf);
 }

@@ -2,175 +2,174 @@
 
 #include "base/macros.h"
 
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum {
     ROWS_MIN = 16,
-    SPARSE_PERCENT = 40,
-    RESIZED_PERCENT = 65,
-    FULL_PERCENT = 85,
-    CACHE_LINE_BYTES = 64,
+    LINK_MASK = (1 << 26) - 1,
+    ROWS_MAX = LINK_MASK,
+    MARKS = 6,
+    MARKS_MASK = (1 << MARKS) - 1,
 };
 
-/* Larger tables bypass the heap, where the ones that they outgrew would stay resident. */
-#define HEAP_BYTES_MAX (64 * KIB)
-
-static char *allocate(struct room *room, size_t bytes)
+static struct chain_head *head_of(const struct shelf_table *table, uint64_t handle)
 {
-    if (!budget_take(&room->budget, bytes))
+    return &table->heads[hash_scramble(handle ^ table->seed) & (table->head_count - 1)];
+}
+
+static uint32_t mark_of(const struct shelf_table *table, uint64_t handle)
+{
+    return 1U << ((hash_scramble(handle ^ table->seed) >> 32) * MARKS >> 32);
+}
+
+/* The link at which to start a search, or zero if it is bound to fail. */
+static uint32_t first_link(const struct shelf_table *table, uint64_t handle)
+{
+    struct chain_head head = *head_of(table, handle);
+    return head.marks & mark_of(table, handle) ? head.first : 0;
+}
+
+static uint32_t link_to(const struct shelf_table *table, const struct row *row)
+{
+    return (uint32_t)(row - table->rows) + 1;
+}
+
+static void chain(struct shelf_table *table, struct row *row)
+{
+    struct chain_head *head = head_of(table, row->handle);
+    uint32_t marks = head->marks | mark_of(table, row->handle);
+    row->next = head->first;
+    *head = (struct chain_head){link_to(table, row) & LINK_MASK, marks & MARKS_MASK};
+}
+
+/* NULL leaves the array as it was. */
+static void *resize(struct budget *budget, void *array, size_t old_bytes, size_t bytes)
+{
+    size_t taken = MAX(bytes, old_bytes);
+    if (!budget_take(budget, taken - old_bytes))
         return NULL;
+    void *resized = realloc(array, bytes);
+    budget_return(budget, taken - (resized ? bytes : old_bytes));
+    return resized;
+}
 
-    char *rows;
-    if (bytes <= HEAP_BYTES_MAX) {
-        rows = calloc(1, bytes);
-    } else {
-        rows = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (rows == MAP_FAILED)
-            rows = NULL;
-        else
-            madvise(rows, bytes, MADV_HUGEPAGE);
-    }
+static bool resize_rows(struct shelf_table *table, uint32_t needed)
+{
+    uint32_t capacity = needed + MAX(needed / 8, ROWS_MIN);
+    struct row *rows = resize(table->budget, table->rows, table->row_capacity * sizeof *rows,
+                              capacity * sizeof *rows);
     if (!rows)
-        budget_return(&room->budget, bytes);
-    return rows;
-}
-
-static void replace_rows(struct shelf_table *table, char *rows, size_t capacity)
-{
-    char *old_rows = table->rows;
-    size_t old_bytes = table->capacity * table->row_bytes;
-
-    if (table->shared)
-        pthread_rwlock_wrlock(&table->room->lock);
+        return false;
     table->rows = rows;
-    table->capacity = capacity;
-    if (table->shared)
-        pthread_rwlock_unlock(&table->room->lock);
-
-    if (old_bytes <= HEAP_BYTES_MAX)
-        free(old_rows);
-    else
-        munmap(old_rows, old_bytes);
-    budget_return(&table->room->budget, old_bytes);
-}
-
-static void copy_row(const struct shelf_table *table, struct row *to, const struct row *from)
-{
-    for (size_t i = 0; i < (table->row_bytes - sizeof *to) / sizeof *to->extra; i++)
-        to->extra[i] = from->extra[i];
-    atomic_store_explicit(&to->name, from->name, memory_order_release);
-    row_set(to, from->value);
-}
-
-/* Readers go on using the old rows until the new ones are ready. */
-static bool resize(struct shelf_table *table)
-{
-    struct shelf_table resized = {
-        .room = table->room,
-        .row_bytes = table->row_bytes,
-        .capacity = MAX(table->count * 100 / RESIZED_PERCENT, ROWS_MIN),
-    };
-    if (resized.capacity > UINT32_MAX)
-        return false;
-    resized.rows = allocate(table->room, resized.capacity * resized.row_bytes);
-    if (!resized.rows)
-        return false;
-
-    /* Both tables are in order of hash, so this runs through each from end to end. */
-    for (size_t i = 0; i < table->capacity; i++) {
-        const struct row *row = shelf_table_row(table, i);
-        if (row->value)
-            copy_row(table, shelf_table_probe(&resized, row->name), row);
-    }
-    replace_rows(table, resized.rows, resized.capacity);
+    table->row_capacity = capacity;
     return true;
 }
 
-void shelf_table_prefetch(const struct shelf_table *table, uint64_t name)
+/* The chains must be made again if this succeeds. */
+static bool resize_heads(struct shelf_table *table, uint32_t needed)
 {
-    if (table->capacity == 0)
-        return;
-    const char *home = (const char *)shelf_table_row(table, shelf_table_home(table, name));
-    __builtin_prefetch(home);
-    __builtin_prefetch(home + CACHE_LINE_BYTES);
+    uint32_t count = ROWS_MIN;
+    while (count < needed)
+        count *= 2;
+    struct chain_head *heads = resize(table->budget, table->heads,
+                                      table->head_count * sizeof *heads, count * sizeof *heads);
+    if (!heads)
+        return false;
+    table->heads = heads;
+    table->head_count = count;
+    return true;
 }
 
-uint64_t shelf_table_read(const struct shelf_table *table, uint64_t name)
+/* Closes up the vacant rows, and makes every chain anew. */
+static void rebuild(struct shelf_table *table)
 {
-    if (table->capacity == 0)
-        return 0;
-    for (;;) {
-        uint64_t version = table->version;
-        const struct row *row = shelf_table_probe(table, name);
-
-        /* A row that was vacant may since have been given to another name. */
-        uint64_t value = row->value;
-        bool found = row->name == name;
-        if (version % 2 == 0 && version == table->version)
-            return found ? value : 0;
-        if (table->version % 2)
-            sched_yield();
+    memset(table->heads, 0, table->head_count * sizeof *table->heads);
+    struct row *kept = table->rows;
+    for (uint32_t i = 0; i < table->row_count; i++) {
+        if (table->rows[i].state) {
+            *kept = table->rows[i];
+            chain(table, kept++);
+        }
     }
+    table->row_count = table->count;
+    table->first_vacant = 0;
 }
 
-struct row *shelf_table_claim(struct shelf_table *table, uint64_t name, uint64_t value, bool *added)
+struct row *shelf_table_find(const struct shelf_table *table, uint64_t handle)
 {
-    struct row *row = table->capacity ? shelf_table_probe(table, name) : NULL;
-    *added = !row || row->value == 0;
-    if (!*added)
-        return row;
+    uint32_t link = table->count ? first_link(table, handle) : 0;
+    while (link && table->rows[link - 1].handle != handle)
+        link = table->rows[link - 1].next;
+    return link ? &table->rows[link - 1] : NULL;
+}
 
-    if (!row || (table->count + 1) * 100 > table->capacity * FULL_PERCENT) {
-        if (!resize(table))
+struct row *shelf_table_add(struct shelf_table *table, uint64_t handle, uint32_t state)
+{
+    if (table->count == ROWS_MAX)
+        return NULL;
+    if (table->count == table->head_count) {
+        if (!resize_heads(table, table->count + 1))
             return NULL;
-        row = shelf_table_probe(table, name);
+        rebuild(table);
     }
-    atomic_store_explicit(&row->name, name, memory_order_release);
-    row_set(row, value);
+    if (table->count == table->row_capacity && !resize_rows(table, table->count))
+        return NULL;
+
+    struct row *row;
+    if (table->first_vacant) {
+        row = &table->rows[table->first_vacant - 1];
+        table->first_vacant = row->next;
+    } else {
+        row = &table->rows[table->row_count++];
+    }
+    *row = (struct row){.handle = handle, .state = state};
+    chain(table, row);
     table->count++;
     return row;
 }
 
-static size_t distance(const struct shelf_table *table, size_t from, size_t to)
-{
-    return to >= from ? to - from : to + table->capacity - from;
-}
-
 void shelf_table_remove(struct shelf_table *table, struct row *row)
 {
-    uint64_t version = table->version;
-    atomic_store_explicit(&table->version, version + 1, memory_order_release);
-
-    size_t hole = (size_t)((char *)row - table->rows) / table->row_bytes;
-    for (size_t at = shelf_table_next(table, hole);; at = shelf_table_next(table, at)) {
-        const struct row *follower = shelf_table_row(table, at);
-        if (follower->value == 0)
-            break;
-        size_t home = shelf_table_home(table, follower->name);
-        if (distance(table, home, at) >= distance(table, hole, at)) {
-            copy_row(table, shelf_table_row(table, hole), follower);
-            hole = at;
-        }
+    struct chain_head *head = head_of(table, row->handle);
+    uint32_t link = head->first;
+    *head = (struct chain_head){0};
+    while (link) {
+        struct row *other = &table->rows[link - 1];
+        link = other->next;
+        if (other != row)
+            chain(table, other);
     }
-    row_set(shelf_table_row(table, hole), 0);
+    *row = (struct row){.next = table->first_vacant & LINK_MASK};
+    table->first_vacant = link_to(table, row);
     table->count--;
+}
 
-    atomic_store_explicit(&table->version, version + 2, memory_order_release);
+void shelf_table_prefetch(const struct shelf_table *table, const uint64_t *handles, size_t count)
+{
+    if (table->count == 0)
+        return;
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(head_of(table, handles[i]));
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(&table->rows[MAX(first_link(table, handles[i]), 1) - 1]);
 }
 
 void shelf_table_trim(struct shelf_table *table)
 {
-    if (table->count == 0)
+    if (table->count == 0) {
         shelf_table_empty(table);
-    else if (table->capacity > ROWS_MIN && table->count * 100 < table->capacity * SPARSE_PERCENT)
-        resize(table);
+    } else if (table->count + ROWS_MIN < table->row_capacity / 2) {
+        resize_heads(table, table->count);
+        rebuild(table);
+        resize_rows(table, table->count);
+    }
 }
 
 void shelf_table_empty(struct shelf_table *table)
 {
-    if (table->rows)
-        replace_rows(table, NULL, 0);
-    table->count = 0;
+    budget_return(table->budget, table->row_capacity * sizeof *table->rows +
+                                     table->head_count * sizeof *table->heads);
+    free(table->rows);
+    free(table->heads);
+    *table = (struct shelf_table){.budget = table->budget, .seed = table->seed};
 }
