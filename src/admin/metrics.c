@@ -33,6 +33,11 @@ static void read_engine(struct readings *readings, const struct engine *engine)
                  target->foreign.running + target->foreign.waiting);
     readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, name,
                  clock_now_s() - target->foreign.sampled_s);
+
+    if (target->feed.heard_s > 0) {
+        readings_add(readings, METRIC_FEED_BLOCKS, name, (double)target->feed.blocks);
+        readings_add(readings, METRIC_FEED_AGE, name, clock_now_s() - target->feed.heard_s);
+    }
 }
 
 static void write_page(uv_work_t *work)
@@ -52,6 +57,9 @@ static void write_page(uv_work_t *work)
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,
                  (double)history_bytes(router->placement->history));
+
+    readings_add(&readings, METRIC_FEED_BYTES, NO_LABELS,
+                 (double)holdings_bytes(router->placement->holdings));
 
     metrics_expose(&readings, &page->text);
     fleet_view_release(view);

@@ -12,14 +12,15 @@
 #define TOKENIZE (CHAT | FIELD_BIT(PROMPT) | FIELD_BIT(CONTENT))
 
 static const struct endpoint endpoints[] = {
-    {"/v1/chat/completions", CHAT, .prefills = true},
-    {"/v1/completions", FIELD_BIT(PROMPT), .prefills = true},
-    {"/v1/responses", RESPONSES, .prefills = true},
+    {"/v1/chat/completions", CHAT, .prefills = true, .is_chat = true, .render_bit = 1},
+    {"/v1/completions", FIELD_BIT(PROMPT), .prefills = true, .text_field = "prompt",
+     .render_bit = 2},
+    {"/v1/responses", RESPONSES, .prefills = true, .render_bit = 4},
     {"/v1/messages", MESSAGES, .prefills = true, .anthropic = true},
     {"/v1/messages/count_tokens", MESSAGES, .anthropic = true},
-    {"/generate", GENERATE, .prefills = true},
+    {"/generate", GENERATE, .prefills = true, .text_field = "text"},
     {"/inference/v1/generate", FIELD_BIT(TOKEN_IDS), .prefills = true},
-    {"/v1/embeddings", POOLING, .prefills = true},
+    {"/v1/embeddings", POOLING, .prefills = true, .text_field = "input"},
     {"/pooling", POOLING, .prefills = true},
     {"/classify", POOLING, .prefills = true},
     {"/v1/rerank", RERANK, .prefills = true},

@@ -12,6 +12,11 @@ struct endpoint {
     uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
     bool prefills;          /* False where the engine only tokenizes, and caches nothing. */
     bool anthropic;         /* Its clients expect errors in Anthropic's shape. */
+
+    /* How to get its prompt's tokens. */
+    bool is_chat;           /* Its `messages` are OpenAI's. */
+    const char *text_field; /* The member that holds a plain prompt, or NULL. */
+    unsigned render_bit;    /* Unique to it, if vLLM has a /render route beneath it; else zero. */
 };
 
 /* Stands for every path whose body the router does not know. */

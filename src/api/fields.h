@@ -3,7 +3,10 @@
 
 #include "base/json.h"
 
-/* Those that make the prompt come first, in the order that an engine prefills them. */
+/*
+ * Those that make the prompt come first, in the order that an engine prefills them. Those that
+ * change how it is turned into tokens come last.
+ */
 /* clang-format off */
 #define FIELDS(X) \
     X(TOOLS, "tools") \
@@ -25,7 +28,19 @@
     X(TOKENS, "tokens") \
     X(MODEL, "model") \
     X(STREAM, "stream") \
-    X(CACHE_SALT, "cache_salt")
+    X(CACHE_SALT, "cache_salt") \
+    X(SESSION_PARAMS, "session_params") \
+    X(SESSION_ID, "session_id") \
+    X(USER, "user") \
+    X(USER_ID, "user_id") \
+    X(ADD_SPECIAL_TOKENS, "add_special_tokens") \
+    X(ADD_GENERATION_PROMPT, "add_generation_prompt") \
+    X(CONTINUE_FINAL_MESSAGE, "continue_final_message") \
+    X(CHAT_TEMPLATE, "chat_template") \
+    X(CHAT_TEMPLATE_KWARGS, "chat_template_kwargs") \
+    X(REASONING_EFFORT, "reasoning_effort") \
+    X(TOOL_CHOICE, "tool_choice") \
+    X(TRUNCATE_PROMPT_TOKENS, "truncate_prompt_tokens")
 
 enum field {
 #define AS_IDENTIFIER(identifier, name) FIELD_##identifier,
@@ -33,6 +48,7 @@ enum field {
 #undef AS_IDENTIFIER
     FIELD_COUNT,
     PROMPT_FIELD_COUNT = FIELD_MODEL,
+    FIRST_RENDERING_FIELD = FIELD_ADD_SPECIAL_TOKENS,
 };
 /* clang-format on */
 

@@ -2,6 +2,8 @@
 
 #include "api/multipart.h"
 #include "api/prompt.h"
+#include "api/session.h"
+#include "api/tokenize.h"
 #include "base/hash.h"
 
 static const struct slice field_names[FIELD_COUNT] = {
@@ -9,6 +11,42 @@ static const struct slice field_names[FIELD_COUNT] = {
     FIELDS(AS_NAME)
 #undef AS_NAME
 };
+
+static bool reads_prompt(const struct inspection_input *input)
+{
+    return (input->needs & NEEDS_PROMPT) && input->endpoint->prefills;
+}
+
+static void read_prompt(const struct inspection_input *input, const struct fields *fields,
+                        struct key_builder *builder, struct inspection *result)
+{
+    uint32_t wanted = input->endpoint->prompt_fields;
+    if (!prompt_add_fields(builder, fields, wanted) && input->endpoint == &endpoint_other)
+        key_add_text(builder, input->body);
+
+    result->salt = json_string(fields->values[FIELD_CACHE_SALT], &result->storage[1]);
+    if (result->salt.data)
+        result->key.salt = hash_bytes(result->salt, input->seed);
+    if (!input->wants_token_ids)
+        return;
+
+    for (size_t field = 0; field < PROMPT_FIELD_COUNT && result->token_ids.length == 0; field++) {
+        if (wanted >> field & 1)
+            token_ids_read(fields->values[field], &result->token_ids);
+    }
+    result->key.rendering = hash_bytes(slice_of(input->endpoint->route), input->seed);
+    for (size_t field = FIRST_RENDERING_FIELD; field < FIELD_COUNT; field++)
+        result->key.rendering = hash_bytes(json_text(fields->values[field]), result->key.rendering);
+}
+
+/* `root` is absent if the body is not JSON. */
+static void read_policy_inputs(const struct inspection_input *input, struct json root,
+                               const struct fields *fields, struct routing_key *key)
+{
+    session_find(input, root, fields, &key->session);
+    if (input->needs & NEEDS_PRIORITY)
+        key->priority = priority_find(input, root);
+}
 
 static enum inspection_status inspect_json(const struct inspection_input *input,
                                            struct key_builder *builder, struct inspection *result,
@@ -27,14 +65,16 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
 
     struct fields fields;
     json_pick(root, field_names, FIELD_COUNT, fields.values);
-    result->model = json_string(fields.values[FIELD_MODEL], &result->storage);
+    result->model = json_string(fields.values[FIELD_MODEL], &result->storage[0]);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
-    if (json_is_set(fields.values[FIELD_CACHE_SALT]))
-        result->key.salt = hash_bytes(json_text(fields.values[FIELD_CACHE_SALT]), input->seed);
+    read_policy_inputs(input, root, &fields, &result->key);
+    if (reads_prompt(input))
+        read_prompt(input, &fields, builder, result);
 
-    if (!prompt_add_fields(builder, &fields, input->endpoint->prompt_fields) &&
-        input->endpoint == &endpoint_other)
-        key_add_text(builder, input->body);
+    if ((input->needs & NEEDS_OUTLINE) && !outline_read(&result->outline, input->body, root)) {
+        problem_set(problem, "the request body has more than %d members", OUTLINE_MEMBERS_MAX);
+        return result->outline.members.failed ? INSPECTION_NO_MEMORY : INSPECTION_INVALID;
+    }
     return INSPECTION_OK;
 }
 
@@ -48,14 +88,16 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
 
     multipart_open(&form, input->content_type, input->body);
     while (multipart_next(&form, &part)) {
-        if (part.is_file)
-            key_add_media(builder, hash_bytes(part.content, input->seed));
-        else if (slice_is(part.name, "model"))
+        if (part.is_file) {
+            if (reads_prompt(input))
+                key_add_media(builder, hash_bytes(part.content, input->seed));
+        } else if (slice_is(part.name, "model")) {
             result->model = part.content;
-        else if (slice_is(part.name, "prompt"))
+        } else if (slice_is(part.name, "prompt") && reads_prompt(input)) {
             prompt = part.content;
-        else if (slice_is(part.name, "stream"))
+        } else if (slice_is(part.name, "stream")) {
             result->streamed = slice_is_caseless(part.content, "true");
+        }
     }
     if (form.fault) {
         problem_set(problem, "the multipart request body is malformed: %s", form.fault);
@@ -70,7 +112,7 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
 enum inspection_status inspect_body(const struct inspection_input *input, struct inspection *result,
                                     struct problem *problem)
 {
-    *result = (struct inspection){0};
+    *result = (struct inspection){.outline.text = input->body};
     struct key_builder builder;
     key_builder_init(&builder, input->seed);
 
@@ -85,11 +127,15 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
         break;
     case BODY_NONE:
     case BODY_OPAQUE:
-        key_add_text(&builder, input->body);
+        if (reads_prompt(input))
+            key_add_text(&builder, input->body);
         break;
     }
+    if (input->format != BODY_JSON)
+        read_policy_inputs(input, (struct json){0}, &(struct fields){0}, &result->key);
 
-    if (!key_builder_finish(&builder, &result->key) || result->storage.failed)
+    if (!key_builder_finish(&builder, &result->key) || result->storage[0].failed ||
+        result->storage[1].failed)
         return INSPECTION_NO_MEMORY;
     return status;
 }
@@ -97,6 +143,9 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
 void inspection_free(struct inspection *inspection)
 {
     routing_key_free(&inspection->key);
-    buffer_free(&inspection->storage);
-    inspection->model = NO_SLICE;
+    buffer_free(&inspection->token_ids);
+    outline_free(&inspection->outline);
+    buffer_free(&inspection->storage[0]);
+    buffer_free(&inspection->storage[1]);
+    inspection->model = inspection->salt = NO_SLICE;
 }

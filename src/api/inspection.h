@@ -2,8 +2,9 @@
 #pragma once
 
 #include "api/endpoint.h"
-#include "base/buffer.h"
-#include "base/problem.h"
+#include "api/outline.h"
+#include "config/options.h"
+#include "key/needs.h"
 #include "key/routing_key.h"
 
 enum body_format {
@@ -18,15 +19,24 @@ struct inspection_input {
     enum body_format format;
     struct slice content_type;
     struct slice body;
+    struct slice headers;
+    struct slice (*find_header)(struct slice headers, const char *name);
+
+    const struct options *options;
     uint64_t seed;
+    unsigned needs;
+    bool wants_token_ids;
 };
 
 /* Its slices borrow the body or `storage`. */
 struct inspection {
     struct slice model; /* Absent if the request names none. */
+    struct slice salt;
     bool streamed;
     struct routing_key key;
-    struct buffer storage;
+    struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
+    struct outline outline;  /* Has members only if needed, and the body is JSON. */
+    struct buffer storage[2];
 };
 
 enum inspection_status {

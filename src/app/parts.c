@@ -1,7 +1,10 @@
 #include "app/parts.h"
 
+#include "control/cache_servers.h"
+
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
+    &cache_servers_part,
     NULL,
 };
 

@@ -2,7 +2,7 @@
 #include "app/commands.h"
 #include "app/process.h"
 #include "app/service.h"
-#include "policy/policy.h"
+#include "policy/selection.h"
 
 #include <stdlib.h>
 
@@ -16,11 +16,13 @@ int command_read_options(struct options *options, int count, const char *const *
     struct problem problem;
     if (!options_read_arguments(options, count, arguments, &problem))
         return command_refuse(EXIT_USAGE, &problem);
-    if (options->policy && !policy_find(slice_of(options->policy), &problem)) {
-        problem_set(&problem, "--policy or --routing-logic: %s", problem.message);
-        return command_refuse(EXIT_USAGE, &problem);
-    }
-    return options_complete(options, &problem) ? 0 : command_refuse(EXIT_FAILURE, &problem);
+    if (!options_complete(options, &problem))
+        return command_refuse(EXIT_FAILURE, &problem);
+
+    struct policy_selection policies;
+    return policy_selection_read(&policies, options, &problem)
+               ? 0
+               : command_refuse(EXIT_USAGE, &problem);
 }
 
 static void on_opened(void *owner, const struct problem *problem)

@@ -73,15 +73,21 @@ static void on_settled(void *owner)
 static bool create_router(struct router *router, struct problem *problem)
 {
     const struct options *options = router->options;
-    router->policy = policy_find(slice_of(options->policy), problem);
-    if (!router->policy)
+    if (!policy_selection_read(&router->policies, options, problem) ||
+        !policy_selection_check(&router->policies, options, problem))
+        return false;
+    if (options->lmcache_coordinator &&
+        !url_parse(slice_of(options->lmcache_coordinator), &router->coordinator, problem))
         return false;
 
-    router->hash_seed = random_seed();
+    /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
+    router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? 1 : random_seed();
+
     router->body_budget.limit = options->buffered_bytes_max;
     router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
-    router->placement = placement_create(options->index_bytes);
-    return (router->fleet && router->placement) ||
+    router->placement = placement_create(options);
+    router->token_memory = token_memory_create(options->token_memory_bytes);
+    return (router->fleet && router->placement && router->token_memory) ||
            problem_set(problem, "out of memory; is --index-memory too large?");
 }
 
@@ -94,6 +100,8 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .fleet = router->fleet,
         .placement = router->placement,
         .hash_seed = router->hash_seed,
+        .policy_needs_feed =
+            (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator,
     };
     return static_fleet_add(router->fleet, &service->monitor, router->options, problem) &&
            parts_start(&service->parts, &service->control, problem);
@@ -155,7 +163,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
     }
 
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
-             algorithm_name(service->router.policy->algorithm), service->worker_count,
+             algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
              dialect_name(options->dialect));
     alarm_set(service->opening, settle_timeout_s);
     return service;
@@ -181,6 +189,7 @@ void service_stop(struct service *service)
     parts_stop(&service->parts);
     monitor_stop(&service->monitor);
     alarm_destroy(service->opening);
+    token_memory_destroy(service->router.token_memory);
     placement_destroy(service->router.placement);
     fleet_destroy(service->router.fleet);
     free(service->servers);

@@ -66,6 +66,9 @@ struct slice json_raw_string(struct json value);
 /* A string's meaning. It borrows the text or, if there were escapes, replaces `storage`. */
 struct slice json_string(struct json value, struct buffer *storage);
 
+/* The same, for what json_raw_string gave. */
+struct slice json_unescape(struct slice raw, struct buffer *storage);
+
 bool json_string_is(struct json value, const char *expected);
 bool json_is_true(struct json value);
 bool json_to_unsigned(struct json value, uint64_t *result);

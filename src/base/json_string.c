@@ -58,7 +58,12 @@ static char unescape(char letter)
 
 struct slice json_string(struct json value, struct buffer *storage)
 {
-    struct slice rest = json_raw_string(value);
+    return json_unescape(json_raw_string(value), storage);
+}
+
+struct slice json_unescape(struct slice raw, struct buffer *storage)
+{
+    struct slice rest = raw;
     if (rest.length == 0 || !memchr(rest.data, '\\', rest.length))
         return rest;
 

@@ -128,14 +128,16 @@ static uint64_t load_entry(const struct bucket *bucket, size_t way)
     return atomic_load_explicit(&bucket->entries[way], memory_order_relaxed);
 }
 
-static bool holds(const struct history *history, struct address address, uint32_t slot,
-                  uint64_t now)
+static bool holds(const struct history *history, struct address address,
+                  const struct history_match *match, uint64_t now)
 {
     for (size_t way = 0; way < WAYS; way++) {
         uint64_t entry = load_entry(address.bucket, way);
-        if (entry >> 32 == address.tag)
-            return widen((uint32_t)entry, now) >=
-                   atomic_load_explicit(&history->horizons[slot], memory_order_relaxed);
+        if (entry >> 32 != address.tag)
+            continue;
+        uint64_t horizon =
+            atomic_load_explicit(&history->horizons[match->holder.slot], memory_order_relaxed);
+        return widen((uint32_t)entry, now) >= MAX(horizon, match->since);
     }
     return false;
 }
@@ -168,7 +170,7 @@ void history_match(const struct history *history, const struct routing_key *key,
             if (match->blocks == match->ceiling)
                 continue;
             uint32_t block = next_probe(match);
-            if (holds(history, locate(history, key, block, match->holder), match->holder.slot, now))
+            if (holds(history, locate(history, key, block, match->holder), match, now))
                 match->blocks = block + 1;
             else
                 match->ceiling = block;

@@ -19,6 +19,7 @@ uint64_t history_clock(const struct history *history);
 
 struct history_match {
     struct holder holder;
+    uint64_t since;   /* Records stamped before this are ignored. */
     uint32_t blocks;  /* The result: how many of the key's leading blocks it holds. */
     uint32_t ceiling; /* Used by the search. */
 };

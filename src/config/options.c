@@ -105,6 +105,8 @@ bool options_complete(struct options *options, struct problem *problem)
         if (!check_path("--pass-through", options->pass_through.items[i], problem))
             return false;
     }
+    if (!is_one_word(options->priority_field) || strpbrk(options->priority_field, "\"\\"))
+        return problem_set(problem, "--priority-field must be a plain name");
     if (!is_one_word(options->api_key))
         return problem_set(problem, "--api-key holds a space or a control character");
     return check_path("--health-check-endpoint", options->health_path, problem);

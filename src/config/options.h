@@ -13,6 +13,7 @@ struct strings {
 typedef bool option_toggle;
 typedef int64_t option_integer;
 typedef size_t option_size;
+typedef double option_number;
 typedef double option_seconds;
 typedef char *option_text;
 typedef char *option_choice;

@@ -19,8 +19,9 @@ struct option_kind {
     void (*release)(void *field); /* NULL if the field owns nothing. */
 };
 
-extern const struct option_kind option_kind_toggle, option_kind_integer, option_kind_size,
-    option_kind_seconds, option_kind_text, option_kind_choice, option_kind_list, option_kind_words;
+extern const struct option_kind option_kind_toggle, option_kind_integer, option_kind_number,
+    option_kind_size, option_kind_seconds, option_kind_text, option_kind_choice, option_kind_list,
+    option_kind_words;
 
 struct option_spec {
     const struct option_kind *kind;

@@ -45,6 +45,7 @@
     \
     SECTION("Placement") \
     X(text, policy, "policy", "least_delay", "How an engine is chosen.", .alias = "routing-logic") \
+    X(words, model_policies, "model-policy", NULL, "MODEL=POLICY: a policy for one model.") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
       .minimum = 4096, .maximum = 0x1p37) \
@@ -53,6 +54,41 @@
       .minimum = 1, .maximum = 4e9) \
     X(seconds, scrape_interval_s, "engine-stats-interval", "5", \
       "Pause between scrapes of an engine's metrics.", .minimum = 0.001) \
+    \
+    SECTION("Particular policies") \
+    X(text, session_key, "session-key", NULL, \
+      "session, and the fallback of kvaware and loadaware: the header, or else the body field, " \
+      "that holds the session id.") \
+    X(seconds, rate_window_s, "request-stats-window", "60", \
+      "The time over which a request rate is taken.", .minimum = 0.001) \
+    X(integer, prefix_match_bytes_min, "prefix-min-match-length", "0", \
+      "prefixaware: the shortest match to follow, in bytes of prompt.") \
+    X(integer, kv_aware_threshold_tokens, "kv-aware-threshold", "2000", \
+      "kvaware: the most uncached tokens with which a match is still followed.") \
+    X(number, loadaware_beta, "loadaware-beta", "1", "loadaware: the weight of load.", \
+      .environment = "LOADAWARE_BETA") \
+    X(text, priority_header, "priority-header", "x-request-priority", \
+      "priority: the header that states it. Lower is more urgent.") \
+    X(text, priority_field, "priority-field", "priority", \
+      "priority: the body field that states it otherwise, and in which the engine is told.") \
+    X(integer, priority_default, "priority-default", "0", \
+      "priority: that of a request that states none.", .minimum = -2e9) \
+    X(integer, priority_threshold, "priority-threshold", NULL, \
+      "priority: requests below this, or else below the default, are urgent.", .minimum = -2e9) \
+    X(number, cache_threshold, "cache-threshold", "0.3", \
+      "cache_aware: the share of the prompt that a match must exceed.", .maximum = 1) \
+    X(integer, balance_gap, "balance-abs-threshold", "64", \
+      "cache_aware: load is out of balance when the most exceeds the least by more than this.") \
+    X(number, balance_ratio, "balance-rel-threshold", "1.5", \
+      "cache_aware: and is also more than this many times the least.", .minimum = 1) \
+    \
+    SECTION("Tokens for feeds") \
+    X(seconds, token_wait_s, "token-wait", "30ms", \
+      "How long a request waits for its token ids before it is placed by history.") \
+    X(seconds, feed_token_wait_s, "kv-aware-token-wait", "2", \
+      "The same for kvaware and loadaware.") \
+    X(size, token_memory_bytes, "token-memory", "64M", \
+      "Memory for the token ids of recent prompts.", .maximum = 0x1p37) \
     \
     SECTION("vLLM and SGLang KV events") \
     X(words, event_sources, "kv-event-source", NULL, \
@@ -106,6 +142,11 @@
       .environment = "PYTHONHASHSEED") \
     X(list, lmcache_quirks, "lmcache-hash-quirks", NULL, \
       "For older workers, any of: none-extra-keys, python-3.10, zero-root.") \
+    X(text, lmcache_coordinator, "lmcache-coordinator-url", NULL, \
+      "For LMCache's multiprocess mode: the coordinator to ask who holds each prompt.", \
+      .is_url = true) \
+    X(integer, lmcache_world_size, "lmcache-world-size", "1", \
+      "The engines' number of ranks, for those lookups.", .minimum = 1) \
     \
     SECTION("Health") \
     X(text, health_path, "health-check-endpoint", "/health", "Path that probes ask for.") \

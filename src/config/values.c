@@ -58,6 +58,14 @@ static bool parse_integer(const struct option_spec *spec, struct slice text, voi
     return true;
 }
 
+static bool parse_number(const struct option_spec *spec, struct slice text, void *field,
+                         struct problem *problem)
+{
+    if (!slice_to_double(slice_trim(text), field))
+        return problem_set(problem, "it must be a number");
+    return check_range(spec, *(double *)field, 1e15, problem);
+}
+
 static bool parse_size(const struct option_spec *spec, struct slice text, void *field,
                        struct problem *problem)
 {
@@ -150,6 +158,7 @@ static bool parse_list(const struct option_spec *spec, struct slice text, void *
 
 const struct option_kind option_kind_toggle = {TAKES_NOTHING, "", parse_toggle, NULL};
 const struct option_kind option_kind_integer = {TAKES_ONE, " N", parse_integer, NULL};
+const struct option_kind option_kind_number = {TAKES_ONE, " NUMBER", parse_number, NULL};
 const struct option_kind option_kind_size = {TAKES_ONE, " SIZE", parse_size, NULL};
 const struct option_kind option_kind_seconds = {TAKES_ONE, " SECONDS", parse_seconds, NULL};
 const struct option_kind option_kind_text = {TAKES_ONE, " TEXT", parse_text, release_text};

@@ -55,7 +55,8 @@ static void learn_models(struct engine *engine, struct slice page)
     struct json card;
     for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
         struct slice name = json_string(json_get(card, "id"), &storage);
-        struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card)};
+        struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card),
+                                     json_is_set(json_get(card, "parent"))};
         BUFFER_PUSH(&listed, model);
         if (listed.failed)
             free((void *)model.name.data);

@@ -11,6 +11,7 @@ uint64_t identity_create(void)
 void engine_restarted(struct engine *engine)
 {
     engine->target.identity = identity_create();
+    engine->cannot_render = 0;
     metrics_count(METRIC_ENGINE_RESTARTS, LABELS(engine->url.text));
 }
 

@@ -4,12 +4,20 @@
  */
 #pragma once
 
+#include "base/hash.h"
 #include "base/list.h"
 #include "base/url.h"
 #include "fleet/model.h"
 
 enum {
     TARGETS_MAX = 8192
+};
+
+/* Requests placed in this window of time and in the one before. */
+struct rate {
+    int64_t window;
+    uint32_t current;
+    uint32_t previous;
 };
 
 /* This router's own work on a target. Changed only under the placement lock. */
@@ -19,6 +27,8 @@ struct load {
     uint64_t backlog_tokens; /* Uncached tokens of requests that have no first token yet. */
     uint64_t context_tokens; /* Prompt tokens of everything in flight. */
     uint64_t last_used;
+    struct rate rate;
+    struct list prefills;   /* Leases that have no first token yet, oldest first. */
     struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
 };
 
@@ -34,8 +44,14 @@ struct foreign_load {
 struct feed_state {
     _Atomic bool live;
     _Atomic double heard_s;
-    _Atomic uint64_t supersedes; /* History stamped before this is out of date. */
-    _Atomic int64_t blocks;      /* Each feed adds the changes in its own count. */
+    _Atomic int64_t blocks; /* Each feed adds the changes in its own count. */
+
+    /* History stamped before these is out of date: once the latest news has settled, and now. */
+    _Atomic uint64_t latest_stamp;
+    _Atomic uint64_t settled_stamp;
+
+    uint64_t checkpoint_stamp; /* These two are under the placement lock. */
+    double checkpoint_s;
 };
 
 struct target {
@@ -45,6 +61,8 @@ struct target {
     /* Names the running process. Never reused, so a change voids all earlier cache credit. */
     _Atomic uint64_t identity;
 
+    uint64_t joined;
+    struct rings *_Atomic rings; /* Made when a policy first needs them. */
     _Atomic uint32_t cache_tokens;
     struct load load;
     struct foreign_load foreign;
@@ -66,6 +84,9 @@ struct engine {
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;
+
+    _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
+    _Atomic uint64_t cache_server;  /* Its LMCache server, by cache_server_id, or zero. */
 
     bool declared; /* Its models were given, so its own list only supplies their cards. */
     struct card *cards;
@@ -98,3 +119,8 @@ void engine_reached(struct engine *engine);
 void engine_not_reached(struct engine *engine, bool refused);
 
 uint64_t identity_create(void);
+
+static inline uint64_t cache_server_id(struct slice instance_id)
+{
+    return hash_bytes(instance_id, 0) | 1;
+}

@@ -107,9 +107,10 @@ static bool init_target(struct target *target, struct engine *engine)
 
     fleet->slot_taken[target->slot] = true;
     target->engine = engine;
-    target->identity = identity_create();
+    target->joined = target->identity = identity_create();
     target->cache_tokens = fleet->cache_tokens;
     target->foreign.sampled_s = clock_now_s();
+    list_init(&target->load.prefills);
     list_init(&target->load.unstreamed);
     return true;
 }
@@ -137,6 +138,7 @@ void engine_release(struct engine *engine)
     engine->fleet->slot_taken[engine->target.slot] = false;
     for (size_t i = 0; i < engine->card_count; i++)
         free(engine->cards[i].json);
+    free(engine->target.rings);
     free(engine->cards);
     free(engine);
 }
@@ -236,8 +238,10 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
         struct card *card = find_card(engine, listed[i].name);
         if (!card && !engine->declared)
             card = add_card(engine, listed[i].name);
-        if (card && !card->json)
+        if (card && !card->json) {
             card->json = slice_duplicate(listed[i].json);
+            card->model->is_adapter = listed[i].is_adapter;
+        }
     }
     if (!engine->declared)
         drop_unlisted_cards(engine);

@@ -24,6 +24,7 @@ bool fleet_declare_model(struct engine *engine, struct slice name, struct proble
 struct listed_model {
     struct slice name;
     struct slice json;
+    bool is_adapter;
 };
 
 /* Takes in what the engine's /v1/models says. */

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 struct model {
     _Atomic double tokens_per_byte;
-    uint64_t turn;   /* Placements so far; under the placement lock. */
+    _Atomic bool is_adapter;
+    uint64_t turn;   /* Of round robin; under the placement lock. */
     size_t position; /* In the fleet's sorted list; under the fleet's lock. */
     char name[];
 };

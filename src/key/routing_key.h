@@ -4,13 +4,21 @@
  */
 #pragma once
 
-#include "base/slice.h"
+#include "base/buffer.h"
 
 /* Sizes are totals from the start of the prompt. */
 struct key_block {
     uint64_t hash;
     uint32_t text_bytes;
     uint32_t fixed_tokens; /* Token ids and media, which need no estimate. */
+};
+
+/* Policies differ on what a session is, so each source is kept apart. */
+struct session {
+    bool has_named; /* By --session-key. */
+    uint64_t named_point;
+    struct buffer hash_key; /* vllm-project/router's key string; empty if there is no id. */
+    uint64_t chat;          /* A hash of a chat's session_params.session_id, or zero. */
 };
 
 /* All zeros is the key of an empty prompt. */
@@ -23,6 +31,10 @@ struct routing_key {
 
     uint64_t salt;  /* Of the request's cache_salt. */
     uint64_t scope; /* Of the salt and the model. Blocks match only within a scope. */
+
+    uint64_t rendering; /* Of the settings that change how the prompt becomes tokens. */
+    struct session session;
+    int64_t priority;
 };
 
 /* Set apart from the blocks, because the model is settled after the body has been read. */

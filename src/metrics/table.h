@@ -50,6 +50,16 @@
       "Time since the engine's load was last scraped or, if never, since it joined.") \
     X(ENGINE_RESTARTS, COUNTER, "kvroute_engine_restarts_total", "server", \
       "Times that the engine was seen to have lost its cache.") \
+    X(PREDICTED_TOKENS, COUNTER, "kvroute_predicted_cached_tokens_total", "server,model", \
+      "Cached tokens that the router expected, over the replies in kvroute_cached_tokens_total.") \
+    X(TOKEN_SOURCES, COUNTER, "kvroute_token_sources_total", "source", \
+      "Where token ids for feeds came from: request, memory, engine, earlier_turn or none.") \
+    X(TOKENIZER_CALLS, COUNTER, "kvroute_tokenizer_calls_total", "outcome", \
+      "Prompts that an engine was asked to tokenize.") \
+    X(COORDINATOR_LOOKUPS, COUNTER, "kvroute_coordinator_lookups_total", "outcome", \
+      "Lookups at LMCache's coordinator: success, failure or late.") \
+    X(FEED_LOOKUPS, COUNTER, "kvroute_feed_lookups_total", "outcome", \
+      "Prompts looked up in what feeds report: match or miss.") \
     X(FEED_BLOCKS, GAUGE, "kvroute_feed_blocks", "server", \
       "Blocks that feeds say the engine holds.") \
     X(FEED_AGE, GAUGE, "kvroute_feed_age_seconds", "server", \

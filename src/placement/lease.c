@@ -9,6 +9,16 @@ uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
     return branch->hash == branch_hash ? branch->leases : 0;
 }
 
+/* Earlier requests are taken to have been spread evenly over their window. */
+double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s)
+{
+    double windows = now_s / lessor->rate_window_s;
+    int64_t window = (int64_t)windows;
+    if (window > rate->window)
+        *rate = (struct rate){window, 0, window == rate->window + 1 ? rate->current : 0};
+    return rate->current + rate->previous * (1 - (windows - (double)rate->window));
+}
+
 /* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
 static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
 {
@@ -47,6 +57,9 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
     load->backlog_tokens += lease->backlog_tokens;
     load->context_tokens += lease->prompt_tokens;
     load->last_used = ++lessor->grants;
+    lessor_recent_requests(lessor, &load->rate, terms->now_s);
+    load->rate.current++;
+    list_append(&load->prefills, &lease->prefill);
     if (!terms->streamed)
         schedule_drain(load, lease, terms->now_s);
 }
@@ -71,6 +84,7 @@ void load_drain(struct load *load, double now_s)
 static void end_prefill(struct lease *lease)
 {
     clear_backlog(lease);
+    list_remove(&lease->prefill);
     lease->target->load.prefilling--;
     lease->prefilling = false;
 }

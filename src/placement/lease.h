@@ -14,6 +14,7 @@ enum {
 struct lessor {
     pthread_mutex_t lock; /* The placement lock. It also guards every `struct load`. */
     uint64_t grants;
+    double rate_window_s;
 
     /* Requests in flight, by the block at which their longest match ended. */
     struct branch {
@@ -33,6 +34,8 @@ struct lease {
     uint32_t backlog_tokens;
     bool prefilling;
     struct branch *branch;
+    uint64_t stamp; /* No later than its record in the history. */
+    struct list prefill;
     struct list unstreamed;
     double drains_s;
 };
@@ -43,9 +46,10 @@ struct lease_terms {
     double now_s;
 };
 
-/* These three need the lock. `lease` comes with its target and token counts set. */
+/* These four need the lock. `lease` comes with its target, token counts and stamp set. */
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
+double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
 void load_drain(struct load *load, double now_s);
 
 /* The reply's first byte has come, so the prefill is over. Later calls do nothing. */

@@ -1,37 +1,35 @@
-#include "placement/placement.h"
+#include "placement/survey.h"
+
+#include "placement/feed.h"
+#include "policy/rings.h"
 
 #include <stdlib.h>
 
 /* An engine's metrics count other clients' requests without giving their size. */
 static const double foreign_prompt_tokens = 1000;
 
-/* One placement in progress. The three arrays run in parallel. */
-struct survey {
-    struct target **targets;
-    struct history_match *matches;
-    struct candidate *candidates;
-    struct policy_query query;
-    double tokens_per_byte;
-    uint64_t branch_hash;
-};
-
-struct placement *placement_create(size_t history_bytes)
+struct placement *placement_create(const struct options *options)
 {
     struct placement *placement = calloc(1, sizeof *placement);
-    if (placement)
-        placement->history = history_create(history_bytes, TARGETS_MAX);
-    if (!placement || !placement->history) {
-        free(placement);
+    if (!placement)
         return NULL;
-    }
+    placement->options = options;
+    placement->history = history_create(options->index_bytes, TARGETS_MAX);
+    placement->holdings = holdings_create(options->holdings_bytes);
+    placement->lessor.rate_window_s = options->rate_window_s;
     pthread_mutex_init(&placement->lessor.lock, NULL);
-    return placement;
+    if (placement->history && placement->holdings)
+        return placement;
+    placement_destroy(placement);
+    return NULL;
 }
 
 void placement_destroy(struct placement *placement)
 {
-    if (placement)
-        history_destroy(placement->history);
+    if (!placement)
+        return;
+    history_destroy(placement->history);
+    holdings_destroy(placement->holdings);
     free(placement);
 }
 
@@ -71,7 +69,9 @@ static size_t filter(const struct placement_request *request, bool last_resort,
         const struct engine *engine = target->engine;
         if (engine->healthy && (last_resort || !engine->unreachable) &&
             !has_failed(request, engine)) {
-            survey->matches[count].holder = (struct holder){target->slot, target->identity};
+            survey->matches[count].holder = target_holder(target);
+            survey->candidates[count] =
+                (struct candidate){.name = engine->url.text, .joined = target->joined};
             survey->targets[count++] = target;
         }
     }
@@ -79,27 +79,20 @@ static size_t filter(const struct placement_request *request, bool last_resort,
     return count;
 }
 
-static void look_up(const struct history *history, const struct routing_key *key,
-                    struct survey *survey)
+static bool provide_rings(struct survey *survey)
 {
-    struct policy_query *query = &survey->query;
-    history_match(history, key, survey->matches, query->count);
+    for (size_t i = 0; i < survey->query.count; i++) {
+        struct target *target = survey->targets[i];
+        struct rings *none = NULL;
+        struct rings *made = target->rings ? NULL : rings_create(survey->candidates[i].name);
+        if (made && !atomic_compare_exchange_strong(&target->rings, &none, made))
+            free(made);
 
-    uint32_t longest = 0;
-    for (size_t i = 0; i < query->count; i++) {
-        uint32_t blocks = survey->matches[i].blocks;
-        longest = MAX(longest, blocks);
-        survey->candidates[i].cached_tokens =
-            routing_key_tokens(key, blocks, survey->tokens_per_byte);
+        survey->candidates[i].rings = target->rings;
+        if (!survey->candidates[i].rings)
+            return false;
     }
-
-    query->prompt_tokens = routing_key_tokens(key, key->count, survey->tokens_per_byte);
-    query->longest_match_tokens = routing_key_tokens(key, longest, survey->tokens_per_byte);
-    if (longest == 0)
-        return;
-    survey->branch_hash = key->blocks[longest - 1].hash ^ key->scope;
-    if (longest >= key->opening_count)
-        query->match_depth = key->count > key->opening_count ? MATCH_CONVERSATION : MATCH_OPENING;
+    return true;
 }
 
 /* A target without a fresh sample is taken to be as busy as the rest: neither idle nor full. */
@@ -132,60 +125,98 @@ static void estimate_foreign_load(struct survey *survey, double now_s)
     }
 }
 
-static void add_own_load(struct survey *survey, double now_s)
+static void add_own_load(struct survey *survey, const struct lessor *lessor, double now_s)
 {
     for (size_t i = 0; i < survey->query.count; i++) {
         struct load *load = &survey->targets[i]->load;
         load_drain(load, now_s);
 
         struct candidate *candidate = &survey->candidates[i];
-        candidate->in_flight += load->in_flight;
+        candidate->own_in_flight = load->in_flight;
+        candidate->in_flight += candidate->own_in_flight;
+        candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
         candidate->backlog_tokens += (double)load->backlog_tokens;
         candidate->context_tokens += (double)load->context_tokens;
         candidate->last_used = load->last_used;
     }
 }
 
-static size_t choose_and_reserve(struct lessor *lessor, const struct placement_request *request,
-                                 struct survey *survey, struct lease *lease)
+static size_t choose_and_reserve(struct placement *placement,
+                                 const struct placement_request *request, struct survey *survey,
+                                 struct lease *lease)
 {
-    pthread_mutex_lock(&lessor->lock);
-    add_own_load(survey, request->now_s);
-    survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
-    survey->query.turn = request->pool->model->turn++;
+    struct lessor *lessor = &placement->lessor;
+    const struct policy *policy = request->policy;
+    struct choice choice = {0};
+    if (policy->ignores_load)
+        choice = policy->choose(&survey->query);
 
-    struct choice choice = request->policy->choose(&survey->query);
-    *lease = (struct lease){
-        .target = survey->targets[choice.candidate],
-        .decision = {request->policy->algorithm, choice.kind, choice.reason},
-        .prompt_tokens = survey->query.prompt_tokens,
-        .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
-    };
-    if (request->failed_count > 0) {
-        lease->decision.kind = DECISION_RETRY;
-        lease->decision.reason = REASON_BACKEND_ERROR;
+    pthread_mutex_lock(&lessor->lock);
+    if (!policy->ignores_load) {
+        add_own_load(survey, lessor, request->now_s);
+        survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
+        survey->query.turn = request->pool->model->turn;
+        choice = policy->choose(&survey->query);
+        request->pool->model->turn += choice.reason == REASON_ROUND_ROBIN;
     }
 
+    *lease = (struct lease){
+        .target = survey->targets[choice.candidate],
+        .decision = {policy->algorithm, choice.kind, choice.reason},
+        .prompt_tokens = survey->query.prompt_tokens,
+        .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
+        .stamp = history_clock(placement->history) + 1,
+    };
     struct lease_terms terms = {survey->branch_hash, request->streamed, request->now_s};
     lessor_grant(lessor, lease, &terms);
     pthread_mutex_unlock(&lessor->lock);
+
+    if (request->failed_count > 0)
+        lease->decision =
+            (struct decision){policy->algorithm, DECISION_RETRY, REASON_BACKEND_ERROR};
     return choice.candidate;
+}
+
+/* For a policy that matches a chat's session id whole, that id is one block as long as the chat. */
+static const struct routing_key *key_to_match(const struct placement_request *request,
+                                              struct routing_key *stand_in, struct key_block *block)
+{
+    const struct routing_key *key = request->key;
+    if (!(request->policy->needs & NEEDS_CHAT_SESSION) || !key->session.chat)
+        return key;
+
+    *block = key->count > 0 ? key->blocks[key->count - 1] : (struct key_block){.fixed_tokens = 1};
+    block->hash = key->session.chat;
+    *stand_in = (struct routing_key){block, 1, 1, .scope = key->scope};
+    return stand_in;
 }
 
 enum placement_result place(struct placer *placer, const struct placement_request *request,
                             struct lease *lease)
 {
     struct placement *placement = placer->placement;
-    struct survey survey = {.tokens_per_byte = request->pool->model->tokens_per_byte};
+    struct survey survey = {
+        .query.options = placement->options,
+        .query.key = request->key,
+        .query.tokens_per_byte = request->pool->model->tokens_per_byte,
+        .query.random = random_next(&placer->random),
+    };
     if (!make_space(placer, request->pool->count, &survey))
         return PLACEMENT_NO_MEMORY;
     if (filter(request, false, &survey) == 0 && filter(request, true, &survey) == 0)
         return PLACEMENT_NO_CANDIDATE;
+    if ((request->policy->needs & NEEDS_RINGS) && !provide_rings(&survey))
+        return PLACEMENT_NO_MEMORY;
 
-    look_up(placement->history, request->key, &survey);
+    struct routing_key stand_in;
+    struct key_block block;
+    const struct routing_key *key = key_to_match(request, &stand_in, &block);
+    survey_look_up(&survey, placer, request, key);
     estimate_foreign_load(&survey, request->now_s);
-    size_t chosen = choose_and_reserve(&placement->lessor, request, &survey, lease);
-    history_record(placement->history, request->key, survey.matches[chosen].holder,
-                   survey.tokens_per_byte, lease->target->cache_tokens);
+
+    size_t chosen = choose_and_reserve(placement, request, &survey, lease);
+    if (request->policy->needs & NEEDS_CACHE)
+        history_record(placement->history, key, survey.matches[chosen].holder,
+                       survey.query.tokens_per_byte, lease->target->cache_tokens);
     return PLACEMENT_MADE;
 }

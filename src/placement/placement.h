@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/random.h"
 #include "cache/history.h"
 #include "cache/holdings.h"
 #include "fleet/view.h"
@@ -16,27 +16,43 @@
 
 /* Shared by all threads. */
 struct placement {
+    const struct options *options;
     struct history *history;
     struct holdings *holdings;
     struct lessor lessor;
+
+    _Atomic bool feeds_have_matched;
+    _Atomic uint32_t doubt; /* That they ever will. */
 };
 
-/* NULL means out of memory. */
-struct placement *placement_create(size_t history_bytes);
+/* Borrows `options`. NULL means out of memory. */
+struct placement *placement_create(const struct options *options);
 void placement_destroy(struct placement *placement); /* Accepts NULL. */
 
-/* One thread's working space. Starts as all zeros but for `placement`. */
+/* One thread's working space. Starts as all zeros but for the first two. */
 struct placer {
     struct placement *placement;
+    struct random random;
     struct buffer space;
+    uint16_t positions[TARGETS_MAX]; /* Among the candidates, by slot; stale for other targets. */
 };
 
 void placer_free(struct placer *placer);
+
+/* What feeds say of one prompt. All zeros means that they could not be asked. */
+struct exact_knowledge {
+    bool known; /* Whoever is not among the matches holds none of it. */
+    bool asked; /* Tokens were looked up, rather than there being nothing to find. */
+    const struct exact_match *matches;
+    size_t count;
+    uint32_t prompt_tokens; /* Zero if unknown. */
+};
 
 struct placement_request {
     const struct pool *pool;
     const struct policy *policy;
     const struct routing_key *key;
+    struct exact_knowledge exact;
     bool streamed;
     double now_s;
 

@@ -14,6 +14,11 @@
     X(KVAWARE, "kvaware") \
     X(LOADAWARE, "loadaware") \
     X(PRIORITY, "priority") \
+    X(RANDOM, "random") \
+    X(POWER_OF_TWO, "power_of_two") \
+    X(CONSISTENT_HASH, "consistent_hash") \
+    X(RENDEZVOUS_HASH, "rendezvous_hash") \
+    X(CACHE_AWARE, "cache_aware") \
     X(DISAGGREGATED, "disaggregated_prefill") \
     X(ORCHESTRATED, "disaggregated_prefill_orchestrated")
 
@@ -35,6 +40,7 @@
     X(LOAD_AWARE, "load_aware") \
     X(PREFIX_MATCH, "prefix_match") \
     X(PRIORITY, "priority") \
+    X(RANDOM, "random") \
     X(PREFILL, "prefill") \
     X(DECODE, "decode") \
     X(REQUESTED_ENDPOINT, "requested_endpoint") \

@@ -71,5 +71,6 @@ static struct choice choose(const struct policy_query *query)
 
 const struct policy policy_least_delay = {
     .algorithm = ALGORITHM_LEAST_DELAY,
+    .needs = NEEDS_PROMPT | NEEDS_CACHE,
     .choose = choose,
 };

@@ -4,12 +4,16 @@
  */
 #pragma once
 
-#include "base/problem.h"
-#include "base/slice.h"
+#include "config/options.h"
+#include "key/needs.h"
+#include "key/routing_key.h"
 #include "policy/decision.h"
 
-/* An available target. Candidates come in order of URL, and there is at least one. */
+/* An available target. Candidates come in order of name, and there is at least one. */
 struct candidate {
+    const char *name;
+    const struct rings *rings; /* With NEEDS_RINGS. */
+    uint64_t joined;           /* Smaller is earlier. */
     uint32_t cached_tokens;
 
     /* These include an estimate of what other clients have sent it. */
@@ -17,7 +21,9 @@ struct candidate {
     double backlog_tokens;
     double context_tokens;
 
-    uint64_t last_used; /* Larger is more recent. */
+    uint32_t own_in_flight;
+    double recent_requests; /* Within --request-stats-window. */
+    uint64_t last_used;     /* Larger is more recent, and zero is never. */
 };
 
 /* How far into the prompt the longest match reaches. */
@@ -28,15 +34,20 @@ enum match_depth {
 };
 
 struct policy_query {
+    const struct options *options;
+    const struct routing_key *key;
     const struct candidate *candidates;
     size_t count;
 
     uint32_t prompt_tokens;
+    double tokens_per_byte;
     uint32_t longest_match_tokens;
     enum match_depth match_depth;
-    uint32_t sharers; /* Requests in flight whose longest match ended at the same block. */
+    uint32_t sharers;    /* Requests in flight whose longest match ended at the same block. */
+    bool held_elsewhere; /* A feed reports a holder that is not a candidate. */
 
-    uint64_t turn; /* Earlier placements for this model. */
+    uint64_t turn; /* Earlier choices for this pool whose reason was REASON_ROUND_ROBIN. */
+    uint64_t random;
 };
 
 struct choice {
@@ -48,11 +59,27 @@ struct choice {
 struct policy {
     enum algorithm algorithm;
     const char *alias; /* Another spelling of its name, or NULL. */
+    unsigned needs;
+    bool ignores_load; /* It is then asked before the lock is taken. */
     struct choice (*choose)(const struct policy_query *query);
 };
 
 /* One row for each file in this folder that defines a `policy_NAME`. */
-#define POLICIES(X) X(least_delay) X(roundrobin)
+/* clang-format off */
+#define POLICIES(X) \
+    X(least_delay) \
+    X(roundrobin) \
+    X(session) \
+    X(prefixaware) \
+    X(kvaware) \
+    X(loadaware) \
+    X(priority) \
+    X(random) \
+    X(power_of_two) \
+    X(consistent_hash) \
+    X(rendezvous_hash) \
+    X(cache_aware)
+/* clang-format on */
 
 #define AS_DECLARATION(name) extern const struct policy policy_##name;
 POLICIES(AS_DECLARATION)

@@ -5,37 +5,23 @@
 #include "base/log.h"
 #include "metrics/metrics.h"
 
-enum {
-    QUOTED_MODEL_BYTES_MAX = 200
-};
+#include <inttypes.h>
 
 static void on_call_failed(void *owner, enum http_failure failure, const char *cause);
 
-static bool needs_model(const struct request *request)
+static bool write_body(const struct request *request, struct leg *leg)
 {
-    return request->proxy->router->options->dialect == DIALECT_PRODUCTION_STACK &&
-           request->endpoint != &endpoint_other && request->incoming.body.length > 0;
-}
+    const struct inspection *inspection = &request->inspection;
+    struct edit edits[1];
+    size_t count = 0;
 
-/* NULL means that the request has been failed. */
-static const struct pool *find_pool(struct request *request, const struct fleet_view *view)
-{
-    struct slice model = request->inspection.model;
-    if (model.length == 0) {
-        if (!needs_model(request))
-            return &view->everyone;
-        request_fail(request, OUTCOME_INVALID, "the request names no model: set 'model'");
-        return NULL;
+    char priority[24];
+    if ((request->needs & NEEDS_PRIORITY) && inspection->outline.inside) {
+        snprintf(priority, sizeof priority, "%" PRId64, inspection->key.priority);
+        edits[count++] =
+            (struct edit){request->proxy->router->options->priority_field, slice_of(priority)};
     }
-
-    const struct pool *pool = fleet_view_find(view, model);
-    bool learns_models = request->proxy->router->options->dialect == DIALECT_VLLM_ROUTER;
-    if ((!pool || pool->count == 0) && learns_models && view->unlisted.count > 0)
-        return &view->unlisted;
-    if (!pool)
-        request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
-                     SLICE_PRINT(slice_first(model, QUOTED_MODEL_BYTES_MAX)));
-    return pool;
+    return splice_make(&leg->body, &inspection->outline, edits, count);
 }
 
 static struct buffer write_head(const struct request *request, const struct leg *leg)
@@ -74,15 +60,15 @@ static void send_leg(struct leg *leg)
               url->text, algorithm_name(decision.algorithm), decision_kind_name(decision.kind),
               reason_name(decision.reason), leg->lease.cached_tokens, leg->lease.prompt_tokens);
 
-    leg->body = buffer_slice(&request->incoming.body);
+    bool has_body = write_body(request, leg);
     struct http_call_plan plan = {
         .url = url,
         .head = write_head(request, leg),
-        .body = &leg->body,
-        .body_parts = 1,
         .timeouts.connect_s = options->connect_timeout_s,
         .timeouts.total_s = request->arrived_s + options->request_timeout_s - leg->started_s,
     };
+    plan.body = splice_parts(&leg->body, &plan.body_parts);
+    plan.head.failed |= !has_body;
     leg->call = http_call_start(&request->proxy->pool, &plan, &events, leg);
     if (!leg->call)
         request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
@@ -91,15 +77,12 @@ static void send_leg(struct leg *leg)
 static enum placement_result place_leg(struct leg *leg, const struct pool *pool)
 {
     struct request *request = leg->request;
-    if (!request->model)
-        metrics_count(METRIC_INCOMING_REQUESTS, LABELS(pool->model->name));
-    request->model = pool->model;
-
     leg->started_s = clock_now_s();
     struct placement_request wanted = {
         .pool = pool,
-        .policy = request->proxy->router->policy,
+        .policy = request->policy,
         .key = &request->inspection.key,
+        .exact = request->exact,
         .streamed = request->inspection.streamed,
         .now_s = leg->started_s,
         .failed = (const void *)leg->failed.data,
@@ -113,12 +96,10 @@ static void attempt(struct leg *leg, const char *last_cause)
 {
     struct request *request = leg->request;
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
-    const struct pool *pool = view ? find_pool(request, view) : NULL;
-    if (view && !pool) {
-        fleet_view_release(view);
-        return;
-    }
-    enum placement_result result = pool ? place_leg(leg, pool) : PLACEMENT_NO_MEMORY;
+    const struct pool *pool = view ? request_pool(request, view) : NULL;
+    enum placement_result result = view ? PLACEMENT_NO_CANDIDATE : PLACEMENT_NO_MEMORY;
+    if (pool)
+        result = place_leg(leg, pool);
     fleet_view_release(view);
 
     struct slice model = slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX);

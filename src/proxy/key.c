@@ -1,6 +1,8 @@
 /* The key step: reads the body, on the loop if it is small and on a helper thread if not. */
 #include "proxy/request.h"
 
+#include "metrics/metrics.h"
+
 #include <stdlib.h>
 
 #define INLINE_BYTES_MAX MIB
@@ -44,6 +46,43 @@ static void inspect(uv_work_t *work)
     keying->status = inspect_body(&keying->input, &keying->request->inspection, &keying->problem);
 }
 
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+{
+    if (request->inspection.model.length == 0)
+        return &view->everyone;
+
+    const struct pool *pool = fleet_view_find(view, request->inspection.model);
+    bool learns_models = request->proxy->router->options->dialect == DIALECT_VLLM_ROUTER;
+    if ((!pool || pool->count == 0) && learns_models && view->unlisted.count > 0)
+        return &view->unlisted;
+    return pool;
+}
+
+static bool lacks_model(const struct request *request)
+{
+    return request->inspection.model.length == 0 && request->incoming.body.length > 0 &&
+           request->endpoint != &endpoint_other &&
+           request->proxy->router->options->dialect == DIALECT_PRODUCTION_STACK;
+}
+
+static void settle_model(struct request *request, const struct fleet_view *view)
+{
+    struct slice name = request->inspection.model;
+    const struct pool *pool = request_pool(request, view);
+    if (!pool) {
+        request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
+                     SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
+        return;
+    }
+
+    request->model = pool->model;
+    request->policy = policy_select(&request->proxy->router->policies, name);
+    request->needs = request->policy->needs;
+    routing_key_set_model(&request->inspection.key, name);
+    metrics_count(METRIC_INCOMING_REQUESTS, LABELS(pool->model->name));
+    request_look_up(request, pool);
+}
+
 static void proceed(const struct keying *keying)
 {
     struct request *request = keying->request;
@@ -56,14 +95,22 @@ static void proceed(const struct keying *keying)
         return;
     }
 
-    struct routing_key *key = &request->inspection.key;
-    if (!request->endpoint->prefills)
-        routing_key_free(key);
+    if (lacks_model(request)) {
+        request_fail(request, OUTCOME_INVALID, "the request names no model: set 'model'");
+        return;
+    }
+
+    const struct routing_key *key = &request->inspection.key;
     if (key->count > 0 && key->blocks[key->count - 1].fixed_tokens == 0 &&
         request->endpoint != &endpoint_other)
         request->text_bytes = key->blocks[key->count - 1].text_bytes;
-    routing_key_set_model(key, request->inspection.model);
-    request_dispatch(request);
+
+    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
+    if (view)
+        settle_model(request, view);
+    else
+        request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+    fleet_view_release(view);
 }
 
 static void after_helper(uv_work_t *work, int status)
@@ -72,12 +119,8 @@ static void after_helper(uv_work_t *work, int status)
     struct keying *keying = CONTAINER_OF(work, struct keying, work);
     struct request *request = keying->request;
     budget_return(request->incoming.budget, keying->charged_bytes);
-    request->on_helper = false;
-
-    if (request->exchange)
+    if (request_back_from_helper(request))
         proceed(keying);
-    else
-        request_finish(request, OUTCOME_CLIENT_LEFT);
     free(keying);
 }
 
@@ -102,14 +145,23 @@ static void hand_to_helper(const struct keying *plan)
 
 void request_key(struct request *request)
 {
+    const struct router *router = request->proxy->router;
     struct slice content_type = http_find_header(request->incoming.head.headers, "content-type");
+    request->may_ask_feeds =
+        router->options->lmcache_coordinator || !holdings_are_empty(router->placement->holdings);
+
     struct keying keying = {
         .request = request,
         .input.endpoint = request->endpoint,
         .input.format = find_format(request, content_type),
         .input.content_type = content_type,
         .input.body = buffer_slice(&request->incoming.body),
-        .input.seed = request->proxy->router->hash_seed,
+        .input.headers = request->incoming.head.headers,
+        .input.find_header = http_find_header,
+        .input.options = router->options,
+        .input.seed = router->hash_seed,
+        .input.needs = router->policies.needs,
+        .input.wants_token_ids = request->may_ask_feeds,
     };
 
     if (keying.input.body.length > INLINE_BYTES_MAX) {

@@ -8,13 +8,17 @@
 #include "http/pool.h"
 #include "http/server.h"
 #include "placement/placement.h"
+#include "policy/selection.h"
+#include "proxy/tokenizer.h"
 
 /* What all loops share. */
 struct router {
     const struct options *options;
-    const struct policy *policy;
+    struct policy_selection policies;
     struct fleet *fleet;
     struct placement *placement;
+    struct token_memory *token_memory;
+    struct url coordinator;
     struct budget body_budget;
     uint64_t hash_seed;
 };
@@ -24,6 +28,7 @@ struct proxy {
     struct router *router;
     struct loop *loop;
     struct http_pool pool;
+    struct tokenizer tokenizer;
     struct placer placer;
     struct random random;
 };

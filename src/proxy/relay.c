@@ -53,8 +53,10 @@ static void count_usage(struct request *request)
     struct labels labels = engine_and_model(request);
     metrics_record(METRIC_INPUT_TOKENS, labels, usage->prompt_tokens);
     metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
-    if (usage->cached_reported)
+    if (usage->cached_reported) {
         metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
+        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->leg.lease.cached_tokens);
+    }
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
 

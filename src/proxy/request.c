@@ -19,14 +19,17 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
     *proxy = (struct proxy){
         .router = router,
         .loop = loop,
-        .placer = {.placement = router->placement},
+        .placer = {.placement = router->placement, .random = {random_seed()}},
+        .tokenizer = {&proxy->pool, router->token_memory, router->options},
         .random = {random_seed()},
     };
+    list_init(&proxy->tokenizer.errands);
     http_pool_init(&proxy->pool, loop, router->options->pool_idle_timeout_s);
 }
 
 void proxy_stop(struct proxy *proxy)
 {
+    tokenizer_stop(&proxy->tokenizer);
     http_pool_empty(&proxy->pool);
     placer_free(&proxy->placer);
 }
@@ -37,6 +40,15 @@ static void on_client_closed(void *owner)
     request->exchange = NULL;
     if (!request->on_helper)
         request_finish(request, OUTCOME_CLIENT_LEFT);
+}
+
+bool request_back_from_helper(struct request *request)
+{
+    request->on_helper = false;
+    if (request->exchange)
+        return true;
+    request_finish(request, OUTCOME_CLIENT_LEFT);
+    return false;
 }
 
 static void on_client_drained(void *owner)
@@ -74,6 +86,9 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
 
 void request_free_input(struct request *request)
 {
+    lookup_free(request->lookup);
+    request->lookup = NULL;
+    splice_free(&request->leg.body);
     inspection_free(&request->inspection);
     http_request_free(&request->incoming);
 }

@@ -1,9 +1,9 @@
 /*
  * A request on its way through the proxy. Private to this folder.
  *
- *     key.c        dispatch.c       relay.c     request.c
- *     key    ->    place -> send -> relay   ->  finish
- *                    ^--- retry -'
+ *     key.c     lookup.c     dispatch.c       relay.c     request.c
+ *     key   ->  look up  ->  place -> send -> relay   ->  finish
+ *                              ^--- retry -'
  *
  * Each step ends by calling the next, by waiting for an event, or by finishing the request. After
  * request_finish or request_fail the request is gone, so either is the last thing a caller does.
@@ -16,6 +16,10 @@
 #include "http/call.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
+
+enum {
+    QUOTED_MODEL_BYTES_MAX = 200
+};
 
 /* How a request can end: identifier, `error_type` label, and status if the router has to answer. */
 /* clang-format off */
@@ -39,7 +43,7 @@ struct leg {
     struct request *request;
     struct lease lease;
     struct http_call *call;
-    struct slice body;
+    struct splice body;
     double started_s;     /* Of this attempt. */
     struct buffer failed; /* Pointers to the engines of earlier ones. */
 };
@@ -63,9 +67,14 @@ struct request {
     /* Freed when the reply begins, so that an open stream costs the same whatever its prompt. */
     struct http_request incoming;
     struct inspection inspection;
+    struct lookup *lookup;
+    struct exact_knowledge exact;
 
     bool on_helper; /* A helper thread is reading the body, and nothing may free it. */
     struct model *model;
+    const struct policy *policy;
+    unsigned needs;
+    bool may_ask_feeds;  /* They held something when the request came. */
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
 
     struct leg leg;
@@ -73,7 +82,16 @@ struct request {
 };
 
 void request_key(struct request *request);
+void request_look_up(struct request *request, const struct pool *pool);
 void request_dispatch(struct request *request);
+
+/* The targets for the model that the request names. NULL means that the model is unknown. */
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
+
+/* Clears `on_helper`. False means that the client left meanwhile, and the request has finished. */
+bool request_back_from_helper(struct request *request);
+
+void lookup_free(struct lookup *lookup); /* Accepts NULL. */
 
 /* Counts the attempt, closes its connection if that is still open, and returns its lease. */
 void leg_end_attempt(struct leg *leg, bool succeeded);

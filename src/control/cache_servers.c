@@ -1,0 +1,108 @@
+#include "control/cache_servers.h"
+
+#include "base/json.h"
+#include "http/fetch.h"
+
+#include <stdlib.h>
+
+struct poller {
+    const struct control *control;
+    struct url url;
+    struct http_pool pool;
+    struct alarm *alarm;
+    struct http_fetch *fetch;
+};
+
+static uint64_t find_configured(const struct options *options, const struct engine *engine)
+{
+    for (size_t i = 0; i < options->lmcache_instances.count; i++) {
+        struct slice rest = slice_of(options->lmcache_instances.items[i]);
+        struct slice id = slice_cut(&rest, '=');
+        struct url url;
+        struct problem unused;
+        if (url_parse(rest, &url, &unused) && strcmp(url.text, engine->url.text) == 0)
+            return cache_server_id(id);
+    }
+    return 0;
+}
+
+/* Engines may share a server, but an address with two servers says nothing. */
+static uint64_t find_by_address(struct json instances, const struct engine *engine)
+{
+    uint64_t found = 0;
+    struct json instance;
+    for (struct json_cursor at = json_items(instances); json_next_item(&at, &instance);) {
+        if (!json_string_is(json_get(instance, "ip"), engine->url.host))
+            continue;
+        if (found)
+            return 0;
+        found = cache_server_id(json_raw_string(json_get(instance, "instance_id")));
+    }
+    return found;
+}
+
+static void assign(const struct control *control, struct slice reply)
+{
+    struct json root;
+    json_parse(reply, &root, NULL);
+    struct json instances = json_get(root, "instances");
+
+    struct fleet_view *view = fleet_view(control->fleet);
+    for (size_t i = 0; view && i < view->engine_count; i++) {
+        struct engine *engine = view->engines[i];
+        uint64_t configured = find_configured(control->options, engine);
+        if (configured || json_is_set(instances))
+            engine->cache_server = configured ? configured : find_by_address(instances, engine);
+    }
+    fleet_view_release(view);
+    json_done();
+}
+
+static void on_instances(void *owner, const struct http_fetched *result)
+{
+    struct poller *poller = owner;
+    poller->fetch = NULL;
+    assign(poller->control, result->status == 200 ? result->body : NO_SLICE);
+    alarm_set(poller->alarm, poller->control->options->lmcache_sweep_interval_s);
+}
+
+static void ask(void *owner)
+{
+    struct poller *poller = owner;
+    struct http_fetch_plan plan = {
+        .url = &poller->url,
+        .path = "/instances",
+        .reply_bytes_max = 4 * MIB,
+        .timeout_s = poller->control->options->health_timeout_s,
+    };
+    poller->fetch = http_fetch_start(&poller->pool, &plan, on_instances, poller);
+    if (!poller->fetch)
+        on_instances(poller, &(struct http_fetched){0});
+}
+
+static bool start(const struct control *control, void **state, struct problem *problem)
+{
+    if (!control->options->lmcache_coordinator)
+        return true;
+    struct poller *poller = *state = calloc(1, sizeof *poller);
+    if (!poller)
+        return problem_set(problem, "out of memory");
+
+    poller->control = control;
+    http_pool_init(&poller->pool, control->loop, 0);
+    poller->alarm = alarm_create(control->loop, ask, poller);
+    if (!poller->alarm)
+        return problem_set(problem, "out of memory");
+    alarm_set(poller->alarm, 0);
+    return url_parse(slice_of(control->options->lmcache_coordinator), &poller->url, problem);
+}
+
+static void stop(void *state)
+{
+    struct poller *poller = state;
+    http_fetch_cancel(poller->fetch);
+    alarm_destroy(poller->alarm);
+    free(poller);
+}
+
+const struct control_part cache_servers_part = {start, stop};

@@ -1,0 +1,137 @@
+/*
+ * What each candidate holds. A feed is exact but a little late, so it is joined with the history
+ * that it has not yet superseded. Without a feed, or without tokens to ask it with, history is all.
+ */
+#include "placement/survey.h"
+
+#include "base/log.h"
+#include "metrics/metrics.h"
+
+/* Doubt in feeds that have never matched: a miss adds one, and more if it repeats a prompt. */
+enum {
+    DOUBT_MAX = 50,
+    DOUBT_FOR_REPEAT = 10,
+    REPEAT_TOKENS_MIN = 256
+};
+
+static void measure_prompt(struct policy_query *query, const struct routing_key *key,
+                           const struct exact_knowledge *exact)
+{
+    /* With the true count at hand, history is put in the same units as the feeds. */
+    const struct key_block *last = key->count > 0 ? &key->blocks[key->count - 1] : NULL;
+    if (last && last->text_bytes > 0 && exact->prompt_tokens > last->fixed_tokens)
+        query->tokens_per_byte =
+            (double)(exact->prompt_tokens - last->fixed_tokens) / last->text_bytes;
+    query->prompt_tokens = routing_key_tokens(key, key->count, query->tokens_per_byte);
+}
+
+/* Returns the longest match, in blocks. */
+static uint32_t ask_history(struct survey *survey, const struct history *history,
+                            const struct routing_key *key, bool defer_to_feeds, double now_s)
+{
+    size_t count = survey->query.count;
+    for (size_t i = 0; i < count; i++)
+        survey->matches[i].since =
+            defer_to_feeds ? feed_supersedes(&survey->targets[i]->feed, now_s) : 0;
+    history_match(history, key, survey->matches, count);
+
+    uint32_t longest = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = MAX(longest, survey->matches[i].blocks);
+    return longest;
+}
+
+/* Settings that differ from the engines' make every key wrong, and nothing else would say so. */
+static void weigh_doubt(struct survey *survey, struct placement *placement,
+                        const struct placement_request *request, const struct routing_key *key)
+{
+    bool matched = request->exact.count > 0;
+    metrics_count(METRIC_FEED_LOOKUPS, LABELS(matched ? "match" : "miss"));
+    if (matched && !placement->feeds_have_matched)
+        placement->feeds_have_matched = true;
+    if (placement->feeds_have_matched || placement->doubt >= DOUBT_MAX)
+        return;
+
+    uint32_t blocks = ask_history(survey, placement->history, key, false, request->now_s);
+    bool repeat =
+        routing_key_tokens(key, blocks, survey->query.tokens_per_byte) >= REPEAT_TOKENS_MIN;
+    uint32_t added = repeat ? DOUBT_FOR_REPEAT : 1;
+    uint32_t before = atomic_fetch_add(&placement->doubt, added);
+    if (before < DOUBT_MAX && before + added >= DOUBT_MAX)
+        log_warning("feeds report blocks, but no prompt has ever matched one. For LMCache, check "
+                    "--lmcache-hash-algorithm, --lmcache-chunk-size, --lmcache-hash-seed "
+                    "(PYTHONHASHSEED) and --lmcache-hash-quirks against the engines; for KV "
+                    "events, that the engines' tokenize or render route is reachable and uses "
+                    "their chat template");
+}
+
+static void credit_holders(struct survey *survey, struct placer *placer,
+                           const struct exact_knowledge *exact)
+{
+    struct policy_query *query = &survey->query;
+    for (size_t i = 0; i < query->count && exact->count > 0; i++)
+        placer->positions[survey->targets[i]->slot] = (uint16_t)i;
+
+    for (size_t i = 0; i < exact->count; i++) {
+        const struct exact_match *match = &exact->matches[i];
+        size_t position = placer->positions[match->holder.slot];
+        if (position < query->count &&
+            survey->matches[position].holder.identity == match->holder.identity) {
+            uint32_t *cached = &survey->candidates[position].cached_tokens;
+            *cached = MAX(*cached, MIN(match->tokens, query->prompt_tokens));
+        } else {
+            query->held_elsewhere = true;
+        }
+    }
+}
+
+static void locate_branch(struct survey *survey, const struct routing_key *key)
+{
+    struct policy_query *query = &survey->query;
+    uint32_t blocks = 0;
+    for (uint32_t ceiling = key->count; blocks < ceiling;) {
+        uint32_t middle = (blocks + ceiling + 1) / 2;
+        if (routing_key_tokens(key, middle, query->tokens_per_byte) <= query->longest_match_tokens)
+            blocks = middle;
+        else
+            ceiling = middle - 1;
+    }
+    if (blocks == 0)
+        return;
+
+    survey->branch_hash = key->blocks[blocks - 1].hash ^ key->scope;
+    if (blocks >= key->opening_count)
+        query->match_depth = key->count > key->opening_count ? MATCH_CONVERSATION : MATCH_OPENING;
+}
+
+void survey_look_up(struct survey *survey, struct placer *placer,
+                    const struct placement_request *request, const struct routing_key *key)
+{
+    struct placement *placement = placer->placement;
+    struct policy_query *query = &survey->query;
+    const struct exact_knowledge *exact = &request->exact;
+
+    measure_prompt(query, key, exact);
+    if (!(request->policy->needs & NEEDS_CACHE))
+        return;
+    if (exact->asked && request->failed_count == 0)
+        weigh_doubt(survey, placement, request, key);
+
+    /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */
+    bool use_feeds = exact->known && key == request->key;
+    if (!use_feeds || !(request->policy->needs & NEEDS_FEED)) {
+        bool trusted = placement->feeds_have_matched || placement->doubt < DOUBT_MAX;
+        ask_history(survey, placement->history, key, use_feeds && trusted, request->now_s);
+        for (size_t i = 0; i < query->count; i++)
+            survey->candidates[i].cached_tokens =
+                routing_key_tokens(key, survey->matches[i].blocks, query->tokens_per_byte);
+    }
+    if (use_feeds)
+        credit_holders(survey, placer, exact);
+
+    for (size_t i = 0; i < query->count; i++)
+        query->longest_match_tokens =
+            MAX(query->longest_match_tokens, survey->candidates[i].cached_tokens);
+    if (query->longest_match_tokens > 0)
+        locate_branch(survey, key);
+}

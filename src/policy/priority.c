@@ -1,0 +1,18 @@
+/* Urgent requests go to the least loaded engine, and the others to each in turn. */
+#include "policy/common.h"
+
+static struct choice choose(const struct policy_query *query)
+{
+    const struct options *options = query->options;
+    int64_t threshold = options->given[OPTION_priority_threshold] ? options->priority_threshold
+                                                                  : options->priority_default;
+    if (query->key->priority < threshold)
+        return (struct choice){least_loaded(query, 0), DECISION_PRIMARY, REASON_PRIORITY};
+    return (struct choice){query->turn % query->count, DECISION_FALLBACK, REASON_ROUND_ROBIN};
+}
+
+const struct policy policy_priority = {
+    .algorithm = ALGORITHM_PRIORITY,
+    .needs = NEEDS_PRIORITY | NEEDS_OUTLINE,
+    .choose = choose,
+};

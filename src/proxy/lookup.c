@@ -1,0 +1,248 @@
+/*
+ * The step between key and place, where feeds are in use: get the prompt's tokens, and ask who
+ * holds them. One deadline covers it all, and whatever fails, the request goes on with history.
+ */
+#include "proxy/request.h"
+
+#include "metrics/metrics.h"
+#include "proxy/coordinator.h"
+
+#include <stdlib.h>
+
+/* Prompts that would keep the loop hashing for about a millisecond go to a helper thread. */
+enum {
+    SLOW_DIGEST_TOKENS_MAX = 16384,
+    FAST_DIGEST_TOKENS_MAX = 262144
+};
+
+#define COORDINATOR_REPLY_BYTES_MAX (16 * MIB)
+
+struct lookup {
+    struct alarm *deadline;
+    bool is_late;
+    struct token_errand *errand;
+    struct http_fetch *coordinator;
+    uv_work_t work;
+
+    struct token_list *remembered;
+    struct token_prompt prompt;
+    bool prompt_is_whole; /* Otherwise it is an earlier turn's. */
+    struct buffer matches;
+};
+
+void lookup_free(struct lookup *lookup)
+{
+    if (!lookup)
+        return;
+    alarm_destroy(lookup->deadline);
+    token_errand_abandon(lookup->errand);
+    http_fetch_cancel(lookup->coordinator);
+    token_list_release(lookup->remembered);
+    buffer_free(&lookup->matches);
+    free(lookup);
+}
+
+static void conclude(struct request *request, bool answered)
+{
+    struct lookup *lookup = request->lookup;
+    alarm_clear(lookup->deadline);
+    http_fetch_cancel(lookup->coordinator);
+    lookup->coordinator = NULL;
+
+    /* An earlier turn's tokens that match nothing do not show that this turn's would not. */
+    size_t count = lookup->matches.length / sizeof(struct exact_match);
+    request->exact = (struct exact_knowledge){
+        .known = count > 0 || (answered && lookup->prompt_is_whole),
+        .asked = answered,
+        .matches = (const void *)lookup->matches.data,
+        .count = count,
+        .prompt_tokens = lookup->prompt_is_whole ? (uint32_t)lookup->prompt.count : 0,
+    };
+    request_dispatch(request);
+}
+
+static void on_coordinator(void *owner, const struct http_fetched *result)
+{
+    struct request *request = owner;
+    struct router *router = request->proxy->router;
+    request->lookup->coordinator = NULL;
+
+    struct fleet_view *view = fleet_view(router->fleet);
+    bool answered =
+        view && result->status == 200 &&
+        coordinator_read_lookup(result->body, router->options, view, &request->lookup->matches);
+    fleet_view_release(view);
+    metrics_count(METRIC_COORDINATOR_LOOKUPS, LABELS(answered ? "success" : "failure"));
+    conclude(request, answered);
+}
+
+static void ask_coordinator(struct request *request)
+{
+    struct router *router = request->proxy->router;
+    struct lookup *lookup = request->lookup;
+    if (!router->options->lmcache_coordinator || lookup->is_late) {
+        conclude(request, !holdings_are_empty(router->placement->holdings));
+        return;
+    }
+
+    struct buffer body = {0};
+    coordinator_write_lookup(&body, router->options, request->inspection.model, &lookup->prompt);
+    struct http_fetch_plan plan = {
+        .url = &router->coordinator,
+        .path = COORDINATOR_LOOKUP_PATH,
+        .json = buffer_slice(&body),
+        .reply_bytes_max = COORDINATOR_REPLY_BYTES_MAX,
+        .timeout_s = router->options->request_timeout_s,
+    };
+    if (!body.failed)
+        lookup->coordinator =
+            http_fetch_start(&request->proxy->pool, &plan, on_coordinator, request);
+    buffer_free(&body);
+    if (!lookup->coordinator)
+        conclude(request, false);
+}
+
+static void match(uv_work_t *work)
+{
+    struct request *request = work->data;
+    holdings_match(request->proxy->router->placement->holdings, &request->lookup->prompt,
+                   &request->lookup->matches);
+}
+
+static void after_helper(uv_work_t *work, int status)
+{
+    (void)status;
+    struct request *request = work->data;
+    if (request_back_from_helper(request))
+        ask_coordinator(request);
+}
+
+static void ask_feeds(struct request *request, const char *token_source)
+{
+    struct lookup *lookup = request->lookup;
+    metrics_count(METRIC_TOKEN_SOURCES, LABELS(token_source));
+    if (lookup->remembered) {
+        lookup->prompt.ids = lookup->remembered->ids;
+        lookup->prompt.count = lookup->remembered->count;
+    }
+    if (lookup->prompt.count == 0) {
+        conclude(request, false);
+        return;
+    }
+
+    bool slow = slice_starts_with(slice_of(request->proxy->router->options->lmcache_hash), "sha");
+    lookup->work.data = request;
+    if (lookup->prompt.count > (slow ? SLOW_DIGEST_TOKENS_MAX : FAST_DIGEST_TOKENS_MAX)) {
+        request->on_helper = true;
+        uv_queue_work(&request->proxy->loop->uv, &lookup->work, match, after_helper);
+    } else {
+        match(&lookup->work);
+        ask_coordinator(request);
+    }
+}
+
+static void go_without_tokens(struct request *request)
+{
+    ask_feeds(request, request->lookup->remembered ? "earlier_turn" : "none");
+}
+
+static void on_tokens(void *owner, struct token_list *tokens)
+{
+    struct request *request = owner;
+    struct lookup *lookup = request->lookup;
+    lookup->errand = NULL;
+    if (!tokens) {
+        go_without_tokens(request);
+        return;
+    }
+    token_list_release(lookup->remembered);
+    lookup->remembered = tokens;
+    lookup->prompt_is_whole = true;
+    ask_feeds(request, "engine");
+}
+
+static void on_deadline(void *owner)
+{
+    struct request *request = owner;
+    struct lookup *lookup = request->lookup;
+    lookup->is_late = true;
+
+    if (lookup->errand) {
+        token_errand_abandon(lookup->errand);
+        lookup->errand = NULL;
+        go_without_tokens(request);
+    } else if (lookup->coordinator) {
+        metrics_count(METRIC_COORDINATOR_LOOKUPS, LABELS("late"));
+        conclude(request, false);
+    }
+}
+
+static struct engine *pick_tokenizing_engine(struct proxy *proxy, const struct pool *pool)
+{
+    uint64_t start = (uint32_t)random_next(&proxy->random);
+    for (size_t i = 0; i < pool->count; i++) {
+        struct engine *engine = pool->targets[(start + i) % pool->count]->engine;
+        if (engine->healthy && !engine->unreachable)
+            return engine;
+    }
+    return NULL;
+}
+
+static void find_tokens(struct request *request, const struct pool *pool)
+{
+    struct proxy *proxy = request->proxy;
+    struct lookup *lookup = request->lookup;
+    const struct routing_key *key = &request->inspection.key;
+    struct token_order order = {
+        .engine = pick_tokenizing_engine(proxy, pool),
+        .endpoint = request->endpoint,
+        .body = buffer_slice(&request->incoming.body),
+        .name = token_memory_name(key, key->count),
+        .done = on_tokens,
+        .owner = request,
+    };
+
+    lookup->remembered = token_memory_find(proxy->router->token_memory, key);
+    if (lookup->remembered && lookup->remembered->name == order.name) {
+        lookup->prompt_is_whole = true;
+        ask_feeds(request, "memory");
+        return;
+    }
+
+    /* An engine would fetch and process media just to tokenize it. */
+    if (order.engine && request->text_bytes > 0)
+        lookup->errand = tokenizer_ask(&proxy->tokenizer, &order);
+    if (!lookup->errand)
+        go_without_tokens(request);
+}
+
+void request_look_up(struct request *request, const struct pool *pool)
+{
+    const struct options *options = request->proxy->router->options;
+    const struct inspection *inspection = &request->inspection;
+
+    request->exact.known = !request->may_ask_feeds;
+    bool worthwhile =
+        (request->needs & NEEDS_CACHE) && !request->exact.known && inspection->key.count > 0;
+    struct lookup *lookup = request->lookup = worthwhile ? calloc(1, sizeof *lookup) : NULL;
+    if (lookup)
+        lookup->deadline = alarm_create(request->proxy->loop, on_deadline, request);
+    if (!lookup || !lookup->deadline) {
+        request_dispatch(request);
+        return;
+    }
+
+    alarm_set(lookup->deadline,
+              request->needs & NEEDS_FEED ? options->feed_token_wait_s : options->token_wait_s);
+    lookup->prompt = (struct token_prompt){
+        .ids = (const void *)inspection->token_ids.data,
+        .count = inspection->token_ids.length / sizeof(uint32_t),
+        .adapter = request->model->is_adapter ? inspection->model : NO_SLICE,
+        .salt = inspection->salt,
+    };
+    lookup->prompt_is_whole = lookup->prompt.count > 0;
+    if (lookup->prompt_is_whole)
+        ask_feeds(request, "request");
+    else
+        find_tokens(request, pool);
+}
