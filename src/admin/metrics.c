@@ -14,30 +14,45 @@ struct page {
     struct buffer text;
 };
 
-static void read_engine(struct readings *readings, const struct engine *engine)
+/* Readings with the same labels are summed, which totals an engine's ranks under `server`. */
+static void read_target(struct readings *readings, const struct target *target)
 {
-    const struct target *target = &engine->target;
-    struct labels name = LABELS(engine->url.text);
+    struct labels server = LABELS(target->engine->url.text);
     uint32_t in_flight = target->load.in_flight;
     uint32_t prefilling = target->load.prefilling;
     prefilling = MIN(prefilling, in_flight);
 
-    readings_add(readings, METRIC_RUNNING, name, in_flight);
-    readings_add(readings, METRIC_WORKER_RUNNING, name, in_flight);
-    readings_add(readings, METRIC_PREFILLING, name, prefilling);
-    readings_add(readings, METRIC_DECODING, name, in_flight - prefilling);
-    readings_add(readings, METRIC_HEALTHY_PODS, name, engine->healthy);
-    readings_add(readings, METRIC_WORKER_HEALTH, name, engine->healthy);
-    readings_add(readings, METRIC_ENGINE_CACHE_TOKENS, name, target->cache_tokens);
-    readings_add(readings, METRIC_ENGINE_FOREIGN, name,
-                 target->foreign.running + target->foreign.waiting);
-    readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, name,
-                 clock_now_s() - target->foreign.sampled_s);
+    readings_add(readings, METRIC_RUNNING, server, in_flight);
+    readings_add(readings, METRIC_PREFILLING, server, prefilling);
+    readings_add(readings, METRIC_DECODING, server, in_flight - prefilling);
+    if (target->retired)
+        return;
 
-    if (target->feed.heard_s > 0) {
-        readings_add(readings, METRIC_FEED_BLOCKS, name, (double)target->feed.blocks);
-        readings_add(readings, METRIC_FEED_AGE, name, clock_now_s() - target->feed.heard_s);
+    readings_add(readings, METRIC_WORKER_RUNNING, LABELS(target->name), in_flight);
+    readings_add(readings, METRIC_WORKER_HEALTH, LABELS(target->name), target->engine->healthy);
+    readings_add(readings, METRIC_ENGINE_CACHE_TOKENS, server, target->cache_tokens);
+    readings_add(readings, METRIC_ENGINE_FOREIGN, server,
+                 target->foreign.running + target->foreign.waiting);
+    if (target->feed.heard_s > 0)
+        readings_add(readings, METRIC_FEED_BLOCKS, server, (double)target->feed.blocks);
+}
+
+static void read_engine(struct readings *readings, const struct engine *engine)
+{
+    double sampled_s = 0;
+    double heard_s = 0;
+    for (size_t i = 0; i < engine->target_count; i++) {
+        const struct target *target = engine->targets[i];
+        read_target(readings, target);
+        sampled_s = MAX(sampled_s, target->foreign.sampled_s);
+        heard_s = MAX(heard_s, target->feed.heard_s);
     }
+
+    struct labels server = LABELS(engine->url.text);
+    readings_add(readings, METRIC_HEALTHY_PODS, server, engine->healthy);
+    readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, server, clock_now_s() - sampled_s);
+    if (heard_s > 0)
+        readings_add(readings, METRIC_FEED_AGE, server, clock_now_s() - heard_s);
 }
 
 static void write_page(uv_work_t *work)

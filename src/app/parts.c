@@ -1,9 +1,11 @@
 #include "app/parts.h"
 
 #include "control/cache_servers.h"
+#include "control/static_fleet.h"
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
+    &static_fleet_part,
     &cache_servers_part,
     NULL,
 };

@@ -4,7 +4,6 @@
 #include "app/process.h"
 #include "app/worker.h"
 #include "base/log.h"
-#include "control/static_fleet.h"
 #include "http/listener.h"
 
 #include <stdlib.h>
@@ -98,13 +97,13 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .loop = loop,
         .options = router->options,
         .fleet = router->fleet,
+        .monitor = &service->monitor,
         .placement = router->placement,
         .hash_seed = router->hash_seed,
         .policy_needs_feed =
             (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator,
     };
-    return static_fleet_add(router->fleet, &service->monitor, router->options, problem) &&
-           parts_start(&service->parts, &service->control, problem);
+    return parts_start(&service->parts, &service->control, problem);
 }
 
 static bool claim_ports(struct service *service, struct problem *problem)
@@ -165,7 +164,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
              algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
              dialect_name(options->dialect));
-    alarm_set(service->opening, settle_timeout_s);
+    alarm_set(service->opening, service->monitor.first_runs_pending > 0 ? settle_timeout_s : 0);
     return service;
 }
 

@@ -52,6 +52,58 @@ static bool fill_defaults(struct options *options, struct problem *problem)
     return true;
 }
 
+bool strings_contain(const struct strings *strings, const char *text)
+{
+    for (size_t i = 0; i < strings->count; i++) {
+        if (strcmp(strings->items[i], text) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool has_role_urls(const struct options *options)
+{
+    return options->prefill_urls.count > 0 || options->decode_urls.count > 0 ||
+           options->registration_address;
+}
+
+static bool check_plain(const struct options *options, struct problem *problem)
+{
+    static const enum option for_split_only[] = {
+        OPTION_prefill_urls,   OPTION_decode_urls,       OPTION_registration_address,
+        OPTION_prefill_policy, OPTION_decode_policy,     OPTION_prefill_labels,
+        OPTION_decode_labels,  OPTION_direct_tokens_max, OPTION_decode_fallback,
+    };
+    for (size_t i = 0; i < COUNT_OF(for_split_only); i++) {
+        if (options->given[for_split_only[i]])
+            return problem_set(problem,
+                               "--%s needs --vllm-pd-disaggregation, --pd-disaggregation or a "
+                               "disaggregated_prefill routing logic",
+                               option_specs[for_split_only[i]].flag);
+    }
+    return true;
+}
+
+static bool check_split(const struct options *options, struct problem *problem)
+{
+    if (options->split_vllm && options->split_sglang)
+        return problem_set(problem,
+                           "give --vllm-pd-disaggregation or --pd-disaggregation, not both");
+    if (options->given[OPTION_worker_urls])
+        return problem_set(problem, "--worker-urls gives no roles: use --prefill and --decode");
+    if (strcmp(options->connector, "moriio") == 0 && !options->registration_address)
+        return problem_set(problem, "--kv-connector moriio needs --vllm-discovery-address");
+
+    if (options->dialect == DIALECT_PRODUCTION_STACK)
+        return (options->prefill_labels.count > 0 && options->decode_labels.count > 0) ||
+               problem_set(problem, "a split fleet needs --prefill-model-labels and "
+                                    "--decode-model-labels");
+    return options->registration_address ||
+           (options->prefill_urls.count > 0 && options->decode_urls.count > 0) ||
+           problem_set(problem, "a split fleet needs at least one --prefill and one --decode, or "
+                                "--vllm-discovery-address");
+}
+
 static bool check_engines(const struct options *options, struct problem *problem)
 {
     size_t backends = options->static_backends.count;
@@ -60,14 +112,19 @@ static bool check_engines(const struct options *options, struct problem *problem
     if (options->dialect == DIALECT_VLLM_ROUTER) {
         if (models > 0)
             return problem_set(problem, "--static-models needs --static-backends");
-        return options->worker_urls.count > 0 ||
+        return options->worker_urls.count > 0 || options->split ||
                problem_set(problem, "no engines: give --worker-urls, or --static-backends with "
                                     "--static-models");
     }
 
-    if (options->given[OPTION_worker_urls])
-        return problem_set(problem, "--worker-urls cannot be mixed with --static-backends or "
-                                    "--service-discovery; name the engines one way");
+    if (options->given[OPTION_worker_urls] || has_role_urls(options))
+        return problem_set(problem, "--worker-urls, --prefill and --decode cannot be mixed with "
+                                    "--static-backends or --service-discovery; name the engines "
+                                    "one way");
+    if (options->given[OPTION_static_labels] && options->static_labels.count != backends)
+        return problem_set(problem,
+                           "--static-backends has %zu entries but --static-model-labels has %zu",
+                           backends, options->static_labels.count);
     if (backends == 0)
         return problem_set(problem, "--service-discovery static needs --static-backends");
     return backends == models ||
@@ -98,7 +155,13 @@ bool options_complete(struct options *options, struct problem *problem)
 {
     bool stack = options->given[OPTION_service_discovery] || options->given[OPTION_static_backends];
     options->dialect = stack ? DIALECT_PRODUCTION_STACK : DIALECT_VLLM_ROUTER;
-    if (!fill_defaults(options, problem) || !check_engines(options, problem))
+    if (!fill_defaults(options, problem))
+        return false;
+
+    options->split = options->split_vllm || options->split_sglang ||
+                     slice_starts_with(slice_of(options->policy), "disaggregated_prefill");
+    if (!(options->split ? check_split : check_plain)(options, problem) ||
+        !check_engines(options, problem))
         return false;
 
     for (size_t i = 0; i < options->pass_through.count; i++) {

@@ -41,6 +41,7 @@ struct options {
 #undef AS_FIELD
     bool given[OPTION_COUNT];
     enum dialect dialect;
+    bool split; /* Engines are either prefill or decode engines. */
 };
 
 /* Start from all zeros. Fails on an unknown flag or a bad value. */
@@ -49,6 +50,8 @@ bool options_read_arguments(struct options *options, int count, const char *cons
 
 /* Picks the dialect, fills in defaults, and fails if the settings contradict each other. */
 bool options_complete(struct options *options, struct problem *problem);
+
+bool strings_contain(const struct strings *strings, const char *text);
 
 void options_free(struct options *options);
 

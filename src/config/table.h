@@ -82,6 +82,35 @@
     X(number, balance_ratio, "balance-rel-threshold", "1.5", \
       "cache_aware: and is also more than this many times the least.", .minimum = 1) \
     \
+    SECTION("Prefill and decode") \
+    X(toggle, split_vllm, "vllm-pd-disaggregation", NULL, \
+      "Send each request to a prefill engine and then to a decode engine.") \
+    X(toggle, split_sglang, "pd-disaggregation", NULL, "The same, by SGLang's bootstrap flow.") \
+    X(words, prefill_urls, "prefill", NULL, \
+      "A prefill engine's URL, and then its bootstrap port or 'none' if you like.") \
+    X(words, decode_urls, "decode", NULL, "A decode engine's URL.", .is_url = true) \
+    X(list, static_labels, "static-model-labels", NULL, \
+      "The label of each entry of --static-backends.") \
+    X(list, prefill_labels, "prefill-model-labels", NULL, "The labels of prefill engines.") \
+    X(list, decode_labels, "decode-model-labels", NULL, "The labels of decode engines.") \
+    X(text, prefill_policy, "prefill-policy", NULL, "For prefill engines, if not --policy.") \
+    X(text, decode_policy, "decode-policy", NULL, "For decode engines, if not --policy.") \
+    X(choice, connector, "kv-connector", "nixl", "How the engines transfer KV cache.", \
+      .choices = "nixl,mooncake,moriio") \
+    X(text, registration_address, "vllm-discovery-address", NULL, \
+      "HOST:PORT on which engines register themselves over ZeroMQ, for P2P NCCL and MoRI-IO.") \
+    X(integer, direct_tokens_max, "decode-direct-tokens", NULL, \
+      "Skip prefill when a decode engine holds all but this many of the prompt's tokens.") \
+    X(toggle, decode_fallback, "decode-fallback", NULL, \
+      "With no prefill engine available, serve from a decode engine alone.") \
+    \
+    SECTION("Data-parallel ranks") \
+    X(integer, rank_count, "intra-node-data-parallel-size", NULL, \
+      "Ranks behind each URL, if not as its metrics say. 1 leaves the choice to the engine.", \
+      .minimum = 1, .maximum = 128) \
+    X(words, engine_ranks, "engine-ranks", NULL, \
+      "URL=FIRST-LAST: the rank numbers that one engine accepts.") \
+    \
     SECTION("Tokens for feeds") \
     X(seconds, token_wait_s, "token-wait", "30ms", \
       "How long a request waits for its token ids before it is placed by history.") \

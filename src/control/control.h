@@ -1,15 +1,14 @@
 /* What the parts that run on the control loop are given. It outlives them all. */
 #pragma once
 
-#include "base/loop.h"
-#include "config/options.h"
-#include "fleet/fleet.h"
+#include "control/monitor.h"
 #include "placement/placement.h"
 
 struct control {
     struct loop *loop;
     const struct options *options;
     struct fleet *fleet;
+    struct monitor *monitor;
     struct placement *placement;
     uint64_t hash_seed;
     bool policy_needs_feed; /* A policy in use does nothing useful without one. */

@@ -67,18 +67,34 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
     http_pool_init(&monitor->pool, loop, options->pool_idle_timeout_s);
 }
 
-bool monitor_watch(struct monitor *monitor, struct engine *engine)
+static struct watch *find_watch(struct monitor *monitor, const struct engine *engine)
 {
     LIST_EACH (link, &monitor->watches) {
-        if (CONTAINER_OF(link, struct watch, link)->engine == engine)
-            return true;
+        struct watch *watch = CONTAINER_OF(link, struct watch, link);
+        if (watch->engine == engine)
+            return watch;
     }
+    return NULL;
+}
+
+void monitor_forget(struct monitor *monitor, const struct engine *engine)
+{
+    struct watch *watch = find_watch(monitor, engine);
+    if (watch)
+        end_watch(watch);
+}
+
+bool monitor_watch(struct monitor *monitor, struct engine *engine)
+{
+    if (find_watch(monitor, engine))
+        return true;
 
     struct watch *watch = malloc(sizeof *watch);
     if (!watch)
         return false;
     *watch = (struct watch){.monitor = monitor, .engine = engine_retain(engine)};
     list_append(&monitor->watches, &watch->link);
+    ranks_set(watch, &(struct engine_stats){0});
 
     if (cycle_start(&watch->probe, watch, probe_run) &&
         cycle_start(&watch->scrape, watch, scrape_run))

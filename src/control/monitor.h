@@ -22,4 +22,6 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
 /* Does nothing if the engine is watched already. False means out of memory. */
 bool monitor_watch(struct monitor *monitor, struct engine *engine);
 
+void monitor_forget(struct monitor *monitor, const struct engine *engine);
+
 void monitor_stop(struct monitor *monitor);

@@ -1,8 +1,6 @@
 /* The engines that the options name. */
 #pragma once
 
-#include "control/monitor.h"
+#include "control/control.h"
 
-/* Adds each to the fleet and has it watched. */
-bool static_fleet_add(struct fleet *fleet, struct monitor *monitor, const struct options *options,
-                      struct problem *problem);
+extern const struct control_part static_fleet_part;

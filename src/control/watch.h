@@ -27,10 +27,13 @@ struct watch {
     bool was_ever_healthy;
 
     struct cycle scrape;
-    struct engine_stats stats;
-    uint64_t stats_identity;
-    uint32_t in_flight_before_scrape;
+    struct process_stats process;
+    uint64_t process_identity;
+    uint32_t in_flight_before_scrape[RANKS_MAX + 1];
 };
+
+/* Gives the engine the ranks that the options say, or else that `stats` does. */
+void ranks_set(struct watch *watch, const struct engine_stats *stats);
 
 /* Each is called by its cycle's alarm. */
 void probe_run(void *watch);

@@ -8,9 +8,35 @@ uint64_t identity_create(void)
     return ++last;
 }
 
+struct target *engine_target(struct engine *engine, uint32_t rank)
+{
+    size_t count = engine->target_count;
+    if (!engine->targets[0]->retired || count == 1)
+        return engine->targets[0];
+    for (size_t i = 1; i < count; i++) {
+        if (engine->targets[i]->rank == (int)rank)
+            return engine->targets[i];
+    }
+    return engine->targets[1 + rank % (count - 1)]; /* The caller counts from zero. */
+}
+
+uint32_t engine_rank_count(const struct engine *engine)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < engine->target_count; i++)
+        count += !engine->targets[i]->retired;
+    return count;
+}
+
+static void renew_identities(struct engine *engine)
+{
+    for (size_t i = 0; i < engine->target_count; i++)
+        engine->targets[i]->identity = identity_create();
+}
+
 void engine_restarted(struct engine *engine)
 {
-    engine->target.identity = identity_create();
+    renew_identities(engine);
     engine->cannot_render = 0;
     metrics_count(METRIC_ENGINE_RESTARTS, LABELS(engine->url.text));
 }
@@ -29,5 +55,5 @@ void engine_not_reached(struct engine *engine, bool refused)
     if (refused && news)
         engine_restarted(engine);
     else if (refused)
-        engine->target.identity = identity_create();
+        renew_identities(engine);
 }

@@ -10,7 +10,9 @@
 #include "fleet/model.h"
 
 enum {
-    TARGETS_MAX = 8192
+    TARGETS_MAX = 8192,
+    RANKS_MAX = 128,
+    NO_RANK = -1
 };
 
 /* Requests placed in this window of time and in the one before. */
@@ -54,8 +56,23 @@ struct feed_state {
     double checkpoint_s;
 };
 
+/* What a KV connector needs to know of a target. Under the fleet's lock. */
+struct kv_peer {
+    char address[256];     /* As it registered, for P2P NCCL and MoRI-IO. */
+    uint32_t tensor_ranks; /* Likewise; zero if it did not say. */
+    bool writes;           /* Likewise: MoRI-IO's WRITE mode. */
+    char engine_id[256];   /* JSON text, from Mooncake's bootstrap server. */
+
+    /* A JSON object, learnt from NIXL in push mode, and the identity that it is true of. */
+    char push_parameters[512];
+    uint64_t push_identity;
+};
+
 struct target {
     struct engine *engine;
+    int rank;   /* As the engine's metrics number it, or NO_RANK if the engine is left to choose. */
+    char *name; /* The URL, and @rank if it has one. */
+    _Atomic bool retired;
     uint32_t slot; /* Below TARGETS_MAX; reused after the engine has gone. */
 
     /* Names the running process. Never reused, so a change voids all earlier cache credit. */
@@ -67,6 +84,7 @@ struct target {
     struct load load;
     struct foreign_load foreign;
     struct feed_state feed;
+    struct kv_peer peer;
 };
 
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
@@ -92,7 +110,17 @@ struct engine {
     struct card *cards;
     size_t card_count;
 
-    struct target target;
+    _Atomic unsigned roles; /* A bit for each role that it may be given. */
+    _Atomic uint16_t bootstrap_port;
+
+    /* What is taken from a rank's number to address it: some front ends count from zero. */
+    _Atomic int rank_offset;
+
+    bool ranks_registered; /* They announce themselves, so its metrics have no say. */
+
+    /* Only ever added to. The first has no rank, and retires when the others come. */
+    struct target *targets[RANKS_MAX + 1];
+    _Atomic size_t target_count;
 };
 
 static inline struct engine *engine_retain(struct engine *engine)
@@ -101,12 +129,11 @@ static inline struct engine *engine_retain(struct engine *engine)
     return engine;
 }
 
-/* The target that holds a data-parallel rank's cache. */
-static inline struct target *engine_target(struct engine *engine, uint32_t rank)
-{
-    (void)rank;
-    return &engine->target;
-}
+/* The target that holds a data-parallel rank's cache. It changes when ranks become known. */
+struct target *engine_target(struct engine *engine, uint32_t rank);
+
+/* Its targets that are not retired; so 1 if its ranks are not addressed. */
+uint32_t engine_rank_count(const struct engine *engine);
 
 void engine_release(struct engine *engine);
 

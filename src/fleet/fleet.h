@@ -19,6 +19,19 @@ void fleet_destroy(struct fleet *fleet); /* Accepts NULL. No engine may still be
 /* Finds or adds the engine, which starts unhealthy. The fleet holds the reference. */
 struct engine *fleet_add(struct fleet *fleet, const struct url *url, struct problem *problem);
 
+/* Requests in flight go on. The caller must hold a reference of its own to use it further. */
+void fleet_remove(struct engine *engine);
+
+/* Finds, revives or adds a rank's target, in place of the engine's rankless one. May be NULL. */
+struct target *fleet_add_rank(struct engine *engine, int rank);
+void fleet_retire_rank(struct target *target);
+
+/* Makes these the engine's only ranks. With none, it is one target again. */
+void fleet_set_ranks(struct engine *engine, const int *ranks, size_t count);
+
+struct kv_peer fleet_read_peer(const struct target *target);
+void fleet_write_peer(struct target *target, const struct kv_peer *peer);
+
 bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem);
 
 struct listed_model {

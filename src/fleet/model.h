@@ -6,11 +6,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The part of a request that an engine is asked to do. */
+enum role {
+    ROLE_WHOLE,
+    ROLE_PREFILL,
+    ROLE_DECODE,
+    ROLE_COUNT,
+};
+
 struct model {
     _Atomic double tokens_per_byte;
     _Atomic bool is_adapter;
-    uint64_t turn;   /* Of round robin; under the placement lock. */
-    size_t position; /* In the fleet's sorted list; under the fleet's lock. */
+    uint64_t turns[ROLE_COUNT]; /* Of round robin; under the placement lock. */
+    size_t position;            /* In the fleet's sorted list; under the fleet's lock. */
     char name[];
 };
 

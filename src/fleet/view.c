@@ -28,9 +28,13 @@ void fleet_view_release(struct fleet_view *view)
 /* Without storage, only counts. */
 static void join(struct pool *pool, struct engine *engine)
 {
-    if (pool->targets)
-        pool->targets[pool->count] = &engine->target;
-    pool->count++;
+    for (size_t i = 0; i < engine->target_count; i++) {
+        if (engine->targets[i]->retired)
+            continue;
+        if (pool->targets)
+            pool->targets[pool->count] = engine->targets[i];
+        pool->count++;
+    }
 }
 
 /* An engine whose models every listing engine shares, or NULL if they differ or none lists. */

@@ -71,7 +71,7 @@ static size_t filter(const struct placement_request *request, bool last_resort,
             !has_failed(request, engine)) {
             survey->matches[count].holder = target_holder(target);
             survey->candidates[count] =
-                (struct candidate){.name = engine->url.text, .joined = target->joined};
+                (struct candidate){.name = target->name, .joined = target->joined};
             survey->targets[count++] = target;
         }
     }
@@ -155,9 +155,9 @@ static size_t choose_and_reserve(struct placement *placement,
     if (!policy->ignores_load) {
         add_own_load(survey, lessor, request->now_s);
         survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
-        survey->query.turn = request->pool->model->turn;
+        survey->query.turn = request->pool->model->turns[request->role];
         choice = policy->choose(&survey->query);
-        request->pool->model->turn += choice.reason == REASON_ROUND_ROBIN;
+        request->pool->model->turns[request->role] += choice.reason == REASON_ROUND_ROBIN;
     }
 
     *lease = (struct lease){

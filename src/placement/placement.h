@@ -50,6 +50,7 @@ struct exact_knowledge {
 
 struct placement_request {
     const struct pool *pool;
+    enum role role;
     const struct policy *policy;
     const struct routing_key *key;
     struct exact_knowledge exact;
