@@ -19,7 +19,7 @@ enum {
     PROMPT_BLOCKS = PROMPT_TOKENS / BLOCK_TOKENS,
     PROMPTS = 5000,
     BLOCKS = PROMPTS * PROMPT_BLOCKS,
-    EVENT_BLOCKS = 25,
+    EVENT_BLOCKS = 50,
     SAMPLES = 500,
     SHARED_PROMPTS = 50,
     SEED = 1,
@@ -144,15 +144,24 @@ static void measure_scoring(void)
           median_score_us(PROMPTS, SHARED_PROMPTS, ENGINES), true, 100);
 }
 
-static void measure_emptying(void)
+/* Engines whose caches are full evict a block for each that they store. */
+static void measure_turnover(void)
 {
-    double spent_s = 0;
+    double removing_s = 0;
+    double storing_s = 0;
     for (size_t i = 0; i < SAMPLES; i++) {
         write_prompt(i);
-        spent_s += put_prompt(shelves[i % ENGINES], 0);
+        removing_s += put_prompt(shelves[i % ENGINES], 0);
+        write_prompt(2 * (size_t)PROMPTS + i);
+        storing_s += put_prompt(shelves[i % ENGINES], 1);
     }
-    show("million blocks removed a second", SAMPLES * PROMPT_BLOCKS / spent_s / 1e6);
+    double millions = SAMPLES * PROMPT_BLOCKS / 1e6;
+    judge("million blocks stored a second, when full", millions / storing_s, false, 5);
+    judge("million blocks removed a second, when full", millions / removing_s, false, 5);
+}
 
+static void measure_emptying(void)
+{
     double start_s = cpu_s();
     for (size_t i = 0; i < ENGINES; i++)
         shelf_close(shelves[i]);
@@ -174,6 +183,7 @@ int main(void)
            ENGINES, PROMPT_TOKENS);
     measure_filling();
     measure_scoring();
+    measure_turnover();
     measure_emptying();
     holdings_destroy(holdings);
     return missed;

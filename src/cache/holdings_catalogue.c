@@ -43,17 +43,21 @@ static unsigned ways_with(const struct catalogue_bucket *bucket, uint64_t wanted
 uint64_t catalogue_read(const struct catalogue *catalogue, uint64_t name, uint64_t wanted)
 {
     const struct shard *shard = &catalogue->shards[name % CATALOGUE_SHARDS];
+    uint64_t tag = name >> CATALOGUE_TAG_SHIFT << CATALOGUE_TAG_SHIFT;
     uint64_t shelves = 0;
     size_t position = shard_home(shard, name);
     for (size_t i = 0; i < shard->bucket_count; i++, position = next_bucket(shard, position)) {
         const struct catalogue_bucket *bucket = &shard->buckets[position];
+        uint64_t named[CATALOGUE_WAYS];
+        size_t count = 0;
 #pragma GCC unroll 7
         for (unsigned way = 0; way < CATALOGUE_WAYS; way++) {
-            uint64_t entry = bucket->entries[way];
-            uint64_t if_named = -(uint64_t)((entry ^ name) >> CATALOGUE_TAG_SHIFT == 0);
-            uint64_t quarter = entry >> QUARTER_SHELVES & 3;
-            shelves |= (entry & SHELVES_MASK & if_named) << quarter * QUARTER_SHELVES;
+            uint64_t rest = bucket->entries[way] - tag;
+            named[count] = rest;
+            count += rest < 1 << CATALOGUE_TAG_SHIFT;
         }
+        for (size_t j = 0; j < count; j++)
+            shelves |= (named[j] & SHELVES_MASK) << (named[j] >> QUARTER_SHELVES) * QUARTER_SHELVES;
         if ((wanted & ~shelves) == 0 || bucket->passed_by == 0)
             break;
     }
@@ -181,7 +185,7 @@ enum listing catalogue_add(struct catalogue *catalogue, uint64_t name, size_t sh
 static void trim_shard(struct catalogue *catalogue, size_t index)
 {
     struct shard *shard = &catalogue->shards[index];
-    if (catalogue->entry_counts[index] == 0 && shard->buckets)
+    if (catalogue->entry_counts[index] == 0 && shard->bucket_count > 0)
         replace(catalogue, shard, (struct shard){0});
     else if (catalogue->entry_counts[index] * 4 < shard->bucket_count * SPARSE_LOAD)
         resize(catalogue, index);

@@ -146,9 +146,10 @@ static const void *home_of(const struct shelf *shelf, uint64_t key)
 void shelf_prefetch(const struct shelf *shelf, const uint64_t *handles, const uint64_t *keys,
                     size_t count)
 {
+    shelf_table_prefetch_heads(&shelf->blocks, handles, count);
     for (size_t i = 0; keys && i < count; i++)
         __builtin_prefetch(home_of(shelf, keys[i]));
-    shelf_table_prefetch(&shelf->blocks, handles, count);
+    shelf_table_prefetch_rows(&shelf->blocks, handles, count);
     for (size_t i = 0; !keys && i < count; i++) {
         const struct row *row = shelf_table_find(&shelf->blocks, handles[i]);
         if (row)

@@ -6,6 +6,8 @@
 
 enum {
     ROWS_MIN = 16,
+    PREFETCH_ROWS = 16,
+    PREFETCH_CHAINS = 64,
     LINK_MASK = (1 << 26) - 1,
     ROWS_MAX = LINK_MASK,
     MARKS = 6,
@@ -86,6 +88,8 @@ static void rebuild(struct shelf_table *table)
     memset(table->heads, 0, table->head_count * sizeof *table->heads);
     struct row *kept = table->rows;
     for (uint32_t i = 0; i < table->row_count; i++) {
+        if (i + PREFETCH_ROWS < table->row_count)
+            __builtin_prefetch(head_of(table, table->rows[i + PREFETCH_ROWS].handle));
         if (table->rows[i].state) {
             *kept = table->rows[i];
             chain(table, kept++);
@@ -144,14 +148,36 @@ void shelf_table_remove(struct shelf_table *table, struct row *row)
     table->count--;
 }
 
-void shelf_table_prefetch(const struct shelf_table *table, const uint64_t *handles, size_t count)
+void shelf_table_prefetch_heads(const struct shelf_table *table, const uint64_t *handles,
+                                size_t count)
 {
-    if (table->count == 0)
-        return;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && table->count; i++)
         __builtin_prefetch(head_of(table, handles[i]));
-    for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(&table->rows[MAX(first_link(table, handles[i]), 1) - 1]);
+}
+
+void shelf_table_prefetch_rows(const struct shelf_table *table, const uint64_t *handles,
+                               size_t count)
+{
+    uint32_t links[PREFETCH_CHAINS];
+    size_t chains = 0;
+    for (size_t i = 0; i < MIN(count, PREFETCH_CHAINS) && table->count; i++) {
+        links[chains] = first_link(table, handles[i]);
+        chains += links[chains] != 0;
+    }
+
+    /* All chains are followed abreast, so that their waits for memory overlap. */
+    while (chains > 0) {
+        for (size_t i = 0; i < chains; i++) {
+            __builtin_prefetch(&table->rows[links[i] - 1].handle);
+            __builtin_prefetch(&table->rows[links[i] - 1].state);
+        }
+        size_t longer = 0;
+        for (size_t i = 0; i < chains; i++) {
+            links[longer] = table->rows[links[i] - 1].next;
+            longer += links[longer] != 0;
+        }
+        chains = longer;
+    }
 }
 
 void shelf_table_trim(struct shelf_table *table)

@@ -46,8 +46,11 @@ struct row *shelf_table_find(const struct shelf_table *table, uint64_t handle);
 struct row *shelf_table_add(struct shelf_table *table, uint64_t handle, uint32_t state);
 void shelf_table_remove(struct shelf_table *table, struct row *row);
 
-/* Starts to fetch the memory that searches for these handles will need. */
-void shelf_table_prefetch(const struct shelf_table *table, const uint64_t *handles, size_t count);
+/* These start to fetch what searches will need. The second waits for what the first asked for. */
+void shelf_table_prefetch_heads(const struct shelf_table *table, const uint64_t *handles,
+                                size_t count);
+void shelf_table_prefetch_rows(const struct shelf_table *table, const uint64_t *handles,
+                               size_t count);
 
 /* Gives memory back if much of the table is vacant. */
 void shelf_table_trim(struct shelf_table *table);
