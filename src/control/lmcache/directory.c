@@ -1,0 +1,273 @@
+#include "control/lmcache/directory.h"
+
+#include "base/clock.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    HOST_ADDRESSES_MAX = 8
+};
+
+/* One entry of --lmcache-instance. */
+struct setting {
+    struct slice instance;
+    struct url url;
+};
+
+/* An engine, and where its workers would report from. */
+struct site {
+    struct engine *engine;
+    bool reserved; /* A setting names it, so it takes no instance by address. */
+    struct ip_address addresses[HOST_ADDRESSES_MAX];
+    double resolved_s; /* Infinite if its host is an address already. */
+};
+
+struct lookup {
+    uv_getaddrinfo_t request;
+    struct lmcache_directory *directory; /* NULL once that has gone. */
+    struct url url;
+};
+
+struct lmcache_directory {
+    const struct control *control;
+    void (*changed)(void *owner);
+    void *owner;
+
+    struct setting *settings;
+    size_t setting_count;
+
+    struct fleet_view *view;
+    struct site *sites; /* One for each engine of the view, and like them in order of URL. */
+    size_t site_count;
+
+    /* One at a time, since requests need the same threads to reach their engines. */
+    struct lookup *lookup;
+    double stale_before_s;
+};
+
+static const struct setting *find_setting(const struct lmcache_directory *directory,
+                                          struct slice instance)
+{
+    for (size_t i = 0; i < directory->setting_count; i++) {
+        if (slice_equal(directory->settings[i].instance, instance))
+            return &directory->settings[i];
+    }
+    return NULL;
+}
+
+static bool add_setting(struct lmcache_directory *directory, const char *text,
+                        struct problem *problem)
+{
+    struct slice rest = slice_of(text);
+    struct setting setting = {.instance = slice_cut(&rest, '=')};
+    if (setting.instance.length == 0 || !rest.data)
+        return problem_set(problem, "each --lmcache-instance must have the form ID=URL");
+
+    struct problem cause;
+    if (!url_parse(rest, &setting.url, &cause))
+        return problem_set(problem, "--lmcache-instance %.*s: %s", SLICE_PRINT(setting.instance),
+                           cause.message);
+    if (find_setting(directory, setting.instance))
+        return problem_set(problem, "--lmcache-instance names %.*s twice",
+                           SLICE_PRINT(setting.instance));
+    directory->settings[directory->setting_count++] = setting;
+    return true;
+}
+
+struct lmcache_directory *lmcache_directory_create(const struct control *control,
+                                                   void (*changed)(void *owner), void *owner,
+                                                   struct problem *problem)
+{
+    const struct strings *texts = &control->options->lmcache_instances;
+    struct lmcache_directory *directory = malloc(sizeof *directory);
+    struct setting *settings = calloc(texts->count + 1, sizeof *settings);
+    if (!directory || !settings) {
+        free(directory);
+        free(settings);
+        problem_set(problem, "out of memory");
+        return NULL;
+    }
+
+    *directory = (struct lmcache_directory){control, changed, owner, settings};
+    for (size_t i = 0; i < texts->count; i++) {
+        if (!add_setting(directory, texts->items[i], problem)) {
+            lmcache_directory_destroy(directory);
+            return NULL;
+        }
+    }
+    return directory;
+}
+
+void lmcache_directory_destroy(struct lmcache_directory *directory)
+{
+    if (!directory)
+        return;
+    if (directory->lookup) {
+        directory->lookup->directory = NULL;
+        uv_cancel((uv_req_t *)&directory->lookup->request);
+    }
+    fleet_view_release(directory->view);
+    free(directory->sites);
+    free(directory->settings);
+    free(directory);
+}
+
+static int compare_to_site(const void *url, const void *site)
+{
+    return strcmp(url, ((const struct site *)site)->engine->url.text);
+}
+
+static struct site *find_site(const struct lmcache_directory *directory, const struct url *url)
+{
+    if (directory->site_count == 0)
+        return NULL;
+    return bsearch(url->text, directory->sites, directory->site_count, sizeof *directory->sites,
+                   compare_to_site);
+}
+
+/* A failed lookup leaves the last addresses standing. Says whether any have changed. */
+static bool learn_addresses(struct lmcache_directory *directory, const char *host,
+                            const struct addrinfo *found)
+{
+    struct ip_address addresses[HOST_ADDRESSES_MAX] = {0};
+    size_t count = 0;
+    for (; found && count < HOST_ADDRESSES_MAX; found = found->ai_next)
+        addresses[count++] = ip_from_socket(found->ai_addr);
+
+    bool changed = false;
+    for (size_t i = 0; i < directory->site_count; i++) {
+        struct site *site = &directory->sites[i];
+        if (strcmp(site->engine->url.host, host) != 0)
+            continue;
+        site->resolved_s = clock_now_s();
+        if (count > 0 && memcmp(site->addresses, addresses, sizeof addresses) != 0) {
+            memcpy(site->addresses, addresses, sizeof addresses);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+static void resolve_next(struct lmcache_directory *directory);
+
+static void on_resolved(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
+{
+    (void)status;
+    struct lookup *lookup = CONTAINER_OF(request, struct lookup, request);
+    struct lmcache_directory *directory = lookup->directory;
+    if (directory) {
+        directory->lookup = NULL;
+        if (learn_addresses(directory, lookup->url.host, found))
+            directory->changed(directory->owner);
+        resolve_next(directory);
+    }
+    uv_freeaddrinfo(found);
+    free(lookup);
+}
+
+static void resolve_next(struct lmcache_directory *directory)
+{
+    const struct site *oldest = NULL;
+    for (size_t i = 0; !directory->lookup && i < directory->site_count; i++) {
+        const struct site *site = &directory->sites[i];
+        if (site->resolved_s < (oldest ? oldest->resolved_s : directory->stale_before_s))
+            oldest = site;
+    }
+    struct lookup *lookup = oldest ? malloc(sizeof *lookup) : NULL;
+    if (!lookup)
+        return;
+
+    *lookup = (struct lookup){.directory = directory, .url = oldest->engine->url};
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    if (uv_getaddrinfo(&directory->control->loop->uv, &lookup->request, on_resolved,
+                       lookup->url.host, NULL, &hints) == 0)
+        directory->lookup = lookup;
+    else
+        free(lookup);
+}
+
+static struct site make_site(const struct lmcache_directory *directory, struct engine *engine)
+{
+    const struct site *known = find_site(directory, &engine->url);
+    if (known && known->engine == engine)
+        return *known;
+
+    struct site site = {.engine = engine, .addresses = {ip_parse(slice_of(engine->url.host))}};
+    site.resolved_s = ip_is_set(site.addresses[0]) ? INFINITY : -INFINITY;
+    return site;
+}
+
+static bool follow_fleet(struct lmcache_directory *directory)
+{
+    struct fleet_view *view = fleet_view(directory->control->fleet);
+    bool is_new = view && view != directory->view;
+    struct site *sites = is_new ? calloc(view->engine_count + 1, sizeof *sites) : NULL;
+    if (!sites) {
+        fleet_view_release(view);
+        return false;
+    }
+
+    for (size_t i = 0; i < view->engine_count; i++)
+        sites[i] = make_site(directory, view->engines[i]);
+    free(directory->sites);
+    fleet_view_release(directory->view);
+    directory->view = view;
+    directory->sites = sites;
+    directory->site_count = view->engine_count;
+
+    for (size_t i = 0; i < directory->setting_count; i++) {
+        struct site *site = find_site(directory, &directory->settings[i].url);
+        if (site)
+            site->reserved = true;
+    }
+    return true;
+}
+
+bool lmcache_directory_refresh(struct lmcache_directory *directory, double age_max_s)
+{
+    bool changed = follow_fleet(directory);
+    directory->stale_before_s = clock_now_s() - age_max_s;
+    resolve_next(directory);
+    return changed;
+}
+
+static bool has_address(const struct site *site, struct ip_address address)
+{
+    for (size_t i = 0; i < HOST_ADDRESSES_MAX && ip_is_set(site->addresses[i]); i++) {
+        if (ip_equal(site->addresses[i], address))
+            return true;
+    }
+    return false;
+}
+
+struct engine *lmcache_directory_find(const struct lmcache_directory *directory,
+                                      const char *instance, struct ip_address address,
+                                      const char **obstacle)
+{
+    const struct setting *setting = find_setting(directory, slice_of(instance));
+    if (setting) {
+        const struct site *site = find_site(directory, &setting->url);
+        *obstacle = "the URL that it is given is not in the fleet";
+        return site ? site->engine : NULL;
+    }
+
+    const struct site *match = NULL;
+    size_t matches = 0;
+    for (size_t i = 0; i < directory->site_count; i++) {
+        if (has_address(&directory->sites[i], address)) {
+            match = &directory->sites[i];
+            matches++;
+        }
+    }
+    if (matches == 1 && !match->reserved)
+        return match->engine;
+
+    if (matches == 0)
+        *obstacle = ip_is_set(address) ? "no engine has its address" : "it has given no address";
+    else if (matches == 1)
+        *obstacle = "the engine at its address is given to another instance";
+    else
+        *obstacle = "several engines have its address";
+    return NULL;
+}

@@ -1,0 +1,23 @@
+/* What each message does. Its tag alone decides, since generations differ in the socket they use.
+ */
+#pragma once
+
+#include "control/lmcache/registry.h"
+
+struct lmcache_controller {
+    struct lmcache_registry registry;
+
+    /* Where workers are told to send heartbeats. With no host, it is our address that faces each.
+     */
+    struct slice heartbeat_host;
+    uint16_t heartbeat_port;
+
+    bool warned_of_malformed;
+};
+
+/* `reply` is NULL if the sender expects none. Otherwise exactly one is appended, whatever came. */
+void lmcache_receive(struct lmcache_controller *controller, struct slice bytes,
+                     struct buffer *reply);
+
+/* Appends HOST:PORT, with brackets around an IPv6 address. */
+void lmcache_write_authority(struct buffer *out, struct slice host, uint16_t port);
