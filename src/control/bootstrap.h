@@ -1,0 +1,10 @@
+/* Learns from Mooncake's bootstrap servers the id by which a decode engine finds a prefill rank. */
+#pragma once
+
+#include "control/control.h"
+
+enum {
+    BOOTSTRAP_DEFAULT_PORT = 8998
+};
+
+extern const struct control_part bootstrap_part;
