@@ -5,4 +5,8 @@
 
 void admin_health(struct proxy *proxy, struct http_exchange *exchange);
 void admin_models(struct proxy *proxy, struct http_exchange *exchange);
+
+/* False, with the exchange untouched, if no healthy engine is known to serve it. */
+bool admin_model(struct proxy *proxy, struct http_exchange *exchange, struct slice name);
+
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange);

@@ -30,6 +30,8 @@ static void read_target(struct readings *readings, const struct target *target)
 
     readings_add(readings, METRIC_WORKER_RUNNING, LABELS(target->name), in_flight);
     readings_add(readings, METRIC_WORKER_HEALTH, LABELS(target->name), target->engine->healthy);
+    readings_add(readings, METRIC_BREAKER_STATE, LABELS(target->name),
+                 target->engine->breaker.state);
     readings_add(readings, METRIC_ENGINE_CACHE_TOKENS, server, target->cache_tokens);
     readings_add(readings, METRIC_ENGINE_FOREIGN, server,
                  target->foreign.running + target->foreign.waiting);
@@ -69,6 +71,7 @@ static void write_page(uv_work_t *work)
     for (size_t i = 0; i < view->engine_count; i++)
         read_engine(&readings, view->engines[i]);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
+    readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS, (double)router->queue.count);
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,
                  (double)history_bytes(router->placement->history));

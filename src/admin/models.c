@@ -49,3 +49,17 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
     buffer_append_text(&body, "]}");
     respond(proxy, exchange, 200, "application/json", &body);
 }
+
+bool admin_model(struct proxy *proxy, struct http_exchange *exchange, struct slice name)
+{
+    struct fleet_view *view = fleet_view(proxy->router->fleet);
+    const struct pool *pool = view ? fleet_view_find(view, name) : NULL;
+    bool known = pool && has_healthy_engine(pool);
+    if (known) {
+        struct buffer body = {0};
+        write_card(pool, &body);
+        respond(proxy, exchange, 200, "application/json", &body);
+    }
+    fleet_view_release(view);
+    return known;
+}

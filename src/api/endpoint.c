@@ -12,14 +12,19 @@
 #define TOKENIZE (CHAT | FIELD_BIT(PROMPT) | FIELD_BIT(CONTENT))
 
 static const struct endpoint endpoints[] = {
-    {"/v1/chat/completions", CHAT, .prefills = true, .is_chat = true, .render_bit = 1},
+    {"/v1/chat/completions", CHAT, .prefills = true, .is_chat = true, .render_bit = 1,
+     .output_limit = LIMIT_MAX_TOKENS},
     {"/v1/completions", FIELD_BIT(PROMPT), .prefills = true, .text_field = "prompt",
-     .render_bit = 2},
-    {"/v1/responses", RESPONSES, .prefills = true, .render_bit = 4},
-    {"/v1/messages", MESSAGES, .prefills = true, .anthropic = true},
+     .render_bit = 2, .output_limit = LIMIT_MAX_TOKENS},
+    {"/v1/responses", RESPONSES, .prefills = true, .render_bit = 4,
+     .output_limit = LIMIT_MAX_OUTPUT_TOKENS},
+    {"/v1/messages", MESSAGES, .prefills = true, .anthropic = true,
+     .output_limit = LIMIT_MAX_TOKENS},
     {"/v1/messages/count_tokens", MESSAGES, .anthropic = true},
-    {"/generate", GENERATE, .prefills = true, .text_field = "text"},
-    {"/inference/v1/generate", FIELD_BIT(TOKEN_IDS), .prefills = true},
+    {"/generate", GENERATE, .prefills = true, .text_field = "text",
+     .output_limit = LIMIT_MAX_TOKENS},
+    {"/inference/v1/generate", FIELD_BIT(TOKEN_IDS), .prefills = true,
+     .output_limit = LIMIT_SAMPLING_PARAMS},
     {"/v1/embeddings", POOLING, .prefills = true, .text_field = "input"},
     {"/pooling", POOLING, .prefills = true},
     {"/classify", POOLING, .prefills = true},
@@ -37,7 +42,8 @@ static const struct endpoint endpoints[] = {
     {"/v1/images/edits", FIELD_BIT(PROMPT), .prefills = true},
 };
 
-const struct endpoint endpoint_other = {"other", ALL_PROMPT_FIELDS, .prefills = true};
+const struct endpoint endpoint_other = {"other", ALL_PROMPT_FIELDS, .prefills = true,
+                                        .output_limit = LIMIT_MAX_TOKENS};
 
 /* These change an engine, although they live under /v1. */
 static const char *const control_paths[] = {"/v1/load_lora_adapter", "/v1/unload_lora_adapter"};

@@ -7,11 +7,20 @@ enum {
     PATH_BYTES_MAX = 2048
 };
 
+/* How a body says how many tokens to generate. */
+enum output_limit {
+    LIMIT_NONE, /* Nothing is generated, so there is no decode to split from the prefill. */
+    LIMIT_MAX_TOKENS,
+    LIMIT_MAX_OUTPUT_TOKENS,
+    LIMIT_SAMPLING_PARAMS,
+};
+
 struct endpoint {
     const char *route;      /* A metric label: the path, or "other". */
     uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
     bool prefills;          /* False where the engine only tokenizes, and caches nothing. */
     bool anthropic;         /* Its clients expect errors in Anthropic's shape. */
+    enum output_limit output_limit;
 
     /* How to get its prompt's tokens. */
     bool is_chat;           /* Its `messages` are OpenAI's. */

@@ -20,10 +20,11 @@ static bool ends_event(const struct event_framer *framer, struct slice piece, si
     return before == '\n' || before == '\r';
 }
 
-struct event_cut event_framer_cut(struct event_framer *framer, struct slice piece)
+struct slice event_framer_take(struct event_framer *framer, struct slice piece, bool last,
+                               struct buffer *joined)
 {
     size_t length = piece.length;
-    while (length > 0 && !ends_event(framer, piece, length))
+    while (length > 0 && !last && !ends_event(framer, piece, length))
         length--;
 
     if (length > 0) {
@@ -35,20 +36,34 @@ struct event_cut event_framer_cut(struct event_framer *framer, struct slice piec
     for (size_t i = piece.length - MIN(piece.length, 3); i < piece.length; i++)
         framer->recent = framer->recent << 8 | (unsigned char)piece.data[i];
 
-    struct event_cut cut = {.rest = slice_after(piece, length)};
-    if (length > 0) {
-        cut.ready[0] = buffer_slice(&framer->held);
-        cut.ready[1] = slice_first(piece, length);
+    struct slice ready = length > 0 ? slice_first(piece, length) : SLICE("");
+    if (framer->held.length > 0 && (length > 0 || last)) {
+        *joined = framer->held;
+        framer->held = (struct buffer){0};
+        buffer_append(joined, ready);
+        ready = buffer_slice(joined);
     }
-    return cut;
+    buffer_append(&framer->held, slice_after(piece, length));
+    return joined->failed || framer->held.failed ? NO_SLICE : ready;
 }
 
-bool event_framer_hold(struct event_framer *framer, const struct event_cut *cut)
+bool events_carry_output(struct slice events)
 {
-    if (cut->ready[0].length > 0)
-        buffer_free(&framer->held);
-    buffer_append(&framer->held, cut->rest);
-    return !framer->held.failed;
+    static const char *const preambles[] = {"response.created", "response.queued",
+                                            "response.in_progress", "ping"};
+    bool is_preamble = false;
+    while (events.length > 0) {
+        struct slice line = slice_trim(slice_cut(&events, '\n'));
+        if (line.length == 0) {
+            is_preamble = false;
+        } else if (slice_skip(&line, "event:")) {
+            for (size_t i = 0; i < COUNT_OF(preambles); i++)
+                is_preamble |= slice_is(slice_trim(line), preambles[i]);
+        } else if (line.data[0] != ':' && !is_preamble) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void event_framer_free(struct event_framer *framer)

@@ -15,15 +15,19 @@ struct event_framer {
     bool mid_event;  /* An event outgrew the bound, and its start has been let through. */
 };
 
-/* What may go to the client now, in order; and what event_framer_hold is to be given after. */
-struct event_cut {
-    struct slice ready[2];
-    struct slice rest;
-};
+/*
+ * Returns what may go to the client now: all of it if `last`. That borrows `piece` or else
+ * `joined`, which starts empty and which the caller frees. Absent means out of memory.
+ */
+struct slice event_framer_take(struct event_framer *framer, struct slice piece, bool last,
+                               struct buffer *joined);
 
-struct event_cut event_framer_cut(struct event_framer *framer, struct slice piece);
-
-/* Call once `cut.ready` has been sent. False means out of memory. */
-bool event_framer_hold(struct event_framer *framer, const struct event_cut *cut);
+static inline bool event_framer_is_midway(const struct event_framer *framer)
+{
+    return framer->held.length > 0 || framer->mid_event;
+}
 
 void event_framer_free(struct event_framer *framer);
+
+/* Whether any of these events is more than a comment, or word that the request was accepted. */
+bool events_carry_output(struct slice events);

@@ -17,12 +17,21 @@ static bool reads_prompt(const struct inspection_input *input)
     return (input->needs & NEEDS_PROMPT) && input->endpoint->prefills;
 }
 
+/* A body that we cannot read may be an upload, and must not count as a vast prompt. */
+static void add_bytes(struct key_builder *builder, struct slice body)
+{
+    struct slice start = slice_first(body, 16 * KIB);
+    key_add_text(builder, start);
+    if (body.length > start.length)
+        key_add_digest(builder, hash_bytes(slice_after(body, start.length), builder->seed), 1);
+}
+
 static void read_prompt(const struct inspection_input *input, const struct fields *fields,
                         struct key_builder *builder, struct inspection *result)
 {
     uint32_t wanted = input->endpoint->prompt_fields;
     if (!prompt_add_fields(builder, fields, wanted) && input->endpoint == &endpoint_other)
-        key_add_text(builder, input->body);
+        add_bytes(builder, input->body);
 
     result->salt = json_string(fields->values[FIELD_CACHE_SALT], &result->storage[1]);
     if (result->salt.data)
@@ -44,8 +53,7 @@ static void read_policy_inputs(const struct inspection_input *input, struct json
                                const struct fields *fields, struct routing_key *key)
 {
     session_find(input, root, fields, &key->session);
-    if (input->needs & NEEDS_PRIORITY)
-        key->priority = priority_find(input, root);
+    key->priority = priority_find(input, root); /* The queue goes by it under every policy. */
 }
 
 static enum inspection_status inspect_json(const struct inspection_input *input,
@@ -128,7 +136,7 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
     case BODY_NONE:
     case BODY_OPAQUE:
         if (reads_prompt(input))
-            key_add_text(&builder, input->body);
+            add_bytes(&builder, input->body);
         break;
     }
     if (input->format != BODY_JSON)

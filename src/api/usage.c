@@ -65,9 +65,10 @@ static void read_object(struct slice text, struct usage *usage)
     }
 }
 
-/* `rest` follows the mark. Returns false if it ends before the member does. */
-static bool read_member(struct slice rest, struct usage *usage)
+/* `rest` follows the mark. False means that it ends too soon to tell if there is an `object`. */
+static bool find_object(struct slice rest, struct slice *object)
 {
+    *object = NO_SLICE;
     rest = slice_trim(slice_first(rest, MEMBER_BYTES_MAX));
     if (!slice_skip(&rest, ":"))
         return rest.length > 0;
@@ -79,11 +80,22 @@ static bool read_member(struct slice rest, struct usage *usage)
     for (size_t i = 0; i < rest.length; i++) {
         depth += rest.data[i] == '{';
         if (rest.data[i] == '}' && --depth == 0) {
-            read_object(slice_first(rest, i + 1), usage);
+            *object = slice_first(rest, i + 1);
             return true;
         }
     }
     return false;
+}
+
+struct slice usage_next_object(struct slice *text)
+{
+    struct slice object = NO_SLICE;
+    for (const char *found; !object.data && (found = slice_find(*text, MARK));) {
+        find_object(slice_between(found + MARK.length, slice_end(*text)), &object);
+        *text =
+            slice_between(object.data ? slice_end(object) : found + MARK.length, slice_end(*text));
+    }
+    return object;
 }
 
 /* Returns the end of `text` that has to be looked at again when more has come. */
@@ -92,8 +104,11 @@ static struct slice scan(struct slice text, struct usage *usage)
     const char *end = slice_end(text);
     for (const char *found; (found = slice_find(text, MARK));) {
         text = slice_between(found + MARK.length, end);
-        if (!read_member(text, usage) && text.length < MEMBER_BYTES_MAX)
+        struct slice object;
+        if (!find_object(text, &object) && text.length < MEMBER_BYTES_MAX)
             return slice_between(found, end);
+        if (object.data)
+            read_object(object, usage);
     }
 
     for (size_t length = MIN(text.length, MARK.length - 1); length > 0; length--) {

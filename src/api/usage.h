@@ -19,3 +19,6 @@ struct usage_reader {
 
 void usage_read(struct usage_reader *reader, struct slice piece);
 void usage_reader_free(struct usage_reader *reader);
+
+/* Takes the next whole usage object from `text`, or returns absent. */
+struct slice usage_next_object(struct slice *text);

@@ -1,18 +1,22 @@
 #include "app/parts.h"
 
+#include "control/bootstrap.h"
 #include "control/cache_servers.h"
+#include "control/events/kv_events.h"
+#include "control/lmcache/lmcache.h"
+#include "control/registrations.h"
 #include "control/static_fleet.h"
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
-    &static_fleet_part,
-    &cache_servers_part,
-    NULL,
+    &static_fleet_part, &registrations_part, &bootstrap_part,
+    &kv_events_part,    &lmcache_part,       &cache_servers_part,
 };
+_Static_assert(COUNT_OF(table) <= PARTS_MAX, "struct parts has room for every part");
 
 bool parts_start(struct parts *parts, const struct control *control, struct problem *problem)
 {
-    for (size_t i = 0; table[i]; i++) {
+    for (size_t i = 0; i < COUNT_OF(table); i++) {
         if (!table[i]->start(control, &parts->states[i], problem))
             return false;
     }

@@ -53,6 +53,11 @@ void routes_handle(void *context, struct http_exchange *exchange)
         }
     }
 
+    struct slice model = path;
+    if (slice_is(http_exchange_request(exchange)->method, "GET") &&
+        slice_skip(&model, "/v1/models/") && admin_model(proxy, exchange, model))
+        return;
+
     const struct endpoint *endpoint = endpoint_find(path);
     if (endpoint || is_passed_through(proxy->router->options, path)) {
         proxy_serve(proxy, exchange, endpoint ? endpoint : &endpoint_other);

@@ -69,27 +69,6 @@ static void on_settled(void *owner)
         alarm_set(service->opening, 0);
 }
 
-static bool create_router(struct router *router, struct problem *problem)
-{
-    const struct options *options = router->options;
-    if (!policy_selection_read(&router->policies, options, problem) ||
-        !policy_selection_check(&router->policies, options, problem))
-        return false;
-    if (options->lmcache_coordinator &&
-        !url_parse(slice_of(options->lmcache_coordinator), &router->coordinator, problem))
-        return false;
-
-    /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
-    router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? 1 : random_seed();
-
-    router->body_budget.limit = options->buffered_bytes_max;
-    router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
-    router->placement = placement_create(options);
-    router->token_memory = token_memory_create(options->token_memory_bytes);
-    return (router->fleet && router->placement && router->token_memory) ||
-           problem_set(problem, "out of memory; is --index-memory too large?");
-}
-
 static bool start_control(struct service *service, struct loop *loop, struct problem *problem)
 {
     const struct router *router = &service->router;
@@ -150,13 +129,13 @@ struct service *service_start(struct loop *loop, const struct options *options,
         problem_set(problem, "out of memory");
         return NULL;
     }
-    service->router.options = options;
     service->opened = opened;
     service->owner = owner;
     monitor_init(&service->monitor, loop, options, on_settled, service);
 
-    if (!create_router(&service->router, problem) || !start_control(service, loop, problem) ||
-        !claim_ports(service, problem) || !start_workers(service, problem)) {
+    if (!router_init(&service->router, options, problem) ||
+        !start_control(service, loop, problem) || !claim_ports(service, problem) ||
+        !start_workers(service, problem)) {
         service_stop(service);
         return NULL;
     }
@@ -188,9 +167,7 @@ void service_stop(struct service *service)
     parts_stop(&service->parts);
     monitor_stop(&service->monitor);
     alarm_destroy(service->opening);
-    token_memory_destroy(service->router.token_memory);
-    placement_destroy(service->router.placement);
-    fleet_destroy(service->router.fleet);
+    router_free(&service->router);
     free(service->servers);
     free(service->workers);
     free(service);

@@ -25,6 +25,7 @@ static void run_tasks(uv_async_t *wakeup)
 bool loop_init(struct loop *loop)
 {
     list_init(&loop->tasks);
+    loop->finished = false;
     pthread_mutex_init(&loop->lock, NULL);
     return uv_loop_init(&loop->uv) == 0 && uv_async_init(&loop->uv, &loop->wakeup, run_tasks) == 0;
 }
@@ -34,7 +35,15 @@ void loop_post(struct loop *loop, struct task *task)
     /* Waking under the lock keeps the loop from running this task and closing in between. */
     pthread_mutex_lock(&loop->lock);
     list_append(&loop->tasks, &task->link);
-    uv_async_send(&loop->wakeup);
+    if (!loop->finished)
+        uv_async_send(&loop->wakeup);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+void loop_withdraw(struct loop *loop, struct task *task)
+{
+    pthread_mutex_lock(&loop->lock);
+    list_remove(&task->link);
     pthread_mutex_unlock(&loop->lock);
 }
 
@@ -71,6 +80,10 @@ void loop_run(struct loop *loop)
 
 void loop_finish(struct loop *loop)
 {
+    pthread_mutex_lock(&loop->lock);
+    loop->finished = true;
+    pthread_mutex_unlock(&loop->lock);
+
     run_tasks(&loop->wakeup);
     uv_close((uv_handle_t *)&loop->wakeup, NULL);
 }

@@ -17,12 +17,22 @@ struct loop {
     uv_async_t wakeup;
     pthread_mutex_t lock;
     struct list tasks;
+    bool finished;
 };
 
 bool loop_init(struct loop *loop);
 
-/* Any thread, until loop_finish. Tasks run on the loop, in the order posted. */
+/* When this turn of the loop began, to the millisecond. Alarms go by this clock. */
+static inline double loop_now_s(const struct loop *loop)
+{
+    return (double)uv_now(&loop->uv) / 1000;
+}
+
+/* Any thread. Tasks run on the loop in the order posted, unless it has finished. */
 void loop_post(struct loop *loop, struct task *task);
+
+/* On the loop's thread: takes back a task that has been posted and has not yet run. */
+void loop_withdraw(struct loop *loop, struct task *task);
 
 /* From another thread: runs `function` on the loop, and waits for its result. */
 bool loop_call(struct loop *loop, bool (*function)(void *context), void *context);

@@ -257,7 +257,8 @@ static void deposit(struct ledger *ledger, uint32_t tokens, uint32_t cache_token
 void history_record(struct history *history, const struct routing_key *key, struct holder holder,
                     double tokens_per_byte, uint32_t cache_tokens)
 {
-    if (key->count == 0)
+    /* A prompt that cannot fit is refused by the engine, and pushes nothing out. */
+    if (key->count == 0 || routing_key_tokens(key, key->count, tokens_per_byte) > cache_tokens)
         return;
     for (uint32_t block = 0; block < MIN(key->count, PREFETCH_BLOCKS); block++)
         __builtin_prefetch(locate(history, key, block, holder).bucket, 1);

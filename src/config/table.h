@@ -207,8 +207,53 @@
     X(seconds, client_idle_timeout_s, "client-idle-timeout", "620", \
       "Life of an idle client connection. Keep it above that of any balancer in front.", \
       .minimum = 0.001) \
+    X(seconds, first_byte_timeout_s, "first-byte-timeout", "600", \
+      "Time allowed until a reply's body begins; 0 means no limit. Unless given, it applies to " \
+      "streamed requests only.") \
+    X(seconds, idle_timeout_s, "idle-timeout", "300", \
+      "Time that an engine may be silent after that; 0 means no limit.") \
+    \
+    SECTION("Overload") \
+    X(integer, requests_max, "max-concurrent-requests", "32768", \
+      "Requests that the router carries at once. If given, it is also the rate limit's burst.", \
+      .minimum = 1) \
+    X(number, requests_per_s, "rate-limit-tokens-per-second", NULL, \
+      "Requests admitted each second.") \
+    X(integer, engine_requests_max, "max-engine-requests", NULL, \
+      "Requests at once on each engine, or on each rank of one.") \
+    X(integer, queue_size, "queue-size", "100", \
+      "Requests that may wait for one of those limits; 0 means none.") \
+    X(seconds, queue_timeout_s, "queue-timeout-secs", "60", "How long each may wait.") \
+    X(seconds, priority_step_s, "queue-priority-step", "5", \
+      "The wait that is worth one step of priority in the queue.") \
+    X(seconds, engine_wait_s, "wait-for-engine", "0", \
+      "How long a request may queue while its model has no engine, for scaling from zero.") \
+    X(seconds, slow_start_s, "slow-start", "30", \
+      "least_delay: the time over which an engine that joins or recovers is eased in.") \
+    \
+    SECTION("Retries and the circuit breaker") \
     X(toggle, disable_retries, "disable-retries", NULL, \
-      "Never try a second engine.") \
+      "Never try a second engine, even if the first could not be reached.") \
+    X(integer, attempts_max, "retry-max-retries", "5", \
+      "Attempts in all, not counting connections that could not be made. With " \
+      "production-stack's flags, it applies only if given.", .minimum = 1) \
+    X(integer, reroutes_max, "max-instance-failover-reroute-attempts", NULL, \
+      "The same, less one. By itself it does not retry an error status under production-stack's " \
+      "flags.") \
+    X(integer, backoff_ms, "retry-initial-backoff-ms", "50", "Wait before the first retry.") \
+    X(integer, backoff_ms_max, "retry-max-backoff-ms", "30000", "Longest wait.") \
+    X(number, backoff_multiplier, "retry-backoff-multiplier", "1.5", "Growth of the wait.", \
+      .minimum = 1) \
+    X(number, backoff_jitter, "retry-jitter-factor", "0.2", "Its random spread.", .maximum = 1) \
+    X(number, retry_share, "retry-budget", "0.2", \
+      "Retries allowed for each request, over the whole fleet, beyond a small reserve.") \
+    X(toggle, disable_breaker, "disable-circuit-breaker", NULL, "Never open the breaker.") \
+    X(integer, breaker_failures, "cb-failure-threshold", "10", \
+      "Failed requests in a row that open an engine's breaker.", .minimum = 1) \
+    X(seconds, breaker_open_s, "cb-timeout-duration-secs", "60", \
+      "Time until it is tried again, with one request at a time.", .minimum = 0.001) \
+    X(integer, breaker_successes, "cb-success-threshold", "3", \
+      "Good trials in a row that close it.", .minimum = 1) \
     \
     SECTION("Logging") \
     X(choice, log_level, "log-level", "info", "Least severe message to log.", \

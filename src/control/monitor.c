@@ -27,8 +27,10 @@ void cycle_rest(struct cycle *cycle, double pause_s)
     if (cycle->has_run)
         return;
     cycle->has_run = true;
-    if (--monitor->first_runs_pending == 0)
+    if (--monitor->first_runs_pending == 0 && !monitor->has_settled) {
+        monitor->has_settled = true;
         monitor->settled(monitor->owner);
+    }
 }
 
 static bool cycle_start(struct cycle *cycle, struct watch *watch, void (*run)(void *watch))

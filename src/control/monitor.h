@@ -14,6 +14,7 @@ struct monitor {
     void (*settled)(void *owner);
     void *owner;
     size_t first_runs_pending;
+    bool has_settled;
 };
 
 void monitor_init(struct monitor *monitor, struct loop *loop, const struct options *options,

@@ -34,6 +34,8 @@ static void judge(struct watch *watch, const char *fault)
         return;
 
     watch->contrary_probes = 0;
+    if (passed && watch->monitor->has_settled)
+        engine->returned_s = clock_now_s();
     watch->was_ever_healthy = true;
     engine->healthy = passed;
     if (passed)
@@ -85,8 +87,10 @@ static void on_models(void *owner, const struct http_fetched *result)
                     watch->engine->url.text);
     json_done();
 
+    /* Until it has answered once, taking it to be like the others could misroute requests. */
+    watch->has_listed |= result->status != 0 && result->status < 500;
     if (!watch->engine->declared)
-        judge(watch, NULL);
+        judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
     rest(watch);
 }
 

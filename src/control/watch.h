@@ -25,6 +25,7 @@ struct watch {
     double probe_due_s;
     int64_t contrary_probes; /* In a row, against the present verdict. */
     bool was_ever_healthy;
+    bool has_listed;
 
     struct cycle scrape;
     struct process_stats process;

@@ -2,6 +2,7 @@
 #include "fleet/state.h"
 
 #include "base/json_index.h"
+#include "base/log.h"
 
 #include <stdlib.h>
 
@@ -35,6 +36,8 @@ static struct model *intern_model(struct fleet *fleet, struct slice name)
     struct model *model = fleet->model_count < MODELS_MAX ? model_create(name) : NULL;
     if (!model)
         return NULL;
+    if (fleet->model_count == MODELS_MAX - 1)
+        log_warning("the fleet has had %d model names, and will learn no more", MODELS_MAX);
     for (size_t i = fleet->model_count++; i > position; i--) {
         fleet->models[i] = fleet->models[i - 1];
         fleet->models[i]->position = i;

@@ -1,5 +1,6 @@
 #include "fleet/engine.h"
 
+#include "base/clock.h"
 #include "metrics/metrics.h"
 
 uint64_t identity_create(void)
@@ -43,8 +44,8 @@ void engine_restarted(struct engine *engine)
 
 void engine_reached(struct engine *engine)
 {
-    if (engine->unreachable)
-        engine->unreachable = false;
+    if (engine->unreachable && atomic_exchange(&engine->unreachable, false))
+        engine->returned_s = clock_now_s();
 }
 
 void engine_not_reached(struct engine *engine, bool refused)

@@ -29,6 +29,8 @@ struct load {
     uint64_t backlog_tokens; /* Uncached tokens of requests that have no first token yet. */
     uint64_t context_tokens; /* Prompt tokens of everything in flight. */
     uint64_t last_used;
+    double failures; /* Recent ones, as they weighed at `failed_s`. */
+    double failed_s;
     struct rate rate;
     struct list prefills;   /* Leases that have no first token yet, oldest first. */
     struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
@@ -85,12 +87,27 @@ struct target {
     struct foreign_load foreign;
     struct feed_state feed;
     struct kv_peer peer;
+    _Atomic bool has_engine_id;
 };
 
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
 struct card {
     struct model *model;
     char *json; /* The engine's own description, or NULL. */
+};
+
+enum breaker_state {
+    BREAKER_CLOSED,
+    BREAKER_OPEN,
+    BREAKER_HALF_OPEN,
+};
+
+/* Changed only under the placement lock. */
+struct breaker {
+    _Atomic enum breaker_state state;
+    _Atomic bool on_trial;
+    _Atomic double retries_s;
+    int64_t streak; /* Of failures while closed, and of successes while half open. */
 };
 
 struct engine {
@@ -102,6 +119,9 @@ struct engine {
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;
+
+    struct breaker breaker;
+    _Atomic double returned_s; /* When it joined or recovered; zero if it was there at the start. */
 
     _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
     _Atomic uint64_t cache_server;  /* Its LMCache server, by cache_server_id, or zero. */

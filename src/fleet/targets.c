@@ -114,5 +114,6 @@ void fleet_write_peer(struct target *target, const struct kv_peer *peer)
 {
     pthread_mutex_lock(&target->engine->fleet->lock);
     target->peer = *peer;
+    target->has_engine_id = peer->engine_id[0] != '\0';
     pthread_mutex_unlock(&target->engine->fleet->lock);
 }

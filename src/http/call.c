@@ -1,6 +1,5 @@
 #include "http/call.h"
 
-#include "base/clock.h"
 #include "http/dial.h"
 
 #include <errno.h>
@@ -19,7 +18,10 @@ struct http_call {
     size_t written;
     const char *fault; /* Found behind good bytes, and reported after them. */
 
+    const char *lateness; /* What it means if the present deadline passes. */
+
     bool asks_head_only;
+    bool body_has_begun;
     bool sent;
     bool may_be_stale; /* The connection was pooled, and nothing has come from it. */
     bool reusable;
@@ -67,6 +69,21 @@ static void finish(struct http_call *call, const struct http_head *head, struct 
     }
     http_call_cancel(call);
     events->received(owner, head, body, true);
+}
+
+static void set_deadline(struct http_call *call, bool paused)
+{
+    const struct http_timeouts *timeouts = &call->plan.timeouts;
+    double left_s = call->deadline_s - loop_now_s(call->pool->loop);
+    double step_s = call->body_has_begun ? timeouts->idle_s : timeouts->first_byte_s;
+
+    call->lateness = "its whole reply took too long";
+    if (!paused && step_s > 0 && step_s < left_s) {
+        left_s = step_s;
+        call->lateness = call->body_has_begun ? "it fell idle in the middle of its reply"
+                                              : "its first byte took too long";
+    }
+    stream_set_deadline(call->stream, call->fault ? 0 : left_s);
 }
 
 static void on_writable(void *owner)
@@ -128,10 +145,11 @@ static void take_body(struct http_call *call, const struct http_head *head, stru
         return;
     }
 
-    if (result == HTTP_READ_INVALID) {
+    if (result == HTTP_READ_INVALID)
         call->fault = call->reader.fault;
-        stream_set_deadline(call->stream, 0);
-    }
+    call->body_has_begun |= body.length > 0;
+    if (body.length > 0 || call->fault)
+        set_deadline(call, false);
     if (head || body.length > 0)
         call->events->received(call->owner, head, body, false);
 }
@@ -183,7 +201,7 @@ static void on_expired(void *owner)
     if (call->fault)
         fail(call, HTTP_FAILURE_MALFORMED, call->fault);
     else
-        fail(call, HTTP_FAILURE_TIMEOUT, "the reply took too long");
+        fail(call, HTTP_FAILURE_TIMEOUT, call->lateness);
 }
 
 static void on_readable(void *owner)
@@ -217,7 +235,7 @@ static void send_on(struct http_call *call, struct stream *stream, bool pooled)
     call->written = 0;
     stream_own(stream, &events, call);
     stream_want_read(stream, true);
-    stream_set_deadline(stream, call->deadline_s - clock_now_s());
+    set_deadline(call, false);
     on_writable(call);
 }
 
@@ -252,7 +270,7 @@ struct http_call *http_call_start(struct http_pool *pool, const struct http_call
         .plan = *plan,
         .events = events,
         .owner = owner,
-        .deadline_s = clock_now_s() + plan->timeouts.total_s,
+        .deadline_s = loop_now_s(pool->loop) + plan->timeouts.total_s,
         .asks_head_only = slice_starts_with(buffer_slice(&plan->head), "HEAD "),
     };
     http_reader_reset(&call->reader, HTTP_RESPONSE);
@@ -270,4 +288,5 @@ struct http_call *http_call_start(struct http_pool *pool, const struct http_call
 void http_call_pause(struct http_call *call, bool paused)
 {
     stream_want_read(call->stream, !paused);
+    set_deadline(call, paused);
 }

@@ -12,6 +12,8 @@ enum {
 
 struct http_timeouts {
     double connect_s;
+    double first_byte_s; /* Of the body. For these two, zero means no limit. */
+    double idle_s;
     double total_s;
 };
 

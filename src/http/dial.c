@@ -1,21 +1,22 @@
 #include "http/dial.h"
 
 #include "base/clock.h"
+#include "http/resolver.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
+static const double lookup_poll_s = 0.002;
+
 struct dial {
     struct loop *loop;
     const struct url *url;
-    dial_done *done; /* NULL once cancelled. */
+    dial_done *done;
     void *owner;
 
-    uv_getaddrinfo_t lookup;
-    bool resolving;
-    struct addrinfo *addresses;
-    const struct addrinfo *next;
+    struct resolution resolution;
+    size_t tried;
 
     struct stream *stream;
     struct alarm *alarm;
@@ -26,26 +27,13 @@ struct dial {
     const char *cause;
 };
 
-static void free_dial(struct dial *dial)
-{
-    if (dial->addresses)
-        freeaddrinfo(dial->addresses);
-    free(dial);
-}
-
 void dial_cancel(struct dial *dial)
 {
     if (!dial)
         return;
     stream_close(dial->stream);
     alarm_destroy(dial->alarm);
-    dial->done = NULL;
-
-    /* A lookup cannot be stopped once it has begun, so its callback does the freeing. */
-    if (dial->resolving)
-        uv_cancel((uv_req_t *)&dial->lookup);
-    else
-        free_dial(dial);
+    free(dial);
 }
 
 static void finish(struct dial *dial, struct stream *stream, enum http_failure failure)
@@ -69,13 +57,13 @@ static void note_error(struct dial *dial, int error)
 static void on_writable(void *owner);
 
 /* Returns 0, or the error that stopped it. */
-static int begin_connecting(struct dial *dial, const struct addrinfo *address)
+static int begin_connecting(struct dial *dial, union address address)
 {
     static const struct stream_events events = {.writable = on_writable};
     static const int enabled = 1;
     static const int keep_alive_idle_s = 30;
 
-    int descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int descriptor = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return errno;
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &enabled, sizeof(int));
@@ -85,7 +73,8 @@ static int begin_connecting(struct dial *dial, const struct addrinfo *address)
     dial->stream = stream_open(dial->loop, descriptor);
     if (!dial->stream)
         return ENOMEM;
-    if (connect(descriptor, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
+    address.four.sin_port = htons(dial->url->port); /* It is in the same place for IPv6. */
+    if (connect(descriptor, &address.any, sizeof address) != 0 && errno != EINPROGRESS)
         return errno;
 
     stream_own(dial->stream, &events, dial);
@@ -93,20 +82,23 @@ static int begin_connecting(struct dial *dial, const struct addrinfo *address)
     return 0;
 }
 
+static bool has_address_left(const struct dial *dial)
+{
+    return dial->tried < dial->resolution.count;
+}
+
 static void try_next_address(struct dial *dial)
 {
-    while (dial->next) {
-        const struct addrinfo *address = dial->next;
-        dial->next = address->ai_next;
+    while (has_address_left(dial)) {
         stream_close(dial->stream);
         dial->stream = NULL;
 
-        int error = begin_connecting(dial, address);
+        int error = begin_connecting(dial, dial->resolution.addresses[dial->tried++]);
         note_error(dial, error ? error : ETIMEDOUT);
         if (!error) {
             /* An address that never answers must leave time for the next. */
             double left_s = dial->deadline_s - clock_now_s();
-            alarm_set(dial->alarm, dial->next ? left_s / 2 : left_s);
+            alarm_set(dial->alarm, has_address_left(dial) ? left_s / 2 : left_s);
             return;
         }
     }
@@ -115,11 +107,26 @@ static void try_next_address(struct dial *dial)
     alarm_set(dial->alarm, 0);
 }
 
+static void look_up(struct dial *dial)
+{
+    dial->resolution = resolve(dial->url->host);
+    if (dial->resolution.fault)
+        dial->cause = dial->resolution.fault;
+
+    if (has_address_left(dial))
+        try_next_address(dial);
+    else
+        alarm_set(dial->alarm, lookup_poll_s);
+}
+
 static void on_alarm(void *owner)
 {
     struct dial *dial = owner;
-    if (dial->next)
+    bool is_pending = dial->resolution.count == 0 && !dial->resolution.fault;
+    if (has_address_left(dial))
         try_next_address(dial);
+    else if (is_pending && clock_now_s() < dial->deadline_s)
+        look_up(dial);
     else
         finish(dial, NULL, dial->failure);
 }
@@ -141,41 +148,6 @@ static void on_writable(void *owner)
     }
 }
 
-static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *addresses)
-{
-    struct dial *dial = CONTAINER_OF(lookup, struct dial, lookup);
-    dial->resolving = false;
-    dial->next = dial->addresses = addresses;
-
-    if (!dial->done) {
-        free_dial(dial);
-    } else if (status < 0) {
-        dial->cause = uv_strerror(status);
-        finish(dial, NULL, HTTP_FAILURE_RESOLVE);
-    } else {
-        try_next_address(dial);
-    }
-}
-
-static bool resolve(struct dial *dial)
-{
-    char service[8];
-    snprintf(service, sizeof service, "%u", dial->url->port);
-
-    /* An address needs no lookup, so this call does not block. */
-    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
-    if (getaddrinfo(dial->url->host, service, &hints, &dial->addresses) == 0) {
-        dial->next = dial->addresses;
-        try_next_address(dial);
-        return true;
-    }
-
-    hints.ai_flags = 0;
-    dial->resolving = uv_getaddrinfo(&dial->loop->uv, &dial->lookup, on_resolved, dial->url->host,
-                                     service, &hints) == 0;
-    return dial->resolving;
-}
-
 struct dial *dial_start(struct loop *loop, const struct url *url, double timeout_s, dial_done *done,
                         void *owner)
 {
@@ -192,11 +164,10 @@ struct dial *dial_start(struct loop *loop, const struct url *url, double timeout
         .failure = HTTP_FAILURE_RESOLVE,
         .cause = "the name lookup timed out",
     };
-    if (dial->alarm)
-        alarm_set(dial->alarm, timeout_s);
-    if (!dial->alarm || !resolve(dial)) {
-        dial_cancel(dial);
+    if (!dial->alarm) {
+        free(dial);
         return NULL;
     }
+    look_up(dial);
     return dial;
 }

@@ -37,35 +37,34 @@ static bool is_hop_by_hop(struct slice name)
            slice_is_caseless(name, "proxy-authorization") || slice_is_caseless(name, "upgrade");
 }
 
-/* A Connection header may declare any other header hop-by-hop. `lines` holds all such. */
-static bool is_nominated(struct slice name, struct slice lines)
+/* A Connection header may declare any other header hop-by-hop. The reader bounds their length. */
+static struct slice gather_nominations(struct slice lines, char storage[HTTP_CONNECTION_BYTES_MAX])
 {
+    char *end = storage;
     struct http_header header;
     while (http_next_header(&lines, &header)) {
-        while (header.value.length > 0 && slice_is_caseless(header.name, "connection")) {
-            if (slice_equal_caseless(slice_trim(slice_cut(&header.value, ',')), name))
-                return true;
+        if (slice_is_caseless(header.name, "connection") && !is_hop_by_hop(header.value) &&
+            header.value.length < (size_t)(storage + HTTP_CONNECTION_BYTES_MAX - end)) {
+            end = mempcpy(end, header.value.data, header.value.length);
+            *end++ = ',';
         }
+    }
+    return slice_between(storage, end);
+}
+
+static bool is_nominated(struct slice name, struct slice nominations)
+{
+    while (nominations.length > 0) {
+        if (slice_equal_caseless(slice_trim(slice_cut(&nominations, ',')), name))
+            return true;
     }
     return false;
 }
 
-/* The stretch of `lines` that holds its Connection headers, unless they name no other header. */
-static struct slice find_nominations(struct slice lines)
-{
-    struct slice found = NO_SLICE;
-    struct http_header header;
-    while (http_next_header(&lines, &header)) {
-        if (slice_is_caseless(header.name, "connection") && !is_hop_by_hop(header.value))
-            found =
-                slice_between(found.data ? found.data : header.line.data, slice_end(header.line));
-    }
-    return found;
-}
-
 void http_forward_headers(struct buffer *out, struct slice lines, const char *const *dropped)
 {
-    struct slice nominations = find_nominations(lines);
+    char storage[HTTP_CONNECTION_BYTES_MAX];
+    struct slice nominations = gather_nominations(lines, storage);
     struct http_header header;
     while (http_next_header(&lines, &header)) {
         bool passes = !is_hop_by_hop(header.name) && !is_nominated(header.name, nominations);

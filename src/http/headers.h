@@ -3,6 +3,11 @@
 
 #include "base/buffer.h"
 
+/* Of a message's Connection headers together. */
+enum {
+    HTTP_CONNECTION_BYTES_MAX = 512
+};
+
 struct http_header {
     struct slice name;
     struct slice value;

@@ -1,5 +1,7 @@
 #include "http/reader.h"
 
+#include "http/headers.h"
+
 static int on_headers_complete(llhttp_t *parser)
 {
     CONTAINER_OF(parser, struct http_reader, parser)->in_body = true;
@@ -67,9 +69,20 @@ static enum http_read refuse(struct http_reader *reader, const char *fault)
 /* Lines are passed on as they came, so refuse any that the next hop might split differently. */
 static enum http_read check_lines(struct http_reader *reader, struct slice lines)
 {
+    size_t connection_bytes = 0;
+    size_t codings = 0;
     for (size_t count = 0; lines.length > 0; count++) {
         struct slice line = slice_cut(&lines, '\n');
-        if (count > HTTP_HEADERS_MAX + 1)
+        struct slice value = line;
+        struct slice name = slice_cut(&value, ':');
+        if (slice_is_caseless(name, "connection"))
+            connection_bytes += line.length;
+        if (slice_is_caseless(name, "transfer-encoding") &&
+            (codings++ > 0 || !slice_is_caseless(slice_trim(value), "chunked")))
+            return refuse(reader, "Transfer-Encoding is not just chunked");
+        if (count > 0 && (slice_ends_with(name, " ") || slice_ends_with(name, "\t")))
+            return refuse(reader, "a header's name ends in white space");
+        if (count > HTTP_HEADERS_MAX + 1 || connection_bytes > HTTP_CONNECTION_BYTES_MAX)
             return HTTP_READ_TOO_LARGE;
         if (line.length == 0 || memchr(line.data, '\r', line.length) != slice_end(line) - 1)
             return refuse(reader, "a line does not end with exactly CR LF");
@@ -83,9 +96,6 @@ static enum http_read finish_head(struct http_reader *reader, struct http_head *
 {
     llhttp_t *parser = &reader->parser;
     struct slice lines = buffer_slice(&reader->head_text);
-    while (slice_skip(&lines, "\r\n"))
-        continue;
-
     enum http_read result = check_lines(reader, lines);
     if (result != HTTP_READ_DONE)
         return result;
@@ -93,8 +103,9 @@ static enum http_read finish_head(struct http_reader *reader, struct http_head *
         return refuse(reader, "only HTTP/1.0 and HTTP/1.1 are spoken");
     if (parser->content_length > INT64_MAX)
         return refuse(reader, "Content-Length is out of range");
-    if ((parser->flags & F_TRANSFER_ENCODING) && !(parser->flags & F_CHUNKED))
-        return refuse(reader, "Transfer-Encoding is not chunked");
+    if ((parser->flags & F_TRANSFER_ENCODING) &&
+        (parser->http_minor == 0 || !(parser->flags & F_CHUNKED)))
+        return refuse(reader, "Transfer-Encoding needs HTTP/1.1, and must be chunked");
 
     *head = (struct http_head){
         .text = reader->head_text,
@@ -118,6 +129,13 @@ static enum http_read finish_head(struct http_reader *reader, struct http_head *
 enum http_read http_read_head(struct http_reader *reader, struct http_input *input,
                               struct http_head *head)
 {
+    /* Some clients end a body with a line break, which is no start of a message. */
+    while (reader->head_text.length == 0 && input->length > 0 &&
+           (input->data[0] == '\r' || input->data[0] == '\n')) {
+        input->data++;
+        input->length--;
+    }
+
     struct slice taken;
     if (!advance(reader, input, &taken))
         return HTTP_READ_INVALID;

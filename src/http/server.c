@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 /* A declared length costs its sender nothing, so memory is committed as the bytes arrive. */
-#define BODY_FIRST_CAPACITY MIB
+enum {
+    SMALL_BODY_GROWTH = 16
+};
 
 /* What one connection may read before the others get their turn. */
 #define TURN_BYTES_MAX MIB
@@ -84,7 +86,8 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
 
     size_t capacity = MAX(needed, 2 * body->capacity);
     if (request->head.length > 0)
-        capacity = MIN(MAX(capacity, BODY_FIRST_CAPACITY), (size_t)request->head.length);
+        capacity =
+            MIN(MAX(capacity, MIN(SMALL_BODY_GROWTH * needed, MIB)), (size_t)request->head.length);
     capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
 
     size_t growth = capacity - body->capacity;
@@ -130,7 +133,8 @@ static void take_head(struct http_exchange *exchange, struct http_input *input)
         begin_body(exchange, input->length > 0);
     else if (result != HTTP_READ_MORE)
         refuse_read(exchange, result);
-    else if (first_bytes) /* One deadline for the whole head, however it is dripped. */
+    else if (first_bytes && exchange->reader.head_text.length >
+                                0) /* One deadline for the whole head, however it is dripped. */
         stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
 }
 
@@ -183,12 +187,12 @@ static void take_input(struct http_exchange *exchange, struct http_input input)
     }
 }
 
-/* A body of known length is read straight into its buffer. */
+/* Once a body of known length has shown that it is large, it is read straight into its buffer. */
 static struct http_input next_space(struct http_exchange *exchange)
 {
     struct buffer *body = &exchange->request.body;
     if (exchange->state == EXCHANGE_BODY && exchange->request.head.length > 0 &&
-        make_room(exchange, 1))
+        body->length >= STREAM_SCRATCH_BYTES / 2 && make_room(exchange, 1))
         return (struct http_input){body->data + body->length,
                                    MIN(body->capacity - body->length, TURN_BYTES_MAX)};
     return (struct http_input){stream_scratch(), STREAM_SCRATCH_BYTES};
@@ -238,6 +242,7 @@ static void on_expired(void *owner)
         struct buffer early = exchange->pipelined;
         exchange->pipelined = (struct buffer){0};
         stream_want_read(exchange->stream, true);
+        stream_set_deadline(exchange->stream, exchange->server->settings.idle_timeout_s);
         take_input(exchange, (struct http_input){early.data, early.length});
         buffer_free(&early);
     } else if (reading && (exchange->reader.in_body || exchange->reader.head_text.length > 0)) {

@@ -14,7 +14,8 @@ struct http_request {
     struct slice method;
     struct slice target; /* Path and query, as sent. */
     struct buffer body;
-    struct budget *budget; /* Charged with the body's capacity. */
+    struct budget *budget;   /* Charged with the body's capacity. */
+    bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
 };
 
 void http_request_free(struct http_request *request);

@@ -8,7 +8,7 @@ enum need {
     NEEDS_NAMED_SESSION = 1 << 3,
     NEEDS_HASH_KEY = 1 << 4,
     NEEDS_CHAT_SESSION = 1 << 5,
-    NEEDS_PRIORITY = 1 << 6,
+    NEEDS_PRIORITY = 1 << 6, /* And the engine is told it. */
     NEEDS_RINGS = 1 << 7,
     NEEDS_OUTLINE = 1 << 8, /* The body is going to be edited. */
 };

@@ -16,6 +16,16 @@
       "Requests that ended in any other way.") \
     X(REQUESTS_IN_FLIGHT, GAUGE, "kvroute_requests_in_flight", "", \
       "Requests read and not yet finished.") \
+    X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
+      "Those of them that wait for a limit or for an engine.") \
+    X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", "Time spent in the queue.") \
+    X(RETRIES, COUNTER, "vllm_router_retries_total", "route", "Attempts after the first.") \
+    X(RETRIES_EXHAUSTED, COUNTER, "vllm_router_retries_exhausted_total", "route", \
+      "Requests that failed because their attempts or the fleet's retry budget ran out.") \
+    X(BREAKER_STATE, GAUGE, "vllm_router_cb_state", "worker", \
+      "The circuit breaker: 0 closed, 1 open, 2 half open.") \
+    X(BREAKER_TRANSITIONS, COUNTER, "vllm_router_cb_state_transitions_total", "worker,from,to", \
+      "Changes of that state.") \
     X(ATTEMPT_ERRORS, COUNTER, "vllm:request_errors_total", "server,model,error_type", \
       "Attempts that got no whole reply from the engine.") \
     X(ATTEMPT_SECONDS, HISTOGRAM, "vllm:request_latency_seconds", "server,model,status", \

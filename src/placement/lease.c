@@ -1,5 +1,9 @@
 #include "placement/lease.h"
 
+#include <math.h>
+
+static const double failure_half_life_s = 5;
+
 /* A reply that is not streamed shows no first token, so its prefill is assumed to run this fast. */
 static const double prefill_tokens_per_s = 12000;
 
@@ -12,7 +16,7 @@ uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
 /* Earlier requests are taken to have been spread evenly over their window. */
 double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s)
 {
-    double windows = now_s / lessor->rate_window_s;
+    double windows = now_s / lessor->options->rate_window_s;
     int64_t window = (int64_t)windows;
     if (window > rate->window)
         *rate = (struct rate){window, 0, window == rate->window + 1 ? rate->current : 0};
@@ -47,7 +51,8 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
     engine_retain(lease->target->engine);
     lease->lessor = lessor;
     lease->prefilling = true;
-    lease->backlog_tokens = lease->prompt_tokens - lease->cached_tokens;
+    lease->is_trial = breaker_enter(lease->target->engine);
+    lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
     lease->branch = join_branch(lessor, terms->branch_hash);
     list_init(&lease->unstreamed);
 
@@ -98,7 +103,27 @@ void lease_prefilled(struct lease *lease)
     pthread_mutex_unlock(&lease->lessor->lock);
 }
 
-void lease_return(struct lease *lease)
+double load_recent_failures(struct load *load, double now_s)
+{
+    double failures = load->failures * exp2(MIN(load->failed_s - now_s, 0) / failure_half_life_s);
+    if (failures < 0.05)
+        load->failures = failures = 0;
+    return failures;
+}
+
+static void record_verdict(const struct lease *lease, enum verdict verdict, double now_s)
+{
+    struct load *load = &lease->target->load;
+    if (verdict == VERDICT_FAILURE || verdict == VERDICT_BUSY) {
+        load->failures = load_recent_failures(load, now_s) + 1;
+        load->failed_s = now_s;
+    } else if (verdict == VERDICT_SUCCESS) {
+        load->failures /= 2; /* A few failures among many successes should move no conversation. */
+    }
+    breaker_record(lease->target->engine, lease->lessor->options, verdict, lease->is_trial, now_s);
+}
+
+void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 {
     if (!lease->target)
         return;
@@ -110,6 +135,7 @@ void lease_return(struct lease *lease)
     lease->target->load.context_tokens -= lease->prompt_tokens;
     if (lease->branch)
         lease->branch->leases--;
+    record_verdict(lease, verdict, now_s);
     pthread_mutex_unlock(&lease->lessor->lock);
 
     engine_release(lease->target->engine);

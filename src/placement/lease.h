@@ -1,7 +1,7 @@
 /* A request's share of a target's load, from the choice until the request ends. */
 #pragma once
 
-#include "fleet/engine.h"
+#include "placement/breaker.h"
 #include "policy/decision.h"
 
 #include <pthread.h>
@@ -14,7 +14,7 @@ enum {
 struct lessor {
     pthread_mutex_t lock; /* The placement lock. It also guards every `struct load`. */
     uint64_t grants;
-    double rate_window_s;
+    const struct options *options;
 
     /* Requests in flight, by the block at which their longest match ended. */
     struct branch {
@@ -33,6 +33,7 @@ struct lease {
 
     uint32_t backlog_tokens;
     bool prefilling;
+    bool is_trial;
     struct branch *branch;
     uint64_t stamp; /* No later than its record in the history. */
     struct list prefill;
@@ -43,17 +44,19 @@ struct lease {
 struct lease_terms {
     uint64_t branch_hash; /* Zero if nothing matched. */
     bool streamed;
+    bool prefilled; /* Elsewhere, so it adds nothing to the backlog. */
     double now_s;
 };
 
-/* These four need the lock. `lease` comes with its target, token counts and stamp set. */
+/* These need the lock. `lease` comes with its target, token counts and stamp set. */
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
 double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
+double load_recent_failures(struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
 /* The reply's first byte has come, so the prefill is over. Later calls do nothing. */
 void lease_prefilled(struct lease *lease);
 
 /* Does nothing if the lease is not held. */
-void lease_return(struct lease *lease);
+void lease_return(struct lease *lease, enum verdict verdict, double now_s);

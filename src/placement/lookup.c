@@ -112,9 +112,9 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     const struct exact_knowledge *exact = &request->exact;
 
     measure_prompt(query, key, exact);
-    if (!(request->policy->needs & NEEDS_CACHE))
+    if (!(survey->needs & NEEDS_CACHE))
         return;
-    if (exact->asked && request->failed_count == 0)
+    if (exact->asked && !request->is_retry && request->role != ROLE_DECODE)
         weigh_doubt(survey, placement, request, key);
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */

@@ -3,10 +3,8 @@
 #include "placement/feed.h"
 #include "policy/rings.h"
 
+#include <limits.h>
 #include <stdlib.h>
-
-/* An engine's metrics count other clients' requests without giving their size. */
-static const double foreign_prompt_tokens = 1000;
 
 struct placement *placement_create(const struct options *options)
 {
@@ -16,7 +14,7 @@ struct placement *placement_create(const struct options *options)
     placement->options = options;
     placement->history = history_create(options->index_bytes, TARGETS_MAX);
     placement->holdings = holdings_create(options->holdings_bytes);
-    placement->lessor.rate_window_s = options->rate_window_s;
+    placement->lessor.options = options;
     pthread_mutex_init(&placement->lessor.lock, NULL);
     if (placement->history && placement->holdings)
         return placement;
@@ -60,23 +58,76 @@ static bool has_failed(const struct placement_request *request, const struct eng
     return false;
 }
 
-static size_t filter(const struct placement_request *request, bool last_resort,
-                     struct survey *survey)
+static bool is_available(const struct placement_request *request, const struct target *target)
+{
+    const struct engine *engine = target->engine;
+    return engine->healthy && (engine->roles >> request->role & 1) &&
+           breaker_admits(&engine->breaker, request->now_s) &&
+           (target->has_engine_id || !request->needs_engine_id) && !has_failed(request, engine);
+}
+
+static bool has_room(const struct options *options, const struct target *target)
+{
+    return options->engine_requests_max == 0 ||
+           target->load.in_flight < options->engine_requests_max;
+}
+
+bool placement_has_candidate(const struct placement_request *request)
+{
+    for (size_t i = 0; i < request->pool->count; i++) {
+        if (is_available(request, request->pool->targets[i]))
+            return true;
+    }
+    return false;
+}
+
+/* Lower is better. Only the available targets with the best standing become candidates. */
+static int standing(const struct placement_request *request, const struct target *target)
+{
+    bool other_rank = request->preferred_rank && target->rank != *request->preferred_rank;
+    return 2 * target->engine->unreachable + other_rank;
+}
+
+static enum placement_result filter(const struct placement_request *request, struct survey *survey)
 {
     size_t count = 0;
+    int best = INT_MAX;
     for (size_t i = 0; i < request->pool->count; i++) {
         struct target *target = request->pool->targets[i];
-        const struct engine *engine = target->engine;
-        if (engine->healthy && (last_resort || !engine->unreachable) &&
-            !has_failed(request, engine)) {
-            survey->matches[count].holder = target_holder(target);
-            survey->candidates[count] =
-                (struct candidate){.name = target->name, .joined = target->joined};
-            survey->targets[count++] = target;
+        int its = standing(request, target);
+        if (its > best || !is_available(request, target))
+            continue;
+        if (its < best) {
+            best = its;
+            count = 0;
         }
+        if (!has_room(survey->query.options, target))
+            continue;
+
+        survey->matches[count].holder = target_holder(target);
+        survey->candidates[count] =
+            (struct candidate){.name = target->name, .joined = target->joined};
+        survey->targets[count++] = target;
     }
+
     survey->query.count = count;
-    return count;
+    if (count > 0)
+        return PLACEMENT_MADE;
+    return best == INT_MAX ? PLACEMENT_NO_CANDIDATE : PLACEMENT_FULL;
+}
+
+static bool keep_those_who_hold_enough(struct survey *survey, int64_t uncached_tokens_max)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        if (survey->query.prompt_tokens - survey->candidates[i].cached_tokens > uncached_tokens_max)
+            continue;
+        survey->targets[kept] = survey->targets[i];
+        survey->matches[kept] = survey->matches[i];
+        survey->candidates[kept++] = survey->candidates[i];
+    }
+    survey->query.count = kept;
+    return kept > 0;
 }
 
 static bool provide_rings(struct survey *survey)
@@ -95,86 +146,55 @@ static bool provide_rings(struct survey *survey)
     return true;
 }
 
-/* A target without a fresh sample is taken to be as busy as the rest: neither idle nor full. */
-static void estimate_foreign_load(struct survey *survey, double now_s)
+static struct decision explain(const struct placement_request *request, struct choice choice)
 {
-    uint64_t fresh = 0;
-    uint64_t all_running = 0;
-    uint64_t all_waiting = 0;
-    for (size_t i = 0; i < survey->query.count; i++) {
-        const struct foreign_load *foreign = &survey->targets[i]->foreign;
-        if (foreign->expires_s > now_s) {
-            fresh++;
-            all_running += foreign->running;
-            all_waiting += foreign->waiting;
-        }
-    }
-    uint32_t mean_running = (uint32_t)(all_running / MAX(fresh, 1));
-    uint32_t mean_waiting = (uint32_t)(all_waiting / MAX(fresh, 1));
-
-    for (size_t i = 0; i < survey->query.count; i++) {
-        const struct foreign_load *foreign = &survey->targets[i]->foreign;
-        bool is_fresh = foreign->expires_s > now_s;
-        uint32_t running = is_fresh ? foreign->running : mean_running;
-        uint32_t waiting = is_fresh ? foreign->waiting : mean_waiting;
-
-        struct candidate *candidate = &survey->candidates[i];
-        candidate->in_flight = running + waiting;
-        candidate->backlog_tokens = waiting * foreign_prompt_tokens;
-        candidate->context_tokens = candidate->in_flight * foreign_prompt_tokens;
-    }
+    struct decision decision = {request->policy->algorithm, choice.kind, choice.reason};
+    if (request->is_retry)
+        return (struct decision){decision.algorithm, DECISION_RETRY, REASON_BACKEND_ERROR};
+    if (request->role != ROLE_WHOLE)
+        decision.reason = request->role == ROLE_PREFILL ? REASON_PREFILL : REASON_DECODE;
+    return decision;
 }
 
-static void add_own_load(struct survey *survey, const struct lessor *lessor, double now_s)
-{
-    for (size_t i = 0; i < survey->query.count; i++) {
-        struct load *load = &survey->targets[i]->load;
-        load_drain(load, now_s);
-
-        struct candidate *candidate = &survey->candidates[i];
-        candidate->own_in_flight = load->in_flight;
-        candidate->in_flight += candidate->own_in_flight;
-        candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
-        candidate->backlog_tokens += (double)load->backlog_tokens;
-        candidate->context_tokens += (double)load->context_tokens;
-        candidate->last_used = load->last_used;
-    }
-}
-
-static size_t choose_and_reserve(struct placement *placement,
-                                 const struct placement_request *request, struct survey *survey,
-                                 struct lease *lease)
+/* Returns the chosen candidate, or NULL if another thread took its last room meanwhile. */
+static const struct history_match *choose_and_reserve(struct placement *placement,
+                                                      const struct placement_request *request,
+                                                      struct survey *survey, struct lease *lease)
 {
     struct lessor *lessor = &placement->lessor;
     const struct policy *policy = request->policy;
+    uint64_t *turn = &request->pool->model->turns[request->role];
     struct choice choice = {0};
     if (policy->ignores_load)
         choice = policy->choose(&survey->query);
 
     pthread_mutex_lock(&lessor->lock);
     if (!policy->ignores_load) {
-        add_own_load(survey, lessor, request->now_s);
+        survey_own_load(survey, lessor, request->now_s);
         survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
-        survey->query.turn = request->pool->model->turns[request->role];
+        survey->query.turn = *turn;
         choice = policy->choose(&survey->query);
-        request->pool->model->turns[request->role] += choice.reason == REASON_ROUND_ROBIN;
     }
 
-    *lease = (struct lease){
-        .target = survey->targets[choice.candidate],
-        .decision = {policy->algorithm, choice.kind, choice.reason},
-        .prompt_tokens = survey->query.prompt_tokens,
-        .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
-        .stamp = history_clock(placement->history) + 1,
-    };
-    struct lease_terms terms = {survey->branch_hash, request->streamed, request->now_s};
-    lessor_grant(lessor, lease, &terms);
+    struct target *target = survey->targets[choice.candidate];
+    bool granted = has_room(placement->options, target) &&
+                   breaker_admits(&target->engine->breaker, request->now_s);
+    if (granted) {
+        /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
+        *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry;
+        *lease = (struct lease){
+            .target = target,
+            .decision = explain(request, choice),
+            .prompt_tokens = survey->query.prompt_tokens,
+            .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
+            .stamp = history_clock(placement->history) + 1,
+        };
+        struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
+                                    request->now_s};
+        lessor_grant(lessor, lease, &terms);
+    }
     pthread_mutex_unlock(&lessor->lock);
-
-    if (request->failed_count > 0)
-        lease->decision =
-            (struct decision){policy->algorithm, DECISION_RETRY, REASON_BACKEND_ERROR};
-    return choice.candidate;
+    return granted ? &survey->matches[choice.candidate] : NULL;
 }
 
 /* For a policy that matches a chat's session id whole, that id is one block as long as the chat. */
@@ -191,32 +211,58 @@ static const struct routing_key *key_to_match(const struct placement_request *re
     return stand_in;
 }
 
-enum placement_result place(struct placer *placer, const struct placement_request *request,
-                            struct lease *lease)
+static enum placement_result survey_pool(struct placer *placer,
+                                         const struct placement_request *request,
+                                         const struct routing_key *key, struct survey *survey)
 {
-    struct placement *placement = placer->placement;
-    struct survey survey = {
-        .query.options = placement->options,
+    const struct options *options = placer->placement->options;
+    *survey = (struct survey){
+        .query.stage = request->prefilled ? STAGE_DECODE : STAGE_WHOLE,
+        .query.options = options,
         .query.key = request->key,
         .query.tokens_per_byte = request->pool->model->tokens_per_byte,
         .query.random = random_next(&placer->random),
+        .needs = request->policy->needs,
     };
-    if (!make_space(placer, request->pool->count, &survey))
+    if (request->role == ROLE_PREFILL)
+        survey->query.stage = STAGE_PREFILL;
+    if (request->role == ROLE_DECODE && options->given[OPTION_direct_tokens_max])
+        survey->needs |= NEEDS_CACHE;
+
+    if (!make_space(placer, request->pool->count, survey))
         return PLACEMENT_NO_MEMORY;
-    if (filter(request, false, &survey) == 0 && filter(request, true, &survey) == 0)
-        return PLACEMENT_NO_CANDIDATE;
-    if ((request->policy->needs & NEEDS_RINGS) && !provide_rings(&survey))
+    enum placement_result result = filter(request, survey);
+    if (result != PLACEMENT_MADE)
+        return result;
+    if ((survey->needs & NEEDS_RINGS) && !provide_rings(survey))
         return PLACEMENT_NO_MEMORY;
 
+    survey_look_up(survey, placer, request, key);
+    if (request->uncached_tokens_max &&
+        !keep_those_who_hold_enough(survey, *request->uncached_tokens_max))
+        return PLACEMENT_NO_CANDIDATE;
+    survey_foreign_load(survey, request->now_s);
+    return PLACEMENT_MADE;
+}
+
+enum placement_result place(struct placer *placer, const struct placement_request *request,
+                            struct lease *lease)
+{
     struct routing_key stand_in;
     struct key_block block;
     const struct routing_key *key = key_to_match(request, &stand_in, &block);
-    survey_look_up(&survey, placer, request, key);
-    estimate_foreign_load(&survey, request->now_s);
 
-    size_t chosen = choose_and_reserve(placement, request, &survey, lease);
-    if (request->policy->needs & NEEDS_CACHE)
-        history_record(placement->history, key, survey.matches[chosen].holder,
+    struct survey survey;
+    const struct history_match *chosen = NULL;
+    while (!chosen) {
+        enum placement_result result = survey_pool(placer, request, key, &survey);
+        if (result != PLACEMENT_MADE)
+            return result;
+        chosen = choose_and_reserve(placer->placement, request, &survey, lease);
+    }
+
+    if (survey.needs & NEEDS_CACHE)
+        history_record(placer->placement->history, key, chosen->holder,
                        survey.query.tokens_per_byte, lease->target->cache_tokens);
     return PLACEMENT_MADE;
 }

@@ -57,16 +57,27 @@ struct placement_request {
     bool streamed;
     double now_s;
 
-    /* Engines that have failed this request, which makes it a retry. Compared, never followed. */
-    const struct engine *const *failed;
+    bool prefilled; /* By another target. */
+
+    /* These narrow the candidates. The pointers may be NULL. */
+    bool needs_engine_id;
+    const int *preferred_rank;
+    const int64_t *uncached_tokens_max;
+
+    bool is_retry;
+    const struct engine *const *failed; /* Compared, and never followed. */
     size_t failed_count;
 };
 
 enum placement_result {
     PLACEMENT_MADE,
     PLACEMENT_NO_CANDIDATE,
+    PLACEMENT_FULL, /* There are candidates, and all are at their limit. */
     PLACEMENT_NO_MEMORY,
 };
+
+/* Whether any target could take the request, now or once it has room. */
+bool placement_has_candidate(const struct placement_request *request);
 
 enum placement_result place(struct placer *placer, const struct placement_request *request,
                             struct lease *lease);

@@ -15,6 +15,9 @@ static const double stall_weight = 0.25;
 /* Every decode step reads all the context on the engine. */
 static const double context_weight = 0.1;
 
+/* Moving a token's KV cache to a decode engine costs far less than computing it. */
+static const double transfer_weight = 0.02;
+
 /* What a request in flight adds to that context by replying, however short its prompt. */
 static const double reply_tokens = 256;
 
@@ -40,27 +43,57 @@ static double forgone_tokens(const struct policy_query *query, const struct cand
     return forgone / (query->sharers + 1);
 }
 
-static double cost(const struct policy_query *query, const struct candidate *candidate)
+/* The part of the cost that a candidate has before this request comes. */
+static double load_cost(const struct policy_query *query, const struct candidate *candidate)
 {
+    if (query->stage == STAGE_PREFILL)
+        return candidate->backlog_tokens;
+    return candidate->backlog_tokens +
+           context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
+}
+
+static double prompt_cost(const struct policy_query *query, const struct candidate *candidate)
+{
+    if (query->stage == STAGE_DECODE)
+        return transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
+
     double uncached =
         query->prompt_tokens - query->longest_match_tokens + forgone_tokens(query, candidate);
-    return candidate->backlog_tokens +
-           uncached * (prefill_weight + stall_weight * candidate->in_flight) +
-           context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
+    double stalled = query->stage == STAGE_WHOLE ? candidate->in_flight : 0;
+    return uncached * (prefill_weight + stall_weight * stalled);
+}
+
+/* An empty engine would draw every request, so a new one is taken to be as busy as the others. */
+static double settled_load_cost(const struct policy_query *query)
+{
+    double total = 0;
+    double count = 0;
+    for (size_t i = 0; i < query->count; i++) {
+        if (query->candidates[i].newness == 0) {
+            total += load_cost(query, &query->candidates[i]);
+            count++;
+        }
+    }
+    return total / MAX(count, 1);
 }
 
 static struct choice choose(const struct policy_query *query)
 {
     const struct candidate *best = query->candidates;
     double least = INFINITY;
+    double settled = -1;
 
     /* Ties go to the engine used least lately, so that an idle fleet fills all its caches. */
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
-        double its_cost = cost(query, candidate);
-        if (its_cost < least || (its_cost == least && candidate->last_used < best->last_used)) {
+        double cost = load_cost(query, candidate) + prompt_cost(query, candidate);
+        if (candidate->newness > 0) {
+            settled = settled < 0 ? settled_load_cost(query) : settled;
+            cost += candidate->newness * settled;
+        }
+        if (cost < least || (cost == least && candidate->last_used < best->last_used)) {
             best = candidate;
-            least = its_cost;
+            least = cost;
         }
     }
 

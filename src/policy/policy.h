@@ -21,6 +21,7 @@ struct candidate {
     double backlog_tokens;
     double context_tokens;
 
+    double newness; /* From 1, when it has just joined or recovered, down to 0. */
     uint32_t own_in_flight;
     double recent_requests; /* Within --request-stats-window. */
     uint64_t last_used;     /* Larger is more recent, and zero is never. */
@@ -33,7 +34,15 @@ enum match_depth {
     MATCH_CONVERSATION, /* Through that message, and more follow. */
 };
 
+/* What is being asked of the target. */
+enum stage {
+    STAGE_WHOLE,
+    STAGE_PREFILL,
+    STAGE_DECODE,
+};
+
 struct policy_query {
+    enum stage stage;
     const struct options *options;
     const struct routing_key *key;
     const struct candidate *candidates;
@@ -64,7 +73,7 @@ struct policy {
     struct choice (*choose)(const struct policy_query *query);
 };
 
-/* One row for each file in this folder that defines a `policy_NAME`. */
+/* One row for each `policy_NAME` that a file in this folder defines. */
 /* clang-format off */
 #define POLICIES(X) \
     X(least_delay) \
@@ -78,7 +87,9 @@ struct policy {
     X(power_of_two) \
     X(consistent_hash) \
     X(rendezvous_hash) \
-    X(cache_aware)
+    X(cache_aware) \
+    X(disaggregated_prefill) \
+    X(disaggregated_prefill_orchestrated)
 /* clang-format on */
 
 #define AS_DECLARATION(name) extern const struct policy policy_##name;

@@ -11,3 +11,14 @@ const struct policy policy_roundrobin = {
     .alias = "round_robin",
     .choose = choose,
 };
+
+/* These two also choose a connector. Within each role they take turns. */
+const struct policy policy_disaggregated_prefill = {
+    .algorithm = ALGORITHM_DISAGGREGATED,
+    .choose = choose,
+};
+
+const struct policy policy_disaggregated_prefill_orchestrated = {
+    .algorithm = ALGORITHM_ORCHESTRATED,
+    .choose = choose,
+};

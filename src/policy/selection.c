@@ -36,6 +36,21 @@ bool policy_selection_read(struct policy_selection *selection, const struct opti
         adopt(selection, slice_of(options->policy), "--policy or --routing-logic", problem);
     if (!selection->usual)
         return false;
+
+    const char *const names[] = {NULL, options->prefill_policy, options->decode_policy};
+    const char *const flags[] = {NULL, "--prefill-policy", "--decode-policy"};
+    for (enum stage stage = STAGE_PREFILL; stage <= STAGE_DECODE; stage++) {
+        if (!names[stage])
+            continue;
+        selection->of_stage[stage] =
+            adopt(selection, slice_of(names[stage]), flags[stage], problem);
+        if (!selection->of_stage[stage])
+            return false;
+    }
+    if (options->prefill_policy && options->decode_policy)
+        selection->needs =
+            selection->of_stage[STAGE_PREFILL]->needs | selection->of_stage[STAGE_DECODE]->needs;
+
     for (size_t i = 0; i < options->model_policies.count; i++) {
         if (!add_exception(selection, options->model_policies.items[i], problem))
             return false;
@@ -46,19 +61,27 @@ bool policy_selection_read(struct policy_selection *selection, const struct opti
 bool policy_selection_check(const struct policy_selection *selection, const struct options *options,
                             struct problem *problem)
 {
-    bool by_session = selection->usual == &policy_session;
-    for (size_t i = 0; i < selection->exception_count; i++)
-        by_session |= selection->exceptions[i].policy == &policy_session;
+    bool by_session = selection->usual == &policy_session ||
+                      selection->of_stage[STAGE_PREFILL] == &policy_session ||
+                      selection->of_stage[STAGE_DECODE] == &policy_session;
+    for (size_t i = 0; i < selection->exception_count; i++) {
+        const struct policy *policy = selection->exceptions[i].policy;
+        by_session |= policy == &policy_session;
+        if (policy->algorithm == ALGORITHM_DISAGGREGATED ||
+            policy->algorithm == ALGORITHM_ORCHESTRATED)
+            return problem_set(problem, "--model-policy cannot split the fleet for one model");
+    }
     return !by_session || options->session_key ||
            problem_set(problem, "the session policy needs --session-key");
 }
 
-const struct policy *policy_select(const struct policy_selection *selection, struct slice model)
+const struct policy *policy_select(const struct policy_selection *selection, struct slice model,
+                                   enum stage stage)
 {
     /* As with any repeated flag, the last wins. */
     for (size_t i = selection->exception_count; i-- > 0;) {
         if (slice_equal(selection->exceptions[i].model, model))
             return selection->exceptions[i].policy;
     }
-    return selection->usual;
+    return selection->of_stage[stage] ? selection->of_stage[stage] : selection->usual;
 }

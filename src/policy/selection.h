@@ -10,6 +10,7 @@ enum {
 /* Borrows the options. */
 struct policy_selection {
     const struct policy *usual;
+    const struct policy *of_stage[STAGE_DECODE + 1]; /* NULL where it is the usual one. */
     struct {
         struct slice model;
         const struct policy *policy;
@@ -25,4 +26,6 @@ bool policy_selection_read(struct policy_selection *selection, const struct opti
 bool policy_selection_check(const struct policy_selection *selection, const struct options *options,
                             struct problem *problem);
 
-const struct policy *policy_select(const struct policy_selection *selection, struct slice model);
+/* A model's own policy comes before a stage's. */
+const struct policy *policy_select(const struct policy_selection *selection, struct slice model,
+                                   enum stage stage);

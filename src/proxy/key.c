@@ -76,11 +76,16 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     }
 
     request->model = pool->model;
-    request->policy = policy_select(&request->proxy->router->policies, name);
-    request->needs = request->policy->needs;
+    const struct router *router = request->proxy->router;
+    request->leg.policy =
+        policy_select(&router->policies, name, router->connector ? STAGE_DECODE : STAGE_WHOLE);
+    request->needs = router->needs | request->leg.policy->needs;
+    if (router->connector)
+        request->needs |= policy_select(&router->policies, name, STAGE_PREFILL)->needs;
+
     routing_key_set_model(&request->inspection.key, name);
     metrics_count(METRIC_INCOMING_REQUESTS, LABELS(pool->model->name));
-    request_look_up(request, pool);
+    request_admit(request);
 }
 
 static void proceed(const struct keying *keying)
@@ -91,7 +96,7 @@ static void proceed(const struct keying *keying)
         return;
     }
     if (keying->status == INSPECTION_NO_MEMORY) {
-        request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+        request_out_of_memory(request);
         return;
     }
 
@@ -109,7 +114,7 @@ static void proceed(const struct keying *keying)
     if (view)
         settle_model(request, view);
     else
-        request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+        request_out_of_memory(request);
     fleet_view_release(view);
 }
 
@@ -129,6 +134,13 @@ static void hand_to_helper(const struct keying *plan)
     struct request *request = plan->request;
     size_t charge =
         plan->input.format == BODY_JSON ? plan->input.body.length * PARSER_BYTES_PER_BYTE : 0;
+    if (charge + plan->input.body.length > request->incoming.budget->limit) {
+        request_fail(request, OUTCOME_TOO_LARGE,
+                     "the request body is too large: parsing it would take five times its size, "
+                     "which is more than --max-buffered-bytes");
+        return;
+    }
+
     struct keying *keying = malloc(sizeof *keying);
     if (!keying || !budget_take(request->incoming.budget, charge)) {
         free(keying);
@@ -160,7 +172,7 @@ void request_key(struct request *request)
         .input.find_header = http_find_header,
         .input.options = router->options,
         .input.seed = router->hash_seed,
-        .input.needs = router->policies.needs,
+        .input.needs = router->needs | router->policies.needs,
         .input.wants_token_ids = request->may_ask_feeds,
     };
 

@@ -188,13 +188,12 @@ static struct engine *pick_tokenizing_engine(struct proxy *proxy, const struct p
     return NULL;
 }
 
-static void find_tokens(struct request *request, const struct pool *pool)
+static void find_tokens(struct request *request)
 {
     struct proxy *proxy = request->proxy;
     struct lookup *lookup = request->lookup;
     const struct routing_key *key = &request->inspection.key;
     struct token_order order = {
-        .engine = pick_tokenizing_engine(proxy, pool),
         .endpoint = request->endpoint,
         .body = buffer_slice(&request->incoming.body),
         .name = token_memory_name(key, key->count),
@@ -210,13 +209,17 @@ static void find_tokens(struct request *request, const struct pool *pool)
     }
 
     /* An engine would fetch and process media just to tokenize it. */
-    if (order.engine && request->text_bytes > 0)
+    struct fleet_view *view = request->text_bytes > 0 ? fleet_view(proxy->router->fleet) : NULL;
+    const struct pool *pool = view ? request_pool(request, view) : NULL;
+    order.engine = pool ? pick_tokenizing_engine(proxy, pool) : NULL;
+    if (order.engine)
         lookup->errand = tokenizer_ask(&proxy->tokenizer, &order);
+    fleet_view_release(view);
     if (!lookup->errand)
         go_without_tokens(request);
 }
 
-void request_look_up(struct request *request, const struct pool *pool)
+void request_look_up(struct request *request)
 {
     const struct options *options = request->proxy->router->options;
     const struct inspection *inspection = &request->inspection;
@@ -244,5 +247,5 @@ void request_look_up(struct request *request, const struct pool *pool)
     if (lookup->prompt_is_whole)
         ask_feeds(request, "request");
     else
-        find_tokens(request, pool);
+        find_tokens(request);
 }

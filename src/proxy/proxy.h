@@ -9,19 +9,32 @@
 #include "http/server.h"
 #include "placement/placement.h"
 #include "policy/selection.h"
+#include "proxy/connectors/connector.h"
+#include "proxy/limiter.h"
+#include "proxy/queue.h"
+#include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
 
 /* What all loops share. */
 struct router {
     const struct options *options;
     struct policy_selection policies;
+    const struct connector *connector; /* NULL unless the fleet is split. */
+    unsigned needs;                    /* Of every request, besides those of its policies. */
     struct fleet *fleet;
     struct placement *placement;
     struct token_memory *token_memory;
     struct url coordinator;
     struct budget body_budget;
+    struct retry_budget retry_budget;
+    struct limiter limiter;
+    struct queue queue;
     uint64_t hash_seed;
 };
+
+/* Starts from all zeros, and borrows `options`. Call router_free whatever the result. */
+bool router_init(struct router *router, const struct options *options, struct problem *problem);
+void router_free(struct router *router);
 
 /* One loop's part. */
 struct proxy {

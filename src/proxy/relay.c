@@ -2,6 +2,7 @@
 #include "proxy/request.h"
 
 #include "api/errors.h"
+#include "api/merge.h"
 #include "base/clock.h"
 #include "metrics/metrics.h"
 
@@ -26,8 +27,6 @@ static void begin_reply(struct request *request, const struct http_head *head)
 
     /* An event stream keeps no declared length, so that an error event always fits. */
     http_reply_end_head(request->exchange, relay->events ? -1 : head->length);
-
-    engine_reached(request->leg.lease.target->engine);
     request_free_input(request);
 }
 
@@ -36,10 +35,14 @@ static struct labels engine_and_model(const struct request *request)
     return LABELS(request->leg.lease.target->engine->url.text, request->model->name);
 }
 
-static void note_first_token(struct request *request)
+static void look_for_first_token(struct request *request, struct slice text)
 {
+    const struct relay *relay = &request->relay;
+    if (relay->events ? !events_carry_output(text) : text.length == 0)
+        return;
+
     lease_prefilled(&request->leg.lease);
-    if (request->relay.events && request->relay.status < 300)
+    if (relay->events && relay->status < 300)
         metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
                        clock_now_s() - request->arrived_s);
 }
@@ -47,7 +50,7 @@ static void note_first_token(struct request *request)
 static void count_usage(struct request *request)
 {
     const struct usage *usage = &request->relay.usage.usage;
-    if (!usage->reported)
+    if (!usage->reported || !request->leg.lease.target)
         return;
 
     struct labels labels = engine_and_model(request);
@@ -55,62 +58,84 @@ static void count_usage(struct request *request)
     metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
     if (usage->cached_reported) {
         metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
-        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->leg.lease.cached_tokens);
+        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->predicted_cached_tokens);
     }
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
 
-static void end_reply(struct request *request, struct slice body)
+static void end_reply(struct request *request, struct slice text)
+{
+    int status = request->relay.status;
+    count_usage(request);
+    leg_end_attempt(&request->leg, verdict_of_status(status));
+    if (status < 300)
+        request_settle(request, OUTCOME_SUCCESS);
+    else
+        request_settle(request, status < 500 ? OUTCOME_ENGINE_REFUSAL : OUTCOME_ENGINE_FAILURE);
+
+    http_reply_end(request->exchange, &text, 1);
+    request_destroy(request);
+}
+
+/* `text` is whole events, or any part of a reply that has none. */
+static void pass_on(struct request *request, struct slice text, bool last)
 {
     struct relay *relay = &request->relay;
+    struct buffer merged = {0};
+    if (relay->merges_usage && relay->events && !relay->framer.mid_event &&
+        merge_usage(text, &relay->prefill_usage, &merged))
+        text = buffer_slice(&merged);
 
-    /* Where only a close ends the reply, half an event is the one sign that it was cut. */
-    if (relay->open_ended && (relay->framer.held.length > 0 || relay->framer.mid_event)) {
-        request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine stopped in mid-event");
+    if (request->leg.lease.prefilling)
+        look_for_first_token(request, text);
+    if (relay->readable)
+        usage_read(&relay->usage, text);
+
+    if (merged.failed)
+        request_out_of_memory(request);
+    else if (last)
+        end_reply(request, text);
+    else if (!http_reply_write(request->exchange, &text, 1))
+        http_call_pause(request->leg.call, true);
+    buffer_free(&merged);
+}
+
+void relay_receive(struct request *request, const struct http_head *head, struct slice body,
+                   bool last)
+{
+    struct relay *relay = &request->relay;
+    if (head)
+        begin_reply(request, head);
+    if (!relay->events) {
+        pass_on(request, body, last);
         return;
     }
 
-    struct slice parts[] = {buffer_slice(&relay->framer.held), body};
-    http_reply_end(request->exchange, parts, COUNT_OF(parts));
-    count_usage(request);
+    /* Where only a close ends the reply, half an event is the one sign that it was cut. */
+    if (last && body.length == 0 && relay->open_ended && event_framer_is_midway(&relay->framer)) {
+        leg_failed(&request->leg, HTTP_FAILURE_CLOSED, "it stopped in the middle of an event");
+        return;
+    }
 
-    if (relay->status < 300)
-        request_finish(request, OUTCOME_SUCCESS);
+    struct buffer joined = {0};
+    struct slice whole = event_framer_take(&relay->framer, body, last, &joined);
+    if (whole.data)
+        pass_on(request, whole, last);
     else
-        request_finish(request,
-                       relay->status < 500 ? OUTCOME_ENGINE_REFUSAL : OUTCOME_ENGINE_FAILURE);
+        request_out_of_memory(request);
+    buffer_free(&joined);
 }
 
-static void pass_on(struct request *request, struct slice body)
+void relay_held(struct request *request, struct held_reply *reply)
 {
-    struct relay *relay = &request->relay;
-    struct event_cut cut = {.ready = {body}};
-    if (relay->events)
-        cut = event_framer_cut(&relay->framer, body);
+    /* The client must not be able to see the charge for a reply that it already has. */
+    budget_return(reply->budget, reply->charged_bytes);
+    reply->charged_bytes = 0;
+    if (reply->whole)
+        reply->head.length = MAX(reply->head.length, (int64_t)reply->body.length);
 
-    if (!http_reply_write(request->exchange, cut.ready, COUNT_OF(cut.ready)))
-        http_call_pause(request->leg.call, true);
-    if (relay->events && !event_framer_hold(&relay->framer, &cut))
-        request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
-}
-
-void relay_receive(void *leg, const struct http_head *head, struct slice body, bool last)
-{
-    struct request *request = ((struct leg *)leg)->request;
-    if (last)
-        request->leg.call = NULL;
-
-    if (head)
-        begin_reply(request, head);
-    if (body.length > 0 && request->leg.lease.prefilling)
-        note_first_token(request);
-    if (request->relay.readable)
-        usage_read(&request->relay.usage, body);
-
-    if (last)
-        end_reply(request, body);
-    else
-        pass_on(request, body);
+    relay_receive(request, &reply->head, buffer_slice(&reply->body), reply->whole);
+    held_reply_destroy(reply);
 }
 
 void relay_break(struct request *request, int status, const char *message)

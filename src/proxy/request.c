@@ -14,24 +14,10 @@ static const struct {
 #define AS_ROW(identifier, label, status) {label, status},
     OUTCOMES(AS_ROW)};
 
-void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
+static void abandon(struct request *request)
 {
-    *proxy = (struct proxy){
-        .router = router,
-        .loop = loop,
-        .placer = {.placement = router->placement, .random = {random_seed()}},
-        .tokenizer = {&proxy->pool, router->token_memory, router->options},
-        .random = {random_seed()},
-    };
-    list_init(&proxy->tokenizer.errands);
-    http_pool_init(&proxy->pool, loop, router->options->pool_idle_timeout_s);
-}
-
-void proxy_stop(struct proxy *proxy)
-{
-    tokenizer_stop(&proxy->tokenizer);
-    http_pool_empty(&proxy->pool);
-    placer_free(&proxy->placer);
+    request_settle(request, OUTCOME_CLIENT_LEFT);
+    request_destroy(request);
 }
 
 static void on_client_closed(void *owner)
@@ -39,7 +25,7 @@ static void on_client_closed(void *owner)
     struct request *request = owner;
     request->exchange = NULL;
     if (!request->on_helper)
-        request_finish(request, OUTCOME_CLIENT_LEFT);
+        abandon(request);
 }
 
 bool request_back_from_helper(struct request *request)
@@ -47,7 +33,7 @@ bool request_back_from_helper(struct request *request)
     request->on_helper = false;
     if (request->exchange)
         return true;
-    request_finish(request, OUTCOME_CLIENT_LEFT);
+    abandon(request);
     return false;
 }
 
@@ -75,6 +61,7 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
         .arrived_s = clock_now_s(),
         .incoming = http_exchange_take_request(exchange),
         .leg.request = request,
+        .leg.role = proxy->router->connector ? ROLE_DECODE : ROLE_WHOLE,
     };
     request_id_assign(&request->id, &request->incoming, proxy->router->options->dialect,
                       &proxy->random);
@@ -86,16 +73,24 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
 
 void request_free_input(struct request *request)
 {
+    split_free(request);
     lookup_free(request->lookup);
     request->lookup = NULL;
+    alarm_destroy(request->setback.backoff);
+    held_reply_destroy(request->setback.refusal);
+    request->setback = (struct setback){0};
+
     splice_free(&request->leg.body);
     inspection_free(&request->inspection);
     http_request_free(&request->incoming);
 }
 
-void request_finish(struct request *request, enum outcome outcome)
+void request_settle(struct request *request, enum outcome outcome)
 {
-    leg_end_attempt(&request->leg, outcome == OUTCOME_SUCCESS);
+    request_leave_queue(request);
+    leg_end_attempt(&request->leg, VERDICT_NONE);
+    request_free_input(request);
+    request_release_admission(request);
 
     const char *route = request->endpoint->route;
     if (outcome == OUTCOME_SUCCESS)
@@ -103,12 +98,19 @@ void request_finish(struct request *request, enum outcome outcome)
     else
         metrics_count(METRIC_REQUEST_ERRORS, LABELS(route, outcomes[outcome].label));
     metrics_record(METRIC_REQUESTS_IN_FLIGHT, NO_LABELS, -1);
+}
 
-    request_free_input(request);
+void request_destroy(struct request *request)
+{
     buffer_free(&request->leg.failed);
     event_framer_free(&request->relay.framer);
     usage_reader_free(&request->relay.usage);
     free(request);
+}
+
+void request_out_of_memory(struct request *request)
+{
+    request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
 }
 
 void request_fail(struct request *request, enum outcome outcome, const char *format, ...)
@@ -119,9 +121,10 @@ void request_fail(struct request *request, enum outcome outcome, const char *for
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
+    request_settle(request, outcome);
     if (request->relay.status == 0)
         respond_error_as(&request->id, request->exchange, outcomes[outcome].status, message);
     else
         relay_break(request, outcomes[outcome].status, message);
-    request_finish(request, outcome);
+    request_destroy(request);
 }

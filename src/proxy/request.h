@@ -1,19 +1,24 @@
 /*
  * A request on its way through the proxy. Private to this folder.
  *
- *     key.c     lookup.c     dispatch.c       relay.c     request.c
- *     key   ->  look up  ->  place -> send -> relay   ->  finish
- *                              ^--- retry -'
+ *     key.c    admit.c   lookup.c    dispatch.c   leg.c     relay.c    request.c
+ *     key  ->  admit  -> look up  -> place    ->  send  ->  relay  ->  finish
+ *                                      ^------ retry.c --'
  *
- * Each step ends by calling the next, by waiting for an event, or by finishing the request. After
- * request_finish or request_fail the request is gone, so either is the last thing a caller does.
+ * In a split fleet, split.c does the placing, for two legs.
+ *
+ * Each step ends by calling the next, by waiting for an event, or by finishing the request. Any
+ * function here may do the last, so a call to one is the last thing that its caller does with the
+ * request, unless it returns a result that says otherwise.
  */
 #pragma once
 
+#include "api/edits.h"
 #include "api/events.h"
 #include "api/inspection.h"
 #include "api/usage.h"
 #include "http/call.h"
+#include "proxy/held_reply.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
 
@@ -29,8 +34,11 @@ enum {
     X(CLIENT_LEFT, "client_closed", 0) \
     X(INVALID, "invalid_request", 400) \
     X(UNKNOWN_MODEL, "model_not_found", 404) \
+    X(TOO_LARGE, "invalid_request", 413) \
+    X(THROTTLED, "rate_limited", 429) \
     X(ENGINE_FAILURE, "backend_error", 502) \
     X(NO_ENGINE, "no_available_workers", 503) \
+    X(OVERLOADED, "overloaded", 503) \
     X(EXHAUSTED, "router_exhausted", 503) \
     X(TIMEOUT, "timeout", 504)
 
@@ -38,14 +46,30 @@ enum {
 enum outcome { OUTCOMES(AS_OUTCOME) };
 /* clang-format on */
 
-/* The request's business with one engine at a time, over one or more attempts. */
+/* The request's business with engines of one role, one attempt at a time. */
 struct leg {
     struct request *request;
+    enum role role;
+    const struct policy *policy;
+
     struct lease lease;
     struct http_call *call;
     struct splice body;
-    double started_s;     /* Of this attempt. */
-    struct buffer failed; /* Pointers to the engines of earlier ones. */
+    struct held_reply *held;
+    double started_s; /* Zero unless this attempt has been sent. */
+    int sent_rank;
+
+    uint32_t attempts;
+    struct buffer failed; /* Pointers to the engines of earlier attempts. */
+};
+
+/* Why the last attempt failed, for the client to hear if no other is made. */
+struct setback {
+    struct held_reply *refusal;
+    enum http_failure failure;
+    const char *cause;
+    uint32_t retries; /* Of those that count against the limit. */
+    struct alarm *backoff;
 };
 
 struct relay {
@@ -55,11 +79,15 @@ struct relay {
     bool open_ended;
     struct event_framer framer;
     struct usage_reader usage;
+
+    /* Of a split request. */
+    bool merges_usage;
+    struct usage prefill_usage;
 };
 
 struct request {
     struct proxy *proxy;
-    struct http_exchange *exchange; /* NULL once the reply has ended or the client has left. */
+    struct http_exchange *exchange; /* NULL once the client has left. */
     const struct endpoint *endpoint;
     struct request_id id;
     double arrived_s;
@@ -69,43 +97,123 @@ struct request {
     struct inspection inspection;
     struct lookup *lookup;
     struct exact_knowledge exact;
+    struct split *split;
+    struct setback setback;
 
-    bool on_helper; /* A helper thread is reading the body, and nothing may free it. */
+    bool on_helper;     /* A helper thread is reading the request, and nothing may free it. */
+    bool may_ask_feeds; /* They held something when the request came. */
+    bool admitted;
+    struct waiter *waiter;
+
     struct model *model;
-    const struct policy *policy;
     unsigned needs;
-    bool may_ask_feeds;  /* They held something when the request came. */
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
+    uint32_t predicted_cached_tokens;
 
-    struct leg leg;
+    struct leg leg; /* The one whose reply the client gets. */
     struct relay relay;
 };
 
-void request_key(struct request *request);
-void request_look_up(struct request *request, const struct pool *pool);
-void request_dispatch(struct request *request);
-
-/* The targets for the model that the request names. NULL means that the model is unknown. */
-const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
+/* request.c */
 
 /* Clears `on_helper`. False means that the client left meanwhile, and the request has finished. */
 bool request_back_from_helper(struct request *request);
 
-void lookup_free(struct lookup *lookup); /* Accepts NULL. */
-
-/* Counts the attempt, closes its connection if that is still open, and returns its lease. */
-void leg_end_attempt(struct leg *leg, bool succeeded);
-
-void relay_receive(void *leg, const struct http_head *head, struct slice body, bool last);
-
-/* Ends a reply that has begun, in a way that the client cannot take for success. */
-void relay_break(struct request *request, int status, const char *message);
-
 void request_free_input(struct request *request);
 
-/* The only way a request ends. Its exchange has been ended, or has closed. */
-void request_finish(struct request *request, enum outcome outcome);
+/*
+ * Every request ends with these two. Between them goes the end of the reply, so that a client who
+ * has it finds the load already returned and the request counted.
+ */
+void request_settle(struct request *request, enum outcome outcome);
+void request_destroy(struct request *request);
 
 /* Tells the client why, and finishes. */
 void request_fail(struct request *request, enum outcome outcome, const char *format, ...)
     PRINTF_LIKE(3);
+void request_out_of_memory(struct request *request);
+
+/* key.c */
+
+void request_key(struct request *request);
+
+/* The targets for the model that the request names. NULL means that the model is unknown. */
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
+
+/* admit.c */
+
+void request_admit(struct request *request);
+
+/* Whether the request must let others, who wait for engines of that role, go first. */
+bool request_must_yield(const struct request *request, enum role role);
+
+/* Dispatches again when an engine of that role may have room, or fails if it cannot wait. */
+void request_wait_for_engine(struct request *request, enum role role, bool engines_are_full);
+
+void request_leave_queue(struct request *request);
+void request_release_admission(struct request *request);
+void request_announce_room(const struct request *request, enum role role);
+
+/* lookup.c */
+
+void request_look_up(struct request *request);
+void lookup_free(struct lookup *lookup); /* Accepts NULL. */
+
+/* dispatch.c */
+
+/* Places and sends whatever is due: at first, after a wait, and for a retry. */
+void request_dispatch(struct request *request);
+
+/* What leg_place would ask for, to be adjusted first if need be. */
+struct placement_request leg_wants(const struct leg *leg, const struct pool *pool);
+
+/* These two never finish the request. */
+enum placement_result leg_place(struct leg *leg, const struct placement_request *wanted);
+bool leg_has_candidate(const struct leg *leg);
+
+/* Waits, or gives up, after a placement that was not made. */
+void request_unplaced(struct request *request, enum role role, enum placement_result result);
+
+/* leg.c */
+
+/* Frees `edits`. `wire_id` may be NULL. False means that the request has finished. */
+bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id);
+
+/* Counts the attempt, closes its connection if that is still open, and returns its lease. */
+void leg_end_attempt(struct leg *leg, enum verdict verdict);
+
+enum verdict verdict_of_status(int status);
+
+/* retry.c */
+
+bool status_is_retryable(const struct request *request, int status);
+
+/* The attempt has ended in a held error reply, or in no reply. */
+void leg_refused(struct leg *leg);
+void leg_failed(void *leg, enum http_failure failure, const char *cause);
+
+/* Gives the client the last attempt's failure. False means that there was none. */
+bool request_report_setback(struct request *request);
+
+/* split.c */
+
+void split_dispatch(struct request *request, const struct pool *pool);
+
+/* More has come of a held reply that is no error. */
+void split_received(struct leg *leg);
+
+/* Undoes whatever cannot outlive that leg's attempt. */
+void split_unwind(struct leg *leg);
+
+void split_free(struct request *request);
+
+/* relay.c */
+
+void relay_receive(struct request *request, const struct http_head *head, struct slice body,
+                   bool last);
+
+/* Relays, and frees, a reply that was held. */
+void relay_held(struct request *request, struct held_reply *reply);
+
+/* Ends a reply that has begun, in a way that the client cannot take for success. */
+void relay_break(struct request *request, int status, const char *message);

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from harness import run_kvroute
 from harness.router import REPOSITORY
 

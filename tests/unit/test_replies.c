@@ -54,9 +54,9 @@ TEST(only_whole_events_are_released)
             size_t released = 0;
             for (size_t at = 0; at < stream.length; at += step) {
                 struct slice piece = slice_first(slice_after(buffer_slice(&stream), at), step);
-                struct event_cut cut = event_framer_cut(&framer, piece);
-                released += cut.ready[0].length + cut.ready[1].length;
-                assert_true(event_framer_hold(&framer, &cut));
+                struct buffer joined = {0};
+                released += event_framer_take(&framer, piece, false, &joined).length;
+                buffer_free(&joined);
                 assert_true(released == 0 || released >= event_length - 1);
             }
             assert_int_equal(released, event_length);

@@ -1,0 +1,94 @@
+#include "http/resolver.h"
+
+#include "base/clock.h"
+#include "base/list.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double fresh_s = 1;
+static const double unused_s = 600;
+
+struct name {
+    struct list link;
+    struct resolution resolution;
+    double resolved_s;
+    bool resolving;
+    char host[];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list names = {&names, &names};
+
+static void *look_up(void *context)
+{
+    struct name *name = context;
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    struct addrinfo *found = NULL;
+    int status = getaddrinfo(name->host, NULL, &hints, &found);
+
+    struct resolution result = {.fault = status ? gai_strerror(status) : NULL};
+    for (struct addrinfo *at = found; at && result.count < ADDRESSES_MAX; at = at->ai_next)
+        memcpy(&result.addresses[result.count++], at->ai_addr,
+               MIN(at->ai_addrlen, sizeof(union address)));
+    if (found)
+        freeaddrinfo(found);
+
+    /* Only being told that the name is gone outweighs an earlier answer. */
+    pthread_mutex_lock(&lock);
+    if (status == 0 || status == EAI_NONAME || name->resolution.count == 0)
+        name->resolution = result;
+    name->resolved_s = clock_now_s();
+    name->resolving = false;
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+static struct name *find_name(const char *host, double now_s)
+{
+    LIST_EACH (link, &names) {
+        struct name *name = CONTAINER_OF(link, struct name, link);
+        if (strcmp(name->host, host) == 0)
+            return name;
+        if (!name->resolving && now_s - name->resolved_s > unused_s) {
+            list_remove(link);
+            free(name);
+        }
+    }
+
+    size_t size = strlen(host) + 1;
+    struct name *name = calloc(1, sizeof *name + size);
+    if (name) {
+        memcpy(name->host, host, size);
+        name->resolved_s = now_s - 2 * fresh_s;
+        list_append(&names, &name->link);
+    }
+    return name;
+}
+
+struct resolution resolve(const char *host)
+{
+    struct resolution result = {.count = 1};
+    union address *only = result.addresses;
+    if (inet_pton(only->any.sa_family = AF_INET, host, &only->four.sin_addr) == 1 ||
+        inet_pton(only->any.sa_family = AF_INET6, host, &only->six.sin6_addr) == 1)
+        return result;
+
+    double now_s = clock_now_s();
+    pthread_mutex_lock(&lock);
+    struct name *name = find_name(host, now_s);
+    if (name && !name->resolving && now_s - name->resolved_s > fresh_s) {
+        pthread_t thread;
+        name->resolving = pthread_create(&thread, NULL, look_up, name) == 0;
+        if (name->resolving) {
+            pthread_detach(thread);
+            name->resolution.fault = NULL;
+        }
+    }
+    result = name ? name->resolution : (struct resolution){0};
+    pthread_mutex_unlock(&lock);
+    return result;
+}

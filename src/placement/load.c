@@ -1,0 +1,70 @@
+/* How busy each candidate is taken to be: by our own leases, and by what we only estimate. */
+#include "placement/survey.h"
+
+/* An engine's metrics count other clients' requests without giving their size. */
+static const double foreign_prompt_tokens = 1000;
+
+/* An engine that fails at once looks idle, so each recent failure stands in as this much work. */
+static const double failure_requests = 4;
+static const double failure_backlog_tokens = 8000;
+
+/* A target without a fresh sample is taken to be as busy as the rest: neither idle nor full. */
+void survey_foreign_load(struct survey *survey, double now_s)
+{
+    uint64_t fresh = 0;
+    uint64_t all_running = 0;
+    uint64_t all_waiting = 0;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct foreign_load *foreign = &survey->targets[i]->foreign;
+        if (foreign->expires_s > now_s) {
+            fresh++;
+            all_running += foreign->running;
+            all_waiting += foreign->waiting;
+        }
+    }
+    uint32_t mean_running = (uint32_t)(all_running / MAX(fresh, 1));
+    uint32_t mean_waiting = (uint32_t)(all_waiting / MAX(fresh, 1));
+
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct foreign_load *foreign = &survey->targets[i]->foreign;
+        bool is_fresh = foreign->expires_s > now_s;
+        uint32_t running = is_fresh ? foreign->running : mean_running;
+        uint32_t waiting = is_fresh ? foreign->waiting : mean_waiting;
+
+        struct candidate *candidate = &survey->candidates[i];
+        candidate->in_flight = running + waiting;
+        candidate->backlog_tokens = waiting * foreign_prompt_tokens;
+        candidate->context_tokens = candidate->in_flight * foreign_prompt_tokens;
+    }
+}
+
+static void add_failures(struct candidate *candidate, double failures)
+{
+    uint32_t requests = (uint32_t)(failures * failure_requests + 0.5);
+    candidate->own_in_flight += requests;
+    candidate->recent_requests += requests;
+    candidate->backlog_tokens += failures * failure_backlog_tokens;
+}
+
+void survey_own_load(struct survey *survey, const struct lessor *lessor, double now_s)
+{
+    for (size_t i = 0; i < survey->query.count; i++) {
+        struct target *target = survey->targets[i];
+        struct load *load = &target->load;
+        load_drain(load, now_s);
+
+        struct candidate *candidate = &survey->candidates[i];
+        candidate->own_in_flight = load->in_flight;
+        candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
+        if (load->failures > 0)
+            add_failures(candidate, load_recent_failures(load, now_s));
+        candidate->in_flight += candidate->own_in_flight;
+        candidate->backlog_tokens += (double)load->backlog_tokens;
+        candidate->context_tokens += (double)load->context_tokens;
+        candidate->last_used = load->last_used;
+
+        double age_s = now_s - target->engine->returned_s;
+        if (target->engine->returned_s > 0 && age_s < lessor->options->slow_start_s)
+            candidate->newness = 1 - MAX(age_s, 0) / lessor->options->slow_start_s;
+    }
+}

@@ -1,0 +1,177 @@
+/* The admit step, and all waiting in the queue: for the router's limits, or for an engine. */
+#include "proxy/request.h"
+
+#include "base/clock.h"
+#include "metrics/metrics.h"
+
+#include <stdlib.h>
+
+/* Time refills the bucket and probes revive engines, and neither calls; so the first looks. */
+static const double look_interval_s = 0.02;
+
+struct waiter {
+    struct queue_entry entry;
+    struct request *request;
+    struct alarm *alarm;
+    double since_s;
+};
+
+static struct queue *queue_of(const struct request *request)
+{
+    return &request->proxy->router->queue;
+}
+
+static const void *router_gate(const struct request *request)
+{
+    return &request->proxy->router->limiter;
+}
+
+static const void *engine_gate(const struct request *request, enum role role)
+{
+    return &request->model->turns[role];
+}
+
+/* A step of priority is worth a fixed wait, so whoever has waited long enough goes first. */
+static double turn_of(const struct request *request)
+{
+    double step_s = request->proxy->router->options->priority_step_s;
+    return request->arrived_s + step_s * (double)request->inspection.key.priority;
+}
+
+static bool must_yield(const struct request *request, const void *gate)
+{
+    return queue_has_earlier(queue_of(request), gate, turn_of(request),
+                             request->waiter ? &request->waiter->entry : NULL);
+}
+
+bool request_must_yield(const struct request *request, enum role role)
+{
+    return must_yield(request, engine_gate(request, role));
+}
+
+void request_announce_room(const struct request *request, enum role role)
+{
+    queue_call_first(queue_of(request), engine_gate(request, role));
+}
+
+void request_leave_queue(struct request *request)
+{
+    struct waiter *waiter = request->waiter;
+    if (!waiter)
+        return;
+    metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, clock_now_s() - waiter->since_s);
+    queue_leave(queue_of(request), &waiter->entry);
+    alarm_destroy(waiter->alarm);
+    free(waiter);
+    request->waiter = NULL;
+}
+
+static void try_again(void *owner)
+{
+    struct request *request = ((struct waiter *)owner)->request;
+    if (request->admitted)
+        request_dispatch(request);
+    else
+        request_admit(request);
+}
+
+static void on_call(struct task *task)
+{
+    struct waiter *waiter = CONTAINER_OF(task, struct waiter, entry.call);
+    queue_answer(queue_of(waiter->request), &waiter->entry);
+    try_again(waiter);
+}
+
+static bool join_queue(struct request *request, const void *gate, double since_s)
+{
+    struct waiter *waiter = malloc(sizeof *waiter);
+    if (!waiter)
+        return false;
+    *waiter = (struct waiter){
+        .entry = {.gate = gate, turn_of(request), request->proxy->loop, {.run = on_call}},
+        .request = request,
+        .alarm = alarm_create(request->proxy->loop, try_again, waiter),
+        .since_s = since_s,
+    };
+    if (!waiter->alarm || !queue_join(queue_of(request), &waiter->entry)) {
+        alarm_destroy(waiter->alarm);
+        free(waiter);
+        return false;
+    }
+    request->waiter = waiter;
+    return true;
+}
+
+enum wait {
+    WAIT_BEGUN,
+    WAIT_NO_ROOM,
+    WAIT_TOO_LONG,
+};
+
+static enum wait wait_at(struct request *request, const void *gate, double patience_s)
+{
+    double now_s = clock_now_s();
+    double since_s = request->waiter ? request->waiter->since_s : now_s;
+    double left_s = since_s + patience_s - now_s;
+    if (left_s <= 0)
+        return WAIT_TOO_LONG;
+
+    if (request->waiter && request->waiter->entry.gate != gate)
+        request_leave_queue(request);
+    if (!request->waiter && !join_queue(request, gate, since_s))
+        return WAIT_NO_ROOM;
+    alarm_set(request->waiter->alarm,
+              must_yield(request, gate) ? left_s : MIN(left_s, look_interval_s));
+    return WAIT_BEGUN;
+}
+
+static const char *const wait_endings[] = {
+    [WAIT_NO_ROOM] = "the queue is full (--queue-size)",
+    [WAIT_TOO_LONG] = "the request waited too long (--queue-timeout-secs)",
+};
+
+void request_admit(struct request *request)
+{
+    struct router *router = request->proxy->router;
+    if (!must_yield(request, router_gate(request)) && limiter_enter(&router->limiter)) {
+        request->admitted = true;
+        retry_budget_earn(&router->retry_budget);
+        request_leave_queue(request);
+        request_look_up(request);
+        return;
+    }
+
+    enum wait wait = wait_at(request, router_gate(request), router->options->queue_timeout_s);
+    if (wait != WAIT_BEGUN)
+        request_fail(request, wait == WAIT_NO_ROOM ? OUTCOME_THROTTLED : OUTCOME_OVERLOADED,
+                     "the router is at its limit of concurrency or rate, and %s",
+                     wait_endings[wait]);
+}
+
+void request_release_admission(struct request *request)
+{
+    if (!request->admitted)
+        return;
+    limiter_leave(&request->proxy->router->limiter);
+    queue_call_first(queue_of(request), router_gate(request));
+}
+
+void request_wait_for_engine(struct request *request, enum role role, bool engines_are_full)
+{
+    static const char *const kinds[] = {"engine", "prefill engine", "decode engine"};
+    const struct options *options = request->proxy->router->options;
+    struct slice model = slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX);
+
+    enum wait wait = wait_at(request, engine_gate(request, role),
+                             engines_are_full ? options->queue_timeout_s : options->engine_wait_s);
+    if (wait == WAIT_BEGUN)
+        return;
+    if (engines_are_full)
+        request_fail(request, OUTCOME_OVERLOADED, "every %s is at --max-engine-requests, and %s",
+                     kinds[role], wait_endings[wait]);
+    else if (model.length > 0)
+        request_fail(request, OUTCOME_NO_ENGINE, "no healthy %s serves the model '%.*s'",
+                     kinds[role], SLICE_PRINT(model));
+    else
+        request_fail(request, OUTCOME_NO_ENGINE, "no %s is healthy", kinds[role]);
+}

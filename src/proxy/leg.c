@@ -1,0 +1,177 @@
+/* The send step: one attempt at one engine, up to the point where its reply is believed. */
+#include "proxy/request.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "metrics/metrics.h"
+
+#include <inttypes.h>
+
+#define HELD_BYTES_MAX (256 * MIB)
+
+static struct buffer write_head(const struct leg *leg, const char *wire_id)
+{
+    const struct request *request = leg->request;
+    const struct options *options = request->proxy->router->options;
+    const struct http_request *incoming = &request->incoming;
+    const struct target *target = leg->lease.target;
+    struct slice headers = incoming->head.headers;
+
+    if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK && request->id.generated &&
+        !http_find_header(headers, "x-request-id").data)
+        wire_id = request->id.text;
+    bool has_own_key = options->api_key && options->api_key[0];
+    bool replaces_key = incoming->credential_is_ours;
+
+    const char *dropped[7] = {"host", "expect"};
+    size_t count = 2;
+    if (wire_id)
+        dropped[count++] = "x-request-id";
+    if (target->rank != NO_RANK)
+        dropped[count++] = "x-data-parallel-rank";
+    if (request->split)
+        dropped[count++] = "accept-encoding"; /* Both replies have to be read. */
+    if (replaces_key)
+        dropped[count++] = "authorization";
+
+    struct buffer head = {0};
+    buffer_reserve(&head, incoming->head.text.length + 256);
+    http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
+    http_forward_headers(&head, headers, dropped);
+
+    if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
+        buffer_printf(&head, "authorization: Bearer %s\r\n", options->api_key);
+    if (wire_id)
+        http_write_header(&head, "x-request-id", slice_of(wire_id));
+    if (target->rank != NO_RANK)
+        buffer_printf(&head, "x-data-parallel-rank: %d\r\n", leg->sent_rank);
+    if (incoming->head.length != HTTP_LENGTH_UNDECLARED)
+        http_write_number_header(&head, "content-length", leg->body.length);
+    buffer_append_text(&head, "\r\n");
+    return head;
+}
+
+static bool write_body(struct leg *leg, struct edits *edits)
+{
+    const struct request *request = leg->request;
+    const struct inspection *inspection = &request->inspection;
+
+    if ((request->needs & NEEDS_PRIORITY) && inspection->outline.inside)
+        buffer_printf(edits_compose(edits, request->proxy->router->options->priority_field),
+                      "%" PRId64, inspection->key.priority);
+    return edits_splice(edits, &inspection->outline, &leg->body);
+}
+
+static struct http_timeouts find_timeouts(const struct leg *leg)
+{
+    const struct request *request = leg->request;
+    const struct options *options = request->proxy->router->options;
+
+    /* The first byte of a reply that is not streamed waits for the whole generation. */
+    bool limits_first_byte =
+        request->inspection.streamed || options->given[OPTION_first_byte_timeout_s];
+    return (struct http_timeouts){
+        .connect_s = options->connect_timeout_s,
+        .first_byte_s = limits_first_byte ? options->first_byte_timeout_s : 0,
+        .idle_s = options->idle_timeout_s,
+        .total_s = request->arrived_s + options->request_timeout_s - leg->started_s,
+    };
+}
+
+static bool should_hold(const struct leg *leg, int status)
+{
+    const struct target *target = leg->lease.target;
+    bool rank_is_in_doubt = status == 400 && target->rank != NO_RANK;
+    return leg->request->split || rank_is_in_doubt || status_is_retryable(leg->request, status);
+}
+
+static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
+{
+    struct leg *leg = owner;
+    struct request *request = leg->request;
+    if (last)
+        leg->call = NULL;
+    if (head)
+        engine_reached(leg->lease.target->engine);
+
+    if (head ? !should_hold(leg, head->status) : !leg->held) {
+        relay_receive(request, head, body, last);
+        return;
+    }
+
+    if (head)
+        leg->held = held_reply_create(head, &request->proxy->router->body_budget);
+    if (!leg->held || !held_reply_append(leg->held, body, last))
+        request_fail(request, OUTCOME_EXHAUSTED,
+                     "the router has no room for the engine's reply (--max-buffered-bytes)");
+    else if (leg->held->body.length > HELD_BYTES_MAX)
+        request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine's reply is over 256 MiB");
+    else if (leg->held->head.status < 300)
+        split_received(leg);
+    else if (last)
+        leg_refused(leg);
+}
+
+bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
+{
+    static const struct http_call_events events = {on_received, leg_failed};
+    struct request *request = leg->request;
+    const struct lease *lease = &leg->lease;
+
+    request_leave_queue(request);
+    decision_count(lease->decision);
+    log_debug("request %s goes to %s: %s, %s, %s; about %u of %u tokens cached", request->id.text,
+              lease->target->name, algorithm_name(lease->decision.algorithm),
+              decision_kind_name(lease->decision.kind), reason_name(lease->decision.reason),
+              lease->cached_tokens, lease->prompt_tokens);
+    leg->attempts++;
+    leg->sent_rank = target_rank_number(lease->target);
+    leg->started_s = clock_now_s();
+
+    if (write_body(leg, edits)) {
+        struct http_call_plan plan = {
+            .url = &lease->target->engine->url,
+            .head = write_head(leg, wire_id),
+            .timeouts = find_timeouts(leg),
+        };
+        plan.body = splice_parts(&leg->body, &plan.body_parts);
+        leg->call = http_call_start(&request->proxy->pool, &plan, &events, leg);
+    }
+    if (leg->call)
+        return true;
+    request_out_of_memory(request);
+    return false;
+}
+
+enum verdict verdict_of_status(int status)
+{
+    if (status < 400)
+        return VERDICT_SUCCESS;
+    if (status == 429 || status == 408)
+        return VERDICT_BUSY;
+    return status < 500 || status == 501 ? VERDICT_CLIENT_FAULT : VERDICT_FAILURE;
+}
+
+void leg_end_attempt(struct leg *leg, enum verdict verdict)
+{
+    http_call_cancel(leg->call);
+    held_reply_destroy(leg->held);
+    leg->call = NULL;
+    leg->held = NULL;
+    if (!leg->lease.target)
+        return;
+
+    double now_s = clock_now_s();
+    if (leg->started_s > 0)
+        metrics_record(METRIC_ATTEMPT_SECONDS,
+                       LABELS(leg->lease.target->engine->url.text, leg->request->model->name,
+                              verdict == VERDICT_SUCCESS ? "success" : "error"),
+                       now_s - leg->started_s);
+
+    /* A lease that was never used frees no room that anyone waiting had not seen. */
+    bool was_used = leg->started_s > 0;
+    leg->started_s = 0;
+    lease_return(&leg->lease, verdict, now_s);
+    if (was_used)
+        request_announce_room(leg->request, leg->role);
+}

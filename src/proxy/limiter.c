@@ -1,0 +1,46 @@
+#include "proxy/limiter.h"
+
+#include "base/clock.h"
+
+void limiter_init(struct limiter *limiter, const struct options *options)
+{
+    /* In vllm-project/router the limit on concurrency is the bucket's size. */
+    double burst = options->given[OPTION_requests_max] ? (double)options->requests_max
+                                                       : MAX(options->requests_per_s, 1);
+    *limiter = (struct limiter){
+        .slots.limit = (size_t)options->requests_max,
+        .rate = options->requests_per_s,
+        .burst = burst,
+        .tokens = burst,
+    };
+    pthread_mutex_init(&limiter->lock, NULL);
+}
+
+static bool take_token(struct limiter *limiter)
+{
+    pthread_mutex_lock(&limiter->lock);
+    double now_s = clock_now_s();
+    double earned = (now_s - limiter->filled_s) * limiter->rate;
+    limiter->tokens = MIN(limiter->tokens + earned, limiter->burst);
+    limiter->filled_s = now_s;
+
+    bool granted = limiter->tokens >= 1;
+    limiter->tokens -= granted;
+    pthread_mutex_unlock(&limiter->lock);
+    return granted;
+}
+
+bool limiter_enter(struct limiter *limiter)
+{
+    if (!budget_take(&limiter->slots, 1))
+        return false;
+    if (limiter->rate == 0 || take_token(limiter))
+        return true;
+    limiter_leave(limiter);
+    return false;
+}
+
+void limiter_leave(struct limiter *limiter)
+{
+    budget_return(&limiter->slots, 1);
+}

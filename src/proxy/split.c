@@ -1,0 +1,314 @@
+/*
+ * A request in a split fleet. The request's own leg is the decode leg, and this adds the other.
+ *
+ *     in turn     place prefill -> send -> reply -> place decode -> send -> relay
+ *     paired      place both -> send prefill -> reply -> send decode -> relay
+ *     together    place both -> send both -> prefill reply -> relay
+ *
+ * Legs are paired when the prefill engine has to be told of the decode engine. Paired legs stand
+ * or fall together; otherwise a finished prefill serves whichever decode engine is tried next.
+ */
+#include "proxy/request.h"
+
+#include "api/merge.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct split {
+    struct leg prefill;
+    struct transfer transfer; /* Holds a reference to the prefill engine. */
+    struct held_reply *prefill_reply;
+    bool paired;
+    bool together;
+    char wire_id[640];
+};
+
+static void forget_prefill(struct split *split)
+{
+    leg_end_attempt(&split->prefill, VERDICT_NONE);
+    held_reply_destroy(split->prefill_reply);
+    split->prefill_reply = NULL;
+    if (split->transfer.prefill)
+        engine_release(split->transfer.prefill->engine);
+    split->transfer = (struct transfer){0};
+}
+
+void split_free(struct request *request)
+{
+    struct split *split = request->split;
+    if (!split)
+        return;
+    forget_prefill(split);
+    splice_free(&split->prefill.body);
+    buffer_free(&split->prefill.failed);
+    free(split);
+    request->split = NULL;
+}
+
+void split_unwind(struct leg *leg)
+{
+    struct split *split = leg->request->split;
+    if (split && (split->paired || leg == &split->prefill)) {
+        forget_prefill(split);
+        leg_end_attempt(&leg->request->leg, VERDICT_NONE);
+    }
+}
+
+/* Registered engines find each other by the addresses in the request's id. */
+static void name_transfer(struct request *request)
+{
+    struct split *split = request->split;
+    struct transfer *transfer = &split->transfer;
+    transfer->nonce[0] = random_next(&request->proxy->random);
+    transfer->nonce[1] = random_next(&request->proxy->random);
+    transfer->request_id = request->id.text;
+    if (!request->proxy->router->options->registration_address)
+        return;
+
+    struct kv_peer prefill = fleet_read_peer(transfer->prefill);
+    struct kv_peer decode = fleet_read_peer(transfer->decode);
+    snprintf(split->wire_id, sizeof split->wire_id,
+             "___prefill_addr_%s___decode_addr_%s_%016" PRIx64 "%016" PRIx64,
+             prefill.address[0] ? prefill.address : transfer->prefill->engine->url.authority,
+             decode.address[0] ? decode.address : transfer->decode->engine->url.authority,
+             transfer->nonce[0], transfer->nonce[1]);
+    transfer->request_id = split->wire_id;
+}
+
+static enum placement_result place_decode(struct request *request, const struct pool *pool)
+{
+    struct transfer *transfer = &request->split->transfer;
+    struct placement_request wanted = leg_wants(&request->leg, pool);
+    wanted.prefilled = true;
+    if (request->proxy->router->connector->pairs_ranks && transfer->prefill->rank != NO_RANK)
+        wanted.preferred_rank = &transfer->prefill->rank;
+
+    enum placement_result result = leg_place(&request->leg, &wanted);
+    transfer->decode = request->leg.lease.target;
+    return result;
+}
+
+static void send_decode(struct request *request)
+{
+    struct edits edits = {0};
+    request->proxy->router->connector->write_decode(&request->split->transfer, &edits);
+    leg_send(&request->leg, &edits, request->split->transfer.request_id);
+}
+
+/* One ordinary leg, on which the decode engine does the prefill as well. */
+static void send_alone(struct request *request)
+{
+    split_free(request);
+    leg_send(&request->leg, &(struct edits){0}, NULL);
+}
+
+static void dispatch_alone(struct request *request, const struct pool *pool, bool is_fallback)
+{
+    struct placement_request wanted = leg_wants(&request->leg, pool);
+    enum placement_result result = leg_place(&request->leg, &wanted);
+    if (result != PLACEMENT_MADE) {
+        request_unplaced(request, ROLE_DECODE, result);
+        return;
+    }
+    if (is_fallback && !wanted.is_retry)
+        request->leg.lease.decision.kind = DECISION_FALLBACK;
+    send_alone(request);
+}
+
+static bool place_direct(struct request *request, const struct pool *pool)
+{
+    const struct options *options = request->proxy->router->options;
+    struct placement_request wanted = leg_wants(&request->leg, pool);
+    wanted.uncached_tokens_max = &options->direct_tokens_max;
+    return options->given[OPTION_direct_tokens_max] &&
+           leg_place(&request->leg, &wanted) == PLACEMENT_MADE;
+}
+
+static void begin_transfer(struct request *request, const struct pool *pool)
+{
+    const struct router *router = request->proxy->router;
+    const struct connector *connector = router->connector;
+    struct split *split = request->split;
+    struct transfer *transfer = &split->transfer;
+
+    *transfer = (struct transfer){request->endpoint, &request->inspection.outline,
+                                  .prefill = split->prefill.lease.target};
+    engine_retain(transfer->prefill->engine);
+    split->together = connector->runs_together && connector->runs_together(transfer);
+    split->paired = split->together || router->options->registration_address;
+
+    enum placement_result result = split->paired ? place_decode(request, pool) : PLACEMENT_MADE;
+    if (result != PLACEMENT_MADE) {
+        forget_prefill(split);
+        request_unplaced(request, ROLE_DECODE, result);
+        return;
+    }
+
+    struct edits edits = {0};
+    name_transfer(request);
+    connector->write_prefill(transfer, &edits);
+    if (leg_send(&split->prefill, &edits, transfer->request_id) && split->together)
+        send_decode(request);
+}
+
+static void dispatch_prefill(struct request *request, const struct pool *pool)
+{
+    const struct router *router = request->proxy->router;
+
+    /* A prefill that no engine could decode would only hold blocks until they time out. */
+    struct placement_request wanted = leg_wants(&request->leg, pool);
+    if (!placement_has_candidate(&wanted)) {
+        request_unplaced(request, ROLE_DECODE, PLACEMENT_NO_CANDIDATE);
+        return;
+    }
+
+    wanted = leg_wants(&request->split->prefill, pool);
+    wanted.needs_engine_id = router->connector->needs_engine_id;
+    enum placement_result result = leg_place(&request->split->prefill, &wanted);
+    if (result == PLACEMENT_MADE)
+        begin_transfer(request, pool);
+    else if (result == PLACEMENT_NO_CANDIDATE && router->options->decode_fallback)
+        dispatch_alone(request, pool, true);
+    else
+        request_unplaced(request, ROLE_PREFILL, result);
+}
+
+static bool create_split(struct request *request)
+{
+    if (request->split)
+        return true;
+    request->split = calloc(1, sizeof *request->split);
+    if (request->split)
+        request->split->prefill = (struct leg){
+            .request = request,
+            .role = ROLE_PREFILL,
+            .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
+                                    STAGE_PREFILL),
+        };
+    return request->split != NULL;
+}
+
+void split_dispatch(struct request *request, const struct pool *pool)
+{
+    bool has_two_legs = request->endpoint->output_limit != LIMIT_NONE &&
+                        request->inspection.outline.inside &&
+                        slice_is(request->incoming.method, "POST");
+
+    if (request->split && request->split->prefill_reply) {
+        enum placement_result result = place_decode(request, pool);
+        if (result == PLACEMENT_MADE)
+            send_decode(request);
+        else
+            request_unplaced(request, ROLE_DECODE, result);
+    } else if (!has_two_legs) {
+        dispatch_alone(request, pool, false);
+    } else if (place_direct(request, pool)) {
+        send_alone(request);
+    } else if (create_split(request)) {
+        dispatch_prefill(request, pool);
+    } else {
+        request_out_of_memory(request);
+    }
+}
+
+static bool asks_for_logprobs(const struct outline *body)
+{
+    static const char *const names[] = {"logprobs", "prompt_logprobs", "echo", "return_logprob"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct slice value = outline_get(body, names[i]);
+        if (value.data && !slice_is(value, "null") && !slice_is(value, "false"))
+            return true;
+    }
+    return false;
+}
+
+static void replace_body(struct held_reply *reply, struct buffer *body)
+{
+    buffer_free(&reply->body);
+    reply->body = *body;
+    reply->head.length = (int64_t)body->length;
+    *body = (struct buffer){0};
+}
+
+static void merge_whole(struct request *request, struct held_reply *reply)
+{
+    struct buffer merged = {0};
+    if (asks_for_logprobs(&request->inspection.outline)) {
+        merge_logprobs(buffer_slice(&request->split->prefill_reply->body),
+                       buffer_slice(&reply->body), &merged);
+        replace_body(reply, &merged);
+    }
+    if (!reply->body.failed &&
+        merge_usage(buffer_slice(&reply->body), &request->relay.prefill_usage, &merged))
+        replace_body(reply, &merged);
+}
+
+/* A plain reply is held until it is whole, to be merged. Any other waits only for the prefill. */
+static void offer_decode_reply(struct request *request)
+{
+    struct leg *leg = &request->leg;
+    struct held_reply *reply = leg->held;
+    if (!reply || reply->head.status >= 300)
+        return;
+
+    struct slice type = http_find_header(reply->head.headers, "content-type");
+    bool is_plain = http_is_media_type(type, "application/json");
+    bool is_prefilled = request->split->prefill_reply != NULL;
+    if (leg->call && !is_plain)
+        http_call_pause(leg->call, !is_prefilled);
+    if (!is_prefilled || (is_plain && !reply->whole))
+        return;
+
+    if (is_plain)
+        merge_whole(request, reply);
+    if (reply->body.failed) {
+        request_out_of_memory(request);
+        return;
+    }
+    request->relay.merges_usage = !is_plain;
+    leg->held = NULL;
+    relay_held(request, reply);
+}
+
+static void finish_prefill(struct request *request)
+{
+    struct split *split = request->split;
+    const struct connector *connector = request->proxy->router->connector;
+    split->prefill_reply = split->prefill.held;
+    split->prefill.held = NULL;
+    leg_end_attempt(&split->prefill, VERDICT_SUCCESS);
+
+    struct slice reply = buffer_slice(&split->prefill_reply->body);
+    struct usage_reader reader = {0};
+    usage_read(&reader, reply);
+    request->relay.prefill_usage = reader.usage;
+    usage_reader_free(&reader);
+
+    struct slice parameters = text_member(reply, TRANSFER_PARAMETERS);
+    json_done();
+    if (slice_starts_with(parameters, "{"))
+        split->transfer.parameters = parameters;
+    if (connector->learn)
+        connector->learn(&split->transfer);
+
+    /* What failed the prefill leg earlier is no account of what may befall the decode leg. */
+    held_reply_destroy(request->setback.refusal);
+    request->setback.refusal = NULL;
+    request->setback.failure = HTTP_FAILURE_NONE;
+
+    if (split->together)
+        offer_decode_reply(request);
+    else if (split->paired)
+        send_decode(request);
+    else
+        request_dispatch(request);
+}
+
+void split_received(struct leg *leg)
+{
+    if (leg->role == ROLE_DECODE)
+        offer_decode_reply(leg->request);
+    else if (leg->held->whole)
+        finish_prefill(leg->request);
+}
