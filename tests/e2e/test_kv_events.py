@@ -215,6 +215,34 @@ def test_each_rank_has_its_own_sequence_and_cache(start_publisher, follow, engin
     assert holder_of(router, SECOND) == engine.url
 
 
+def test_a_request_goes_to_the_rank_that_holds_it(start_publisher, follow, engine):
+    ranks = [start_publisher(rank=0), start_publisher(rank=1)]
+    router = follow(*ranks, intra_node_data_parallel_size=2)
+    ranks[0].publish(stored(FIRST))
+    ranks[1].publish(stored(SECOND))
+    router.wait_for_metric(BLOCKS, 12)
+
+    for rank, ids in ("1", SECOND), ("0", FIRST), ("1", SECOND):
+        assert holder_of(router, ids) == engine.url
+        assert engine.exchanges[-1].headers.get("x-data-parallel-rank") == rank
+
+
+def test_blocks_follow_their_rank_when_ranks_become_known(start_publisher, follow, engine):
+    ranks = [start_publisher(rank=0), start_publisher(rank=1)]
+    router = follow(*ranks, replay=True, engine_stats_interval=0.02)
+    ranks[1].publish(stored(SECOND))
+    router.wait_for_metric(BLOCKS, 8)
+
+    def reaches_its_rank():
+        held = holder_of(router, SECOND) == engine.url
+        return held and engine.exchanges[-1].headers.get("x-data-parallel-rank") == "1"
+
+    series = [f'vllm:num_requests_running{{engine="{rank}"}} 0\n' for rank in (0, 1)]
+    engine.routes["/metrics"] = lambda probe: probe.reply("".join(series))
+    wait_until(reaches_its_rank, "the prompt to be credited to rank 1")
+    router.wait_for_metric(BLOCKS, 8)
+
+
 def test_one_port_setting_finds_an_engine_by_its_host(start_router, engine, publisher):
     publisher.record(stored(FIRST))
     router = start_router(
