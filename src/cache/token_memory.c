@@ -11,7 +11,7 @@ enum {
 
 struct token_memory {
     pthread_mutex_t lock;
-    size_t bytes;
+    size_t bytes; /* Of the lists. */
     size_t bytes_max;
     struct list recency; /* Least recent first. */
     size_t chain_count;
@@ -21,14 +21,13 @@ struct token_memory {
 struct token_memory *token_memory_create(size_t bytes_max)
 {
     size_t chain_count = bytes_max / BYTES_PER_CHAIN + 1;
-    size_t bytes = sizeof(struct token_memory) + chain_count * sizeof(struct token_list *);
-    struct token_memory *memory = calloc(1, bytes);
+    size_t own_bytes = sizeof(struct token_memory) + chain_count * sizeof(struct token_list *);
+    struct token_memory *memory = calloc(1, own_bytes);
     if (!memory)
         return NULL;
     pthread_mutex_init(&memory->lock, NULL);
     list_init(&memory->recency);
-    memory->bytes = bytes;
-    memory->bytes_max = bytes_max;
+    memory->bytes_max = bytes_max - MIN(own_bytes, bytes_max);
     memory->chain_count = chain_count;
     return memory;
 }
@@ -99,15 +98,18 @@ struct token_list *token_memory_add(struct token_memory *memory, uint64_t name, 
     struct token_list *list = malloc(size_of_list(count));
     if (!list)
         return NULL;
-    *list = (struct token_list){.references = 2, .name = name, .count = count};
+    *list = (struct token_list){.references = 1, .name = name, .count = count};
     memcpy(list->ids, ids.data, ids.length);
+    if (size_of_list(count) > memory->bytes_max)
+        return list;
 
+    list->references++;
     pthread_mutex_lock(&memory->lock);
     forget(memory, name);
     *find_place(memory, name) = list;
     list_append(&memory->recency, &list->recency);
     memory->bytes += size_of_list(count);
-    while (memory->bytes > memory->bytes_max && !list_is_empty(&memory->recency))
+    while (memory->bytes > memory->bytes_max)
         forget(memory, CONTAINER_OF(memory->recency.next, struct token_list, recency)->name);
     pthread_mutex_unlock(&memory->lock);
     return list;

@@ -51,7 +51,7 @@ static void assign(const struct control *control, struct slice reply)
     for (size_t i = 0; view && i < view->engine_count; i++) {
         struct engine *engine = view->engines[i];
         uint64_t configured = find_configured(control->options, engine);
-        if (configured || json_is_set(instances))
+        if (configured || json_type(instances) == JSON_ARRAY)
             engine->cache_server = configured ? configured : find_by_address(instances, engine);
     }
     fleet_view_release(view);

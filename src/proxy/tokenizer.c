@@ -18,6 +18,7 @@ struct token_errand {
     struct token_order order;
     struct buffer body; /* Kept while a render route is tried, in case there is none. */
     struct http_fetch *fetch;
+    bool render_was_refused;
 };
 
 static void end_errand(struct token_errand *errand)
@@ -71,8 +72,12 @@ static void on_reply(void *owner, const struct http_fetched *result)
 
     if (errand->body.length > 0 && means_no_route(result->status)) {
         order.engine->cannot_render |= order.endpoint->render_bit;
+        errand->render_was_refused = true;
         if (post_tokenize(errand, buffer_slice(&errand->body)))
             return;
+    } else if (errand->render_was_refused && result->status == 404) {
+        /* An unknown model gets 404 from every route, which says nothing about rendering. */
+        order.engine->cannot_render &= ~order.endpoint->render_bit;
     }
 
     struct buffer ids = {0};
