@@ -9,6 +9,13 @@ pytest.register_assert_rewrite("harness")
 
 from harness import POLICIES, Engine, Router, static_backends, worker_urls  # noqa: E402
 
+# Without these, one policy does not start and two open a fixed port.
+POLICY_OPTIONS = {
+    "session": {"session_key": "x-session-id"},
+    "kvaware": {"lmcache_controller_port": 0},
+    "loadaware": {"lmcache_controller_port": 0},
+}
+
 
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
@@ -38,10 +45,12 @@ def start_engines(start_engine):
 
 
 @pytest.fixture
-def start_router(cleanup, tmp_path):
+def start_router(cleanup, tmp_path, request):
     numbers = count()
 
     def start(arguments, *, wait=True, **options):
+        if "policy" in request.fixturenames:
+            options = POLICY_OPTIONS.get(options.get("policy"), {}) | options
         router = Router(tmp_path / f"kvroute-{next(numbers)}.log", arguments, **options)
         cleanup.callback(lambda: print(router.output))  # pytest shows it if the test fails.
         cleanup.callback(router.stop)
@@ -65,6 +74,7 @@ def router(start_router, engine):
 
 @pytest.fixture(params=POLICIES)
 def policy(request):
+    """Each policy's name. `start_router` then adds the options that the policy needs."""
     return request.param
 
 

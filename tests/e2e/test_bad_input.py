@@ -55,6 +55,7 @@ BAD_BODIES = {
 
 
 @pytest.mark.parametrize("name", BAD_BODIES)
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin", "priority"])
 def test_a_malformed_body_gets_400(engine, start_router, policy, name):
     body, cause = BAD_BODIES[name]
     router = start_router(worker_urls(engine), policy=policy)

@@ -65,6 +65,7 @@ def test_pipelined_requests_are_answered_in_order(engine, router):
     assert [client.read_response().body for _ in bodies] == bodies
 
 
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin", "consistent_hash"])
 def test_concurrent_clients_each_get_their_own_reply(start_engines, start_router, policy):
     def converse(number):
         client = router.connect()
@@ -155,6 +156,7 @@ def test_an_idle_connection_is_retired_before_vllm_would_close_it(start_engine, 
     engine.next_exchange().wait_until_abandoned()
 
 
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin"])
 def test_a_reused_connection_that_dies_unanswered_is_replaced(engine, start_router, policy):
     engine.script = lambda exchange: exchange.drop() if exchange.reused_link else answer(exchange)
     router = start_router(worker_urls(engine), policy=policy, pool_idle_timeout_secs=60)

@@ -23,6 +23,7 @@ def wait_for_health(router, engine, healthy):
 
 
 @pytest.mark.parametrize("failure", ["stop", "stall"])
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin"])
 def test_a_connection_that_cannot_be_made_is_tried_elsewhere(
     start_engines, start_router, policy, failure
 ):
@@ -108,6 +109,7 @@ def test_a_stream_that_takes_too_long_ends_with_an_error_event(engine, start_rou
 
 
 @pytest.mark.parametrize("illness", ["error", "silence", "refusal"])
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin"])
 def test_an_unhealthy_engine_gets_no_traffic_until_it_recovers(
     start_engines, start_router, policy, illness
 ):

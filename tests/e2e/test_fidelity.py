@@ -9,6 +9,7 @@ import pytest
 from harness import (
     CHAT,
     MODEL,
+    POLICIES,
     Part,
     chat,
     encode,
@@ -18,6 +19,9 @@ from harness import (
     static_backends,
     worker_urls,
 )
+
+# The priority policy adds one member to a JSON body; test_policies.py checks the rest of it.
+UNEDITING_POLICIES = [name for name in POLICIES if name != "priority"]
 
 ENDPOINTS = {
     "/v1/chat/completions": '"messages" : [ {"content":"caf\\u00e9 é", "role":"user"} ]',
@@ -64,6 +68,7 @@ UNUSUAL_BODIES = {
 }
 
 
+@pytest.mark.parametrize("policy", UNEDITING_POLICIES)
 def test_every_endpoint_gets_its_request_untouched(engine, start_router, naming, policy):
     router = start_router(naming(engine), policy=policy)
     for path, fields in ENDPOINTS.items():
@@ -75,6 +80,7 @@ def test_every_endpoint_gets_its_request_untouched(engine, start_router, naming,
 
 
 @pytest.mark.parametrize("name", UNUSUAL_BODIES)
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin", "kvaware", "consistent_hash"])
 def test_the_engine_judges_an_unusual_body(engine, start_router, policy, name):
     router = start_router(static_backends(engine), policy=policy)
     router.served_by(CHAT, UNUSUAL_BODIES[name])
@@ -88,6 +94,7 @@ def test_a_request_with_no_body_keeps_its_method(engine, router, method):
     assert (seen.method, seen.target, seen.body) == (method, "/v1/responses/resp_1?include=x", b"")
 
 
+@pytest.mark.parametrize("policy", UNEDITING_POLICIES)
 def test_a_prompt_that_looks_too_long_for_the_model_is_forwarded(engine, start_router, policy):
     router = start_router(worker_urls(engine), policy=policy)
     body = {"model": MODEL, "input": "長い文章。" * 4000, "truncate_prompt_tokens": -1}
@@ -95,6 +102,7 @@ def test_a_prompt_that_looks_too_long_for_the_model_is_forwarded(engine, start_r
     assert engine.next_exchange().body == encode(body)
 
 
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin"])
 def test_nine_mebibytes_of_images_arrive_whole(engine, start_router, policy):
     router = start_router(worker_urls(engine), policy=policy)
     pictures = [base64.b64encode(random.Random(n).randbytes(9 << 18)).decode() for n in range(3)]

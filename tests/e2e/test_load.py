@@ -101,6 +101,7 @@ def test_a_burst_is_spread_evenly(start_engines, start_router, warm):
     assert all(14 <= shares[engine] <= 18 for engine in engines), shares
 
 
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin"])
 def test_ten_thousand_mixed_endings_leave_nothing_behind(start_engine, start_router, policy):
     def script(exchange):
         match exchange.headers.get("x-ending"):

@@ -9,7 +9,7 @@ def test_a_request_goes_only_to_engines_with_its_model(start_engine, start_route
     red, blue, also_red = (start_engine(models=[name]) for name in ("red", "blue", "red"))
     router = start_router(naming(red, blue, also_red), policy=policy)
     served = {"red": set(), "blue": set()}
-    for n in range(4):
+    for n in range(30):  # Enough for a policy that draws lots to reach both.
         for model, urls in served.items():
             urls.add(router.served_by(CHAT, chat(f"question {n}", model=model)))
     assert served == {"red": {red.url, also_red.url}, "blue": {blue.url}}

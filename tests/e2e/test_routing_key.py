@@ -162,4 +162,4 @@ def test_an_empty_prompt_is_routed_like_any_other(engine, start_router, policy):
     requests = [turns(), completion(""), completion([]), request("/v1/embeddings")]
     assert {router.served_by(*empty) for empty in requests} == {engine.url}
     metrics = router.metrics()
-    assert metrics.total("vllm:routing_decisions_total", decision="primary") == len(requests)
+    assert metrics.total("vllm:routing_decisions_total", algorithm=policy) == len(requests)

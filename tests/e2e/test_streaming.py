@@ -91,6 +91,7 @@ def test_a_broken_plain_reply_never_looks_whole(engine, router, framing):
 
 
 @pytest.mark.parametrize("moment", ["before the head", "before the first event", "mid-stream"])
+@pytest.mark.parametrize("policy", ["least_delay", "roundrobin", "priority"])
 def test_a_client_that_leaves_closes_the_engines_connection(engine, start_router, policy, moment):
     router = start_router(worker_urls(engine), policy=policy)
     for _ in range(10):

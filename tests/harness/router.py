@@ -20,7 +20,10 @@ SANITIZED = os.environ.get("KVROUTE_SANITIZED") == "1"
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 
 # Every test that takes the `policy` fixture runs once for each of these.
-POLICIES = ["least_delay", "roundrobin"]
+POLICIES = [
+    *("least_delay", "roundrobin", "session", "prefixaware", "kvaware", "loadaware", "priority"),
+    *("random", "power_of_two", "consistent_hash", "rendezvous_hash", "cache_aware"),
+]
 
 LOAD_GAUGES = [
     "kvroute_requests_in_flight",
