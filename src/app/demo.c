@@ -1,7 +1,7 @@
 /*
  * `kvroute demo`: plays the same chats through the real router under two policies, and compares.
  * Each round has its own router and engines, so that neither inherits a warm cache. The engines and
- * the chats run on the main loop.
+ * the chats run on the main loop. With --split, half of the engines prefill and half decode.
  */
 #include "app/commands.h"
 #include "app/demo_chats.h"
@@ -16,16 +16,23 @@
 
 enum {
     ENGINES = 4,
+    ENGINES_PER_ROLE = ENGINES / 2,
     ROUNDS = 2,
 };
 
 /* The last one's router goes on serving. */
 static char *const policies[ROUNDS] = {"roundrobin", "least_delay"};
 
+/* The demo's own flags. */
+struct demo_flags {
+    bool once;
+    bool split;
+};
+
 struct demo {
     struct process process;
     struct options options; /* A shallow copy, with this round's engines and policy. */
-    bool once;
+    struct demo_flags flags;
 
     struct task next_round;
     size_t round;
@@ -37,12 +44,17 @@ struct demo {
     struct demo_chats *chats;
 };
 
-static void print_introduction(void)
+static void print_introduction(const struct demo *demo)
 {
     printf("The real router, before %d simulated engines. No model runs: each engine has a real\n"
-           "prefix cache, and waits as long as a GPU might.\n\n"
-           "%d chats of %d turns share %d system prompts. Each policy starts with empty caches.\n",
-           ENGINES, DEMO_CHATS, DEMO_TURNS, DEMO_SYSTEM_PROMPTS);
+           "prefix cache, and waits as long as a GPU might.\n\n",
+           ENGINES);
+    if (demo->flags.split)
+        printf("%d of them prefill and %d decode. Each request goes to one of each, by NIXL's pull "
+               "flow.\n\n",
+               ENGINES_PER_ROLE, ENGINES_PER_ROLE);
+    printf("%d chats of %d turns share %d system prompts. Each policy starts with empty caches.\n",
+           DEMO_CHATS, DEMO_TURNS, DEMO_SYSTEM_PROMPTS);
 }
 
 static void print_scores(const struct demo *demo)
@@ -53,8 +65,9 @@ static void print_scores(const struct demo *demo)
         printf("%-12s %8.0f%% %8.0f ms %7.0f ms\n", policies[i], 100 * score->hit_rate,
                1000 * score->first_token_mean_s, 1000 * score->first_token_p90_s);
     }
-    printf("\nHit rate is the share of prompt tokens that the simulated engines had cached.\n"
-           "TTFT is the time to first token.\n");
+    printf("\nHit rate is the share of prompt tokens that the simulated %s had cached.\n"
+           "TTFT is the time to first token.\n",
+           demo->flags.split ? "prefill engines" : "engines");
 }
 
 static void print_invitation(const struct demo *demo)
@@ -89,7 +102,7 @@ static void on_played(void *owner, const struct problem *problem)
     }
 
     print_scores(demo);
-    if (demo->once)
+    if (demo->flags.once)
         process_exit(&demo->process, NULL);
     else
         print_invitation(demo);
@@ -115,7 +128,7 @@ static void on_opened(void *owner, const struct problem *refusal)
     }
 
     if (demo->round == 0)
-        print_introduction();
+        print_introduction(demo);
     printf("Playing them under %s...\n", demo->options.policy);
 
     struct problem problem;
@@ -139,6 +152,17 @@ static void end_round(struct process *process)
     }
 }
 
+static void name_engines(struct demo *demo)
+{
+    char **urls = demo->engine_urls;
+    if (demo->flags.split) {
+        demo->options.prefill_urls = (struct strings){urls, ENGINES_PER_ROLE};
+        demo->options.decode_urls = (struct strings){urls + ENGINES_PER_ROLE, ENGINES_PER_ROLE};
+    } else {
+        demo->options.worker_urls = (struct strings){urls, ENGINES};
+    }
+}
+
 static void begin_round(struct task *task)
 {
     struct demo *demo = CONTAINER_OF(task, struct demo, next_round);
@@ -157,16 +181,16 @@ static void begin_round(struct task *task)
         demo->engine_urls[i] = (char *)sim_server_url(demo->engines[i]);
     }
 
-    demo->options.worker_urls = (struct strings){demo->engine_urls, ENGINES};
+    name_engines(demo);
     demo->options.policy = policies[demo->round];
     demo->service = service_start(loop, &demo->options, on_opened, demo, &problem);
     if (!demo->service)
         on_not_opened(demo, &problem);
 }
 
-static int run(const struct options *options, bool once)
+static int run(const struct options *options, struct demo_flags flags)
 {
-    struct demo demo = {.options = *options, .once = once, .next_round.run = begin_round};
+    struct demo demo = {.options = *options, .flags = flags, .next_round.run = begin_round};
 
     /* Progress should show through a pipe too. */
     setlinebuf(stdout);
@@ -175,41 +199,79 @@ static int run(const struct options *options, bool once)
     return process_run(&demo.process);
 }
 
-/* Takes out --once. All that is around it is the router's. */
-static bool read_arguments(struct options *options, bool *once, int count,
+static bool read_flag(struct demo_flags *flags, const char *argument)
+{
+    if (strcmp(argument, "--once") == 0)
+        flags->once = true;
+    else if (strcmp(argument, "--split") == 0)
+        flags->split = true;
+    else
+        return false;
+    return true;
+}
+
+static bool check_options(const struct options *options, struct problem *problem)
+{
+    static const enum option ours[] = {
+        OPTION_worker_urls,          OPTION_service_discovery,
+        OPTION_static_backends,      OPTION_static_models,
+        OPTION_prefill_urls,         OPTION_decode_urls,
+        OPTION_registration_address, OPTION_policy,
+        OPTION_prefill_policy,       OPTION_decode_policy,
+    };
+    for (size_t i = 0; i < COUNT_OF(ours); i++) {
+        if (options->given[ours[i]])
+            return problem_set(problem, "the demo brings its own engines and policies; to name "
+                                        "yours, run kvroute without 'demo'");
+    }
+    if (options->split_vllm || options->split_sglang || options->given[OPTION_connector])
+        return problem_set(problem, "the demo brings its own engines, which transfer by NIXL "
+                                    "alone; for prefill and decode, give it --split");
+    return true;
+}
+
+/* Takes out the demo's own flags. All that is around them is the router's. */
+static bool read_arguments(struct options *options, struct demo_flags *flags, int count,
                            const char *const *arguments, struct problem *problem)
 {
     for (int start = 0, end = 0; end <= count; end++) {
-        if (end < count && strcmp(arguments[end], "--once") != 0)
+        if (end < count && !read_flag(flags, arguments[end]))
             continue;
         if (!options_read_arguments(options, end - start, arguments + start, problem))
             return false;
-        *once |= end < count;
         start = end + 1;
     }
+    return check_options(options, problem);
+}
 
-    const bool *given = options->given;
-    if (given[OPTION_worker_urls] || given[OPTION_service_discovery] ||
-        given[OPTION_static_backends] || given[OPTION_static_models] || given[OPTION_policy])
-        return problem_set(problem, "the demo brings its own engines and policies; to name yours, "
-                                    "run kvroute without 'demo'");
-    return true;
+static int complete_options(struct options *options, bool split)
+{
+    const char *implied[4];
+    int count = 0;
+
+    /* Options are not complete without engines, which have no addresses until a round begins. */
+    if (split) {
+        implied[count++] = "--vllm-pd-disaggregation";
+        implied[count++] = "--prefill=http://unused";
+        implied[count++] = "--decode=http://unused";
+    } else {
+        implied[count++] = "--worker-urls=http://unused";
+    }
+    if (!options->given[OPTION_log_level])
+        implied[count++] = "--log-level=warning";
+    return command_read_options(options, count, implied);
 }
 
 int command_demo(int count, const char *const *arguments)
 {
-    /* Options are not complete without engines, which have no addresses until a round begins. */
-    static const char *const implied[] = {"--worker-urls=http://unused", "--log-level=warning"};
-
     struct options options = {0};
+    struct demo_flags flags = {0};
     struct problem problem;
-    bool once = false;
-    int status =
-        read_arguments(&options, &once, count, arguments, &problem)
-            ? command_read_options(&options, options.given[OPTION_log_level] ? 1 : 2, implied)
-            : command_refuse(EXIT_USAGE, &problem);
+    int status = read_arguments(&options, &flags, count, arguments, &problem)
+                     ? complete_options(&options, flags.split)
+                     : command_refuse(EXIT_USAGE, &problem);
     if (status == 0)
-        status = run(&options, once);
+        status = run(&options, flags);
     options_free(&options);
     return status;
 }

@@ -26,6 +26,16 @@ static bool read_limit(struct sim_completion *completion, struct json request,
     return true;
 }
 
+/* NIXL's pull flow. With no blocks to pull, a decode engine has to prefill for itself. */
+static void read_transfer(struct sim_completion *completion, struct json request)
+{
+    struct json parameters = json_get(request, "kv_transfer_params");
+    completion->is_decoded_elsewhere = json_is_true(json_get(parameters, "do_remote_decode"));
+    completion->job.is_prefilled_elsewhere =
+        json_is_true(json_get(parameters, "do_remote_prefill")) &&
+        json_is_set(json_get(parameters, "remote_block_ids"));
+}
+
 static int read_request(struct sim_completion *completion, struct json request,
                         uint32_t block_tokens, struct problem *problem)
 {
@@ -58,6 +68,7 @@ static int read_request(struct sim_completion *completion, struct json request,
     completion->is_streamed = json_is_true(json_get(request, "stream"));
     completion->streams_usage =
         json_is_true(json_get(json_get(request, "stream_options"), "include_usage"));
+    read_transfer(completion, request);
     return 200;
 }
 
@@ -113,12 +124,25 @@ static void write_choices(struct buffer *out, const struct sim_completion *compl
 
 static void write_usage(struct buffer *out, const struct sim_job *job)
 {
+    /* vLLM counts what it pulled as cached, so a decode engine's figure says nothing of reuse. */
+    uint32_t cached_tokens = job->is_prefilled_elsewhere ? job->prompt_tokens : job->cached_tokens;
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%" PRIu32 ",\"completion_tokens\":%" PRIu32
                   ",\"total_tokens\":%" PRIu32
                   ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRIu32 "}}",
                   job->prompt_tokens, job->generated_tokens,
-                  job->prompt_tokens + job->generated_tokens, job->cached_tokens);
+                  job->prompt_tokens + job->generated_tokens, cached_tokens);
+}
+
+/* Nothing is really pulled, so the blocks and the address are only there for their shape. */
+static void write_transfer(struct buffer *out, const struct sim_job *job)
+{
+    buffer_append_text(out, ",\"kv_transfer_params\":{\"do_remote_prefill\":true,"
+                            "\"do_remote_decode\":false,\"remote_block_ids\":[");
+    for (uint32_t i = 0; i < job->claim.blocks; i++)
+        buffer_printf(out, "%s%" PRIu32, i > 0 ? "," : "", i);
+    buffer_append_text(out, "],\"remote_engine_id\":\"simulated\",\"remote_host\":\"127.0.0.1\","
+                            "\"remote_port\":0,\"tp_size\":1}");
 }
 
 void sim_completion_write_events(struct buffer *out, const struct sim_completion *completion)
@@ -145,5 +169,7 @@ void sim_completion_write_whole(struct buffer *out, const struct sim_completion 
     begin_object(out, completion);
     write_choices(out, completion, 0);
     write_usage(out, &completion->job);
+    if (completion->is_decoded_elsewhere)
+        write_transfer(out, &completion->job);
     buffer_append_byte(out, '}');
 }

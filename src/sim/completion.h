@@ -14,7 +14,8 @@ struct sim_completion {
     bool is_chat;
     bool is_streamed;
     bool streams_usage;
-    bool is_limited; /* By max_tokens, which it then always reaches. */
+    bool is_limited;           /* By max_tokens, which it then always reaches. */
+    bool is_decoded_elsewhere; /* So its reply says where to pull the prompt from. */
 };
 
 /*

@@ -13,6 +13,7 @@ const struct sim_settings sim_default_settings = {
     .step_s = 0.012,
     .prefill_tokens_per_s = 12000,
     .context_token_s = 30e-9,
+    .transfer_token_s = 2.5e-6, /* 128 KiB at 400 Gbit/s. */
 };
 
 struct sim_engine {
@@ -32,6 +33,7 @@ struct batch {
     uint32_t room_tokens;
     uint32_t prefill_tokens;
     uint64_t context_tokens;
+    uint64_t transfer_tokens;
 };
 
 struct sim_engine *sim_engine_create(const struct sim_settings *settings, sim_token_made *made)
@@ -112,7 +114,8 @@ static bool start(struct sim_engine *engine, struct sim_job *job)
     /* The first output token comes of computing the prompt's last, so that one is never a hit. */
     job->cached_tokens =
         MIN(job->claim.pinned * engine->settings.block_tokens, job->prompt_tokens - 1);
-    job->prefilled_tokens = job->cached_tokens;
+    job->prefilled_tokens =
+        job->is_prefilled_elsewhere ? job->prompt_tokens - 1 : job->cached_tokens;
     job->is_running = true;
     list_remove(&job->link);
     list_append(&engine->running, &job->link);
@@ -151,10 +154,14 @@ bool sim_engine_begin_step(struct sim_engine *engine, double *duration_s)
         if (batch.room_tokens == 0 || !start(engine, job))
             break;
         add_to_batch(&batch, job);
+
+        /* A real engine pulls beside its steps; with no clock here, the pull lengthens one. */
+        batch.transfer_tokens += job->prefilled_tokens - job->cached_tokens;
     }
 
     *duration_s = settings->step_s + batch.prefill_tokens / settings->prefill_tokens_per_s +
-                  (double)batch.context_tokens * settings->context_token_s;
+                  (double)batch.context_tokens * settings->context_token_s +
+                  (double)batch.transfer_tokens * settings->transfer_token_s;
     return engine->stats.running > 0;
 }
 

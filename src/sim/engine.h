@@ -18,7 +18,8 @@ struct sim_settings {
 
     double step_s; /* What every step takes, however little it carries. */
     double prefill_tokens_per_s;
-    double context_token_s; /* For each token that the decoding jobs attend to. */
+    double context_token_s;  /* For each token that the decoding jobs attend to. */
+    double transfer_token_s; /* For each token pulled from another engine. */
 };
 
 extern const struct sim_settings sim_default_settings;
@@ -29,6 +30,7 @@ struct sim_job {
     uint32_t output_tokens; /* At least one. */
     const uint64_t *hashes; /* Of the prompt's blocks, each naming all before it too. Borrowed. */
     uint32_t hash_count;    /* A last, partial block is cached only if it has a hash. */
+    bool is_prefilled_elsewhere; /* What is not cached here is pulled instead of computed. */
 
     /* Progress, for the caller to read. */
     uint32_t cached_tokens;

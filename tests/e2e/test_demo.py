@@ -5,6 +5,7 @@ import re
 import shlex
 import socket
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -14,10 +15,9 @@ DEMO_SECS = 60
 HELLO = {"model": "simulated", "messages": [{"role": "user", "content": "Hello"}]}
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """A demo that has printed its table. Its log names the router's and the engines' ports."""
-    router = Router(tmp_path_factory.mktemp("demo") / "log", ["demo"], log_level="info")
+@contextmanager
+def serving_demo(log_path, *flags):
+    router = Router(log_path, ["demo", *flags], log_level="info")
     try:
         serving = router.wait_for_output(r"(?s)Still serving on \S+:(\d+) .*/metrics", DEMO_SECS)
         router.port = int(serving[1])
@@ -26,12 +26,28 @@ def demo(tmp_path_factory):
         router.stop()
 
 
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """A demo that has printed its table. Its log names the router's and the engines' ports."""
+    with serving_demo(tmp_path_factory.mktemp("demo") / "log") as router:
+        yield router
+
+
+def engine_ports(demo):
+    return [int(port) for port in re.findall(r"engine \S+:(\d+) is healthy", demo.output)[-4:]]
+
+
 def engine_total(demo, name):
     total = 0
-    for port in re.findall(r"engine \S+:(\d+) is healthy", demo.output)[-4:]:
-        with Client("127.0.0.1", int(port)) as client:
+    for port in engine_ports(demo):
+        with Client("127.0.0.1", port) as client:
             total += Metrics(client.request("GET", "/metrics").body.decode()).value(name)
     return total
+
+
+def hit_rates(output):
+    rows = re.findall(r"^\s*(least_delay|roundrobin)\s+(\d+)%", output, re.MULTILINE)
+    return {policy: int(rate) for policy, rate in rows}
 
 
 def test_the_comparison_shows_more_hits_than_round_robin():
@@ -39,8 +55,8 @@ def test_the_comparison_shows_more_hits_than_round_robin():
     assert result.returncode == 0, result.stderr
     assert result.stderr == ""
     assert "simulated" in result.stdout
-    rates = dict(re.findall(r"^\s*(least_delay|roundrobin)\s+(\d+)%", result.stdout, re.MULTILINE))
-    assert 0 <= int(rates["roundrobin"]) < int(rates["least_delay"]) <= 100
+    rates = hit_rates(result.stdout)
+    assert 0 <= rates["roundrobin"] < rates["least_delay"] <= 100
 
 
 def test_the_printed_curl_line_works(demo):
@@ -106,6 +122,33 @@ def test_an_engine_says_why_it_refuses(demo, change, cause):
     assert cause in response.json()["error"]["message"]
 
 
+def test_one_engine_pulls_what_another_has_prefilled(demo):
+    first, second = engine_ports(demo)[:2]
+    body = {"model": "simulated", "prompt": list(range(5000, 6100)), "max_tokens": 1}
+    with Client("127.0.0.1", first) as prefill, Client("127.0.0.1", second) as decode:
+        asking = {"kv_transfer_params": {"do_remote_decode": True}}
+        prefilled = prefill.post("/v1/completions", body | asking).json()
+        pulling = {"kv_transfer_params": prefilled["kv_transfer_params"]}
+        decoded = decode.post("/v1/completions", body | pulling).json()
+    assert prefilled["usage"]["prompt_tokens_details"] == {"cached_tokens": 0}
+    assert decoded["usage"]["prompt_tokens_details"] == {"cached_tokens": 1100}
+    assert "kv_transfer_params" not in decoded
+
+
+def test_a_split_fleet_is_compared_and_served_alike(tmp_path):
+    with serving_demo(tmp_path / "log", "--split") as demo:
+        rates = hit_rates(demo.output)
+        assert 0 < rates["roundrobin"] < rates["least_delay"] < 95
+        for leg in ("prefill", "decode"):
+            assert demo.metrics().value("vllm:routing_decisions_total", reason=leg) == 80
+
+        body = {"model": "simulated", "prompt": "word" * 1100, "max_tokens": 2}
+        for cached in (0, 1024):
+            reply = demo.post("/v1/completions", body).json()
+            assert reply["choices"][0]["text"] == "Simulated reply:"
+            assert reply["usage"]["prompt_tokens_details"] == {"cached_tokens": cached}
+
+
 def test_a_signal_in_the_middle_of_a_round_ends_it_cleanly(tmp_path):
     router = Router(tmp_path / "log", ["demo"], log_level="info")
     try:
@@ -128,7 +171,17 @@ def test_a_port_that_was_asked_for_is_not_swapped_for_another():
     assert "cannot listen" in result.stderr
 
 
-@pytest.mark.parametrize("flag", ["--policy=roundrobin", "--worker-urls=http://127.0.0.1:1"])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--policy=roundrobin",
+        "--worker-urls=http://127.0.0.1:1",
+        "--decode=http://127.0.0.1:1",
+        "--prefill-policy=roundrobin",
+        "--kv-connector=mooncake",
+        "--vllm-pd-disaggregation",
+    ],
+)
 def test_it_takes_no_engines_or_policy(flag):
     result = run_kvroute("demo", flag)
     assert result.returncode == 2
