@@ -4,6 +4,8 @@
 #include "proxy/proxy.h"
 
 void admin_health(struct proxy *proxy, struct http_exchange *exchange);
+void admin_liveness(struct proxy *proxy, struct http_exchange *exchange);
+void admin_readiness(struct proxy *proxy, struct http_exchange *exchange);
 void admin_models(struct proxy *proxy, struct http_exchange *exchange);
 
 /* False, with the exchange untouched, if no healthy engine is known to serve it. */

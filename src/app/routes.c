@@ -8,9 +8,8 @@ static const struct route {
     const char *path;
     void (*get)(struct proxy *proxy, struct http_exchange *exchange);
 } routes[] = {
-    {"/health", admin_health},
-    {"/metrics", admin_metrics},
-    {"/v1/models", admin_models},
+    {"/health", admin_health},   {"/liveness", admin_liveness}, {"/readiness", admin_readiness},
+    {"/metrics", admin_metrics}, {"/v1/models", admin_models},
 };
 
 static bool is_passed_through(const struct options *options, struct slice path)
@@ -33,6 +32,14 @@ static void serve_own(const struct route *route, struct proxy *proxy,
         route->get(proxy, exchange);
     else
         respond_error(proxy, exchange, 405, "this path answers only GET and HEAD");
+}
+
+int routes_screen(void *proxy, struct http_exchange *exchange, const char **cause)
+{
+    (void)proxy;
+    (void)exchange;
+    (void)cause;
+    return 0;
 }
 
 void routes_handle(void *context, struct http_exchange *exchange)

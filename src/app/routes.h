@@ -3,6 +3,7 @@
 
 #include "http/server.h"
 
+int routes_screen(void *proxy, struct http_exchange *exchange, const char **cause);
 void routes_handle(void *proxy, struct http_exchange *exchange);
 
 /* For the second listener. */

@@ -26,6 +26,7 @@ bool worker_start(struct worker *worker, struct router *router, struct problem *
 
     struct http_server_settings settings = {
         .handle = routes_handle,
+        .screen = routes_screen,
         .refuse = routes_refuse,
         .context = &worker->proxy,
         .budget = &router->body_budget,

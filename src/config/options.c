@@ -22,7 +22,7 @@ bool option_assign(struct options *options, enum option option, struct slice tex
         return true;
 
     /* A URL may hold a password, so its parser decides what to quote. */
-    if (spec->is_url)
+    if (spec->is_url || spec->is_secret)
         return problem_set(problem, "--%s: %s", spec->flag, problem->message);
     return problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
                        SLICE_PRINT(slice_first(text, 200)), problem->message);

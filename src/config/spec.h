@@ -34,6 +34,7 @@ struct option_spec {
     const char *choices;
     const char *environment;
     bool is_url;
+    bool is_secret;
     double minimum;
     double maximum; /* Zero means the kind's own limit. */
 };

@@ -6,6 +6,7 @@
  *     .minimum         and .maximum, for numbers
  *     .choices         the words allowed, comma-separated
  *     .is_url          each value must be a usable URL
+ *     .is_secret       its value is never quoted
  *     .environment     a variable that is read when the flag is not given
  *
  * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
@@ -27,7 +28,7 @@
       "The model of each entry of --static-backends.") \
     X(text, api_key, "api-key", NULL, \
       "The engines' API key, for probes and for requests that carry no Authorization.", \
-      .environment = "VLLM_API_KEY") \
+      .environment = "VLLM_API_KEY", .is_secret = true) \
     X(words, pass_through, "pass-through", NULL, \
       "Paths to proxy besides inference, such as /v1/load_lora_adapter. A final * matches any " \
       "ending.") \
@@ -189,6 +190,17 @@
     X(integer, health_successes, "health-success-threshold", "2", \
       "Good probes in a row that bring it back.", .minimum = 1) \
     \
+    SECTION("Probes by real requests") \
+    X(toggle, deep_probes, "static-backend-health-checks", NULL, \
+      "Also probe each entry of --static-backends with a tiny request for its model.") \
+    X(list, static_model_types, "static-model-types", NULL, \
+      "The kind of request for each: chat, messages, completion, embeddings, rerank, score, " \
+      "vision or transcription.") \
+    X(seconds, deep_probe_interval_s, "static-backend-health-check-interval", "60", \
+      "Pause between them.", .minimum = 0.001) \
+    X(seconds, deep_probe_timeout_s, "static-backend-health-check-timeout-seconds", "10", \
+      "Time allowed for each.", .minimum = 0.001) \
+    \
     SECTION("Limits") \
     X(size, body_bytes_max, "max-payload-size", "512M", "Largest request body.", \
       .minimum = 1, .maximum = 0x1p30) \
@@ -254,6 +266,42 @@
       "Time until it is tried again, with one request at a time.", .minimum = 0.001) \
     X(integer, breaker_successes, "cb-success-threshold", "3", \
       "Good trials in a row that close it.", .minimum = 1) \
+    \
+    SECTION("Shutdown") \
+    X(seconds, shutdown_delay_s, "shutdown-delay", "0", \
+      "After SIGTERM, how long to go on taking requests while /readiness fails.") \
+    X(seconds, shutdown_timeout_s, "shutdown-timeout", "300", \
+      "How long open requests may then take to finish.") \
+    X(toggle, reuse_port, "reuse-port", NULL, \
+      "Share the ports with another process that has this flag, to replace it without a gap.") \
+    \
+    SECTION("TLS") \
+    X(text, tls_certificate, "tls-cert", NULL, \
+      "Serve clients over TLS with this PEM certificate chain. It is read again when it changes.") \
+    X(text, tls_key, "tls-key", NULL, "Its private key.") \
+    X(text, engine_authority, "engine-tls-ca", NULL, \
+      "Trust this PEM bundle for https:// engines, instead of the system's.") \
+    X(text, engine_certificate, "engine-tls-cert", NULL, "A client certificate to show them.") \
+    X(text, engine_tls_key, "engine-tls-key", NULL, "Its private key.") \
+    \
+    SECTION("Access") \
+    X(text, client_keys_path, "client-api-keys-file", NULL, \
+      "Clients must show one of the keys in this file, which has one on each line.") \
+    X(list, client_keys, "client-api-keys", NULL, \
+      "Or one of these. Prefer the variable, since other users can read a command line.", \
+      .environment = "KVROUTE_CLIENT_API_KEYS", .is_secret = true) \
+    X(words, validation_urls, "api-key-validation-urls", NULL, \
+      "Or a key for which a GET of one of these URLs, with that key, gives 200.", \
+      .environment = "API_KEY_VALIDATION_URLS") \
+    X(seconds, validation_lifetime_s, "api-key-cache-lifetime", "60", \
+      "How long such a verdict stands. A refusal stands for a tenth of that.") \
+    X(words, cors_origins, "cors-allowed-origins", NULL, \
+      "Origins whose pages may call the router. Without it: any, or with production-stack's " \
+      "flags, as the engines say.") \
+    X(text, admin_key, "admin-key", NULL, "A key for the routes that change the router's state.", \
+      .environment = "KVROUTE_ADMIN_KEY", .is_secret = true) \
+    X(words, admin_networks, "admin-allow", NULL, \
+      "Networks, such as 10.0.0.0/8, that may use those routes without it.") \
     \
     SECTION("Logging") \
     X(choice, log_level, "log-level", "info", "Least severe message to log.", \

@@ -27,6 +27,7 @@ struct http_exchange {
     struct http_reader reader;
     struct http_request request;
     struct buffer pipelined; /* Read early; it belongs to later requests. */
+    struct buffer added_headers;
     struct buffer unsent;
 
     const struct http_exchange_events *events;

@@ -60,8 +60,14 @@ static const char *reason_phrase(int status)
     switch (status) {
     case 200:
         return "OK";
+    case 204:
+        return "No Content";
     case 400:
         return "Bad Request";
+    case 401:
+        return "Unauthorized";
+    case 403:
+        return "Forbidden";
     case 404:
         return "Not Found";
     case 405:
@@ -106,6 +112,8 @@ void http_reply_end_head(struct http_exchange *exchange, int64_t length)
     bool open_ended = length < 0 && !exchange->bodiless;
     exchange->chunked = open_ended && !exchange->version_1_0;
 
+    buffer_append(head, buffer_slice(&exchange->added_headers));
+    buffer_free(&exchange->added_headers);
     if (length >= 0)
         http_write_number_header(head, "content-length", (uint64_t)length);
     else if (exchange->chunked)

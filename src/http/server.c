@@ -34,6 +34,7 @@ static void close_exchange(void *owner)
     http_reader_free(&exchange->reader);
     http_request_free(&exchange->request);
     buffer_free(&exchange->pipelined);
+    buffer_free(&exchange->added_headers);
     buffer_free(&exchange->unsent);
     free(exchange);
 }
@@ -116,6 +117,14 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
     exchange->keep_alive = request->head.keep_alive;
     exchange->version_1_0 = request->head.version_1_0;
     exchange->bodiless = slice_is(request->method, "HEAD");
+
+    const struct http_server_settings *settings = &exchange->server->settings;
+    const char *cause = NULL;
+    int status = settings->screen ? settings->screen(settings->context, exchange, &cause) : 0;
+    if (status != 0) {
+        refuse(exchange, status, cause);
+        return;
+    }
 
     if (request->head.length > 0 && !check_body_length(exchange, (size_t)request->head.length))
         return;
@@ -303,7 +312,18 @@ void http_server_stop(struct http_server *server)
         close_exchange(CONTAINER_OF(link, struct http_exchange, link));
 }
 
-const struct http_request *http_exchange_request(const struct http_exchange *exchange)
+bool http_exchange_peer(const struct http_exchange *exchange, struct sockaddr_storage *address)
+{
+    socklen_t size = sizeof *address;
+    return getpeername(stream_descriptor(exchange->stream), (struct sockaddr *)address, &size) == 0;
+}
+
+struct buffer *http_exchange_headers(struct http_exchange *exchange)
+{
+    return &exchange->added_headers;
+}
+
+struct http_request *http_exchange_request(struct http_exchange *exchange)
 {
     return &exchange->request;
 }

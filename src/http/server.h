@@ -26,6 +26,10 @@ struct http_exchange;
 struct http_server_settings {
     void (*handle)(void *context, struct http_exchange *exchange);
 
+    /* May be NULL. Sees each head before its body is read; returns 0, or a status to refuse with.
+     */
+    int (*screen)(void *context, struct http_exchange *exchange, const char **cause);
+
     /* Must reply at once, to a request that is empty or lacks its body. The connection closes. */
     void (*refuse)(void *context, struct http_exchange *exchange, int status, const char *cause);
 
@@ -49,7 +53,13 @@ void http_server_adopt(struct http_server *server, int descriptor);
 /* Closes every connection. */
 void http_server_stop(struct http_server *server);
 
-const struct http_request *http_exchange_request(const struct http_exchange *exchange);
+struct http_request *http_exchange_request(struct http_exchange *exchange);
+
+/* False if the client has gone. */
+bool http_exchange_peer(const struct http_exchange *exchange, struct sockaddr_storage *address);
+
+/* Header lines to add to the reply, whoever makes it. */
+struct buffer *http_exchange_headers(struct http_exchange *exchange);
 
 /* Makes the request the caller's, to free as early or as late as it likes. */
 struct http_request http_exchange_take_request(struct http_exchange *exchange);

@@ -30,6 +30,7 @@ struct router {
     struct limiter limiter;
     struct queue queue;
     uint64_t hash_seed;
+    _Atomic bool draining; /* The process has been asked to stop. */
 };
 
 /* Starts from all zeros, and borrows `options`. Call router_free whatever the result. */

@@ -11,7 +11,7 @@ static void begin_as(const struct request_id *id, struct http_exchange *exchange
         http_write_number_header(headers, "retry-after", 1);
 }
 
-static struct request_id identify(struct proxy *proxy, const struct http_exchange *exchange)
+static struct request_id identify(struct proxy *proxy, struct http_exchange *exchange)
 {
     struct request_id id;
     request_id_assign(&id, http_exchange_request(exchange), proxy->router->options->dialect,
