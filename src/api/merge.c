@@ -161,13 +161,13 @@ static void merge_choices(struct slice prefill, struct slice decode, struct buff
     const struct slice *fronts = text_items(prefill, &storage[0], &front_count);
     const struct slice *backs = text_items(decode, &storage[1], &count);
 
-    buffer_append_byte(out, '[');
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0)
-            buffer_append_byte(out, ',');
-        merge_choice(i < front_count ? fronts[i] : NO_SLICE, backs[i], out);
+    const char *copied = decode.data;
+    for (size_t i = 0; i < MIN(count, front_count); i++) {
+        buffer_append(out, slice_between(copied, backs[i].data));
+        merge_choice(fronts[i], backs[i], out);
+        copied = slice_end(backs[i]);
     }
-    buffer_append_byte(out, ']');
+    buffer_append(out, slice_between(copied, slice_end(decode)));
     out->failed |= storage[0].failed || storage[1].failed;
     buffer_free(&storage[0]);
     buffer_free(&storage[1]);

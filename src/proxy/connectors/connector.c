@@ -27,12 +27,11 @@ const struct connector *connector_select(const struct options *options)
     return NULL;
 }
 
-static void limit_tokens(struct edits *edits, struct slice minimum)
+/* With a minimum too, prefill always ends by length, and never by a first token that is a stop. */
+static void limit_tokens(struct edits *edits)
 {
-    double tokens;
     edits_set(edits, "max_tokens", SLICE("1"));
-    if (slice_to_double(minimum, &tokens) && tokens > 1)
-        edits_set(edits, "min_tokens", SLICE("1"));
+    edits_set(edits, "min_tokens", SLICE("1"));
 }
 
 void limit_to_one_token(const struct transfer *transfer, struct edits *edits)
@@ -48,12 +47,12 @@ void limit_to_one_token(const struct transfer *transfer, struct edits *edits)
     case LIMIT_SAMPLING_PARAMS: {
         struct slice sampling = outline_get(body, "sampling_params");
         struct edits inner = {0};
-        limit_tokens(&inner, sampling.data ? text_member(sampling, "min_tokens") : SLICE("2"));
+        limit_tokens(&inner);
         edits_write(&inner, sampling, edits_compose(edits, "sampling_params"));
         break;
     }
     default:
-        limit_tokens(edits, outline_get(body, "min_tokens"));
+        limit_tokens(edits);
         if (outline_get(body, "max_completion_tokens").data)
             edits_set(edits, "max_completion_tokens", SLICE("1"));
     }

@@ -3,10 +3,17 @@
 
 static void write_prefill(const struct transfer *transfer, struct edits *edits)
 {
-    /* The first edit of a name is the one that counts. */
+    if (transfer->endpoint->output_limit != LIMIT_MAX_TOKENS) {
+        limit_to_one_token(transfer, edits);
+        return;
+    }
+
+    /* production-stack removes the other limits, where its second flow lowers them. */
+    edits_set(edits, "max_tokens", SLICE("1"));
+    edits_set(edits, "stream", SLICE("false"));
+    edits_remove(edits, "stream_options");
     edits_remove(edits, "max_completion_tokens");
     edits_remove(edits, "min_tokens");
-    limit_to_one_token(transfer, edits);
 }
 
 static void write_decode(const struct transfer *transfer, struct edits *edits)

@@ -50,5 +50,4 @@ const struct connector connector_moriio = {
     .write_prefill = write_prefill,
     .write_decode = write_decode,
     .runs_together = runs_together,
-    .pairs_ranks = true,
 };
