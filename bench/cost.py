@@ -10,10 +10,11 @@ import resource
 import signal
 import subprocess
 import sys
+from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
 
-from proxies import PROXIES
+from proxies import PROXIES, SPLIT
 from report import Samples, render
 from rig import BenchmarkError, Instance, Rig
 from scenarios import SCENARIOS, Scenario
@@ -48,16 +49,22 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def entrants(instances: list[Instance], scenario: Scenario) -> list[Instance]:
+    return [each for each in instances if each.name != SPLIT or scenario.split_target]
+
+
 def collect(rig: Rig, instances: list[Instance], scenarios: list[Scenario], rounds: int) -> Samples:
     samples: Samples = {
-        scenario: {instance.name: [] for instance in instances} for scenario in scenarios
+        scenario: {instance.name: [] for instance in entrants(instances, scenario)}
+        for scenario in scenarios
     }
     for number in range(rounds + 1):
         label = f"round {number} of {rounds}" if number else "warm-up"
-        # The proxies take turns to go first, so that none always follows the same work.
-        first = number % len(instances)
         for scenario in scenarios:
-            for instance in instances[first:] + instances[:first]:
+            # The proxies take turns to go first, so that none always follows the same work.
+            order = deque(entrants(instances, scenario))
+            order.rotate(-number)
+            for instance in order:
                 cost_us = rig.measure(instance, scenario)
                 print(f"{label}: {scenario.name} {instance.name} {cost_us:.1f} µs", file=sys.stderr)
                 if number:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, cycle
 from pathlib import Path
 from string import Template
 
 SUBJECT = "kvroute"  # The proxy that the targets apply to.
 BASELINE = "nginx"  # The proxy that the ratios are taken against.
+SPLIT = "kvroute-split"  # The subject before prefill and decode engines, taken against the subject.
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Site:
     port: int
     engine_ports: list[int]
     directory: Path  # For its own files. Removed after the run.
+
+    @property
+    def engine_urls(self) -> list[str]:
+        return [f"http://127.0.0.1:{port}" for port in self.engine_ports]
 
 
 @dataclass(frozen=True)
@@ -29,16 +35,24 @@ class Proxy:
     environment: tuple[str, ...] = ()  # NAME=value
 
 
-def configure_kvroute(site: Site) -> list[str]:
+def kvroute_settings(site: Site) -> list[str]:
     return [
         *("--host", "127.0.0.1"),
         *("--port", str(site.port)),
         *("--threads", "1"),
         *("--policy", "least_delay"),
         *("--log-level", "warning"),
-        "--worker-urls",
-        *(f"http://127.0.0.1:{port}" for port in site.engine_ports),
     ]
+
+
+def configure_kvroute(site: Site) -> list[str]:
+    return [*kvroute_settings(site), "--worker-urls", *site.engine_urls]
+
+
+def configure_kvroute_split(site: Site) -> list[str]:
+    """Half of the engines prefill and half decode, by NIXL."""
+    roles = zip(cycle(("--prefill", "--decode")), site.engine_urls)
+    return [*kvroute_settings(site), "--vllm-pd-disaggregation", *chain.from_iterable(roles)]
 
 
 def configure_nginx(site: Site) -> list[str]:
@@ -57,6 +71,7 @@ PROXIES = {
     proxy.name: proxy
     for proxy in (
         Proxy("kvroute", "{build}/kvroute", "--version", configure_kvroute),
+        Proxy(SPLIT, "{build}/kvroute", "--version", configure_kvroute_split),
         Proxy("nginx", "/usr/sbin/nginx", "-v", configure_nginx, KEEP_FREED_MEMORY),
     )
 }

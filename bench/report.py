@@ -4,7 +4,7 @@ import platform
 from statistics import median
 
 from processes import proc_field
-from proxies import BASELINE, SUBJECT
+from proxies import BASELINE, SPLIT, SUBJECT
 from rig import Instance
 from scenarios import ENGINE_COUNT, IDLE_MEMORY_TARGET_MIB, Scenario
 
@@ -23,17 +23,20 @@ def cost_table(samples: Samples) -> str:
         for scenario, by_proxy in samples.items()
         for name in by_proxy
     ]
-    return table(["Scenario", "Proxy", "CPU time", f"Ratio to {BASELINE}", "Target"], rows)
+    return table(["Scenario", "Proxy", "CPU time", "Ratio", "Target"], rows)
 
 
 def cost_row(scenario: Scenario, name: str, by_proxy: dict[str, list[float]]) -> list[str]:
+    against = SUBJECT if name == SPLIT else BASELINE
+    limit = {SUBJECT: scenario.target, SPLIT: scenario.split_target}.get(name)
+
     ratio = target = ""
-    if name != BASELINE and BASELINE in by_proxy:
+    if name != against and against in by_proxy:
         # Taken round by round: the machine's speed drifts less within a round than between two.
-        ratios = [own / base for own, base in zip(by_proxy[name], by_proxy[BASELINE], strict=True)]
-        ratio = summary(ratios, "x", decimals=2)
-        if name == SUBJECT:
-            target = verdict(f"at most {scenario.target}x", median(ratios) <= scenario.target)
+        ratios = [own / base for own, base in zip(by_proxy[name], by_proxy[against], strict=True)]
+        ratio = summary(ratios, f"x {against}", decimals=2)
+        if limit:
+            target = verdict(f"at most {limit}x", median(ratios) <= limit)
 
     cost = summary(by_proxy[name], f" µs/{scenario.unit}", decimals=1)
     return [scenario.name, name, cost, ratio, target]
@@ -54,7 +57,7 @@ def conditions(instances: list[Instance], rounds: int) -> str:
         f"Engines: {ENGINE_COUNT}",
         f"CPU: {proc_field('cpuinfo', 'model name')} ({platform.machine()})",
         f"Linux {platform.release()}",
-        *(instance.version for instance in instances),
+        *dict.fromkeys(instance.version for instance in instances),
     ]
     return "\n".join(f"- {line}" for line in lines)
 

@@ -16,6 +16,7 @@ class Scenario:
     requests: int
     max_tokens: int = 16
     stream: bool = False
+    split_target: float | None = None  # The most for two legs, as a multiple of kvroute's one.
 
     @property
     def unit(self) -> str:
@@ -36,7 +37,9 @@ SCENARIOS = {
     scenario.name: scenario
     for scenario in (
         Scenario("1KiB", 1.3, body_bytes=KIB, connections=32, requests=25_000),
-        Scenario("32KiB", 1.8, body_bytes=32 * KIB, connections=32, requests=12_000),
+        Scenario(
+            "32KiB", 1.8, body_bytes=32 * KIB, connections=32, requests=12_000, split_target=2.2
+        ),
         Scenario("512KiB", 2.5, body_bytes=512 * KIB, connections=32, requests=2_000),
         Scenario(
             "500streams",

@@ -77,8 +77,14 @@ bool answer_not_found(int socket)
     return send_reply(socket, "404 Not Found", "application/json", "{\"detail\":\"Not Found\"}");
 }
 
-bool answer_completion(int socket, struct usage usage)
+bool answer_completion(int socket, struct usage usage, bool for_remote_decode)
 {
+    static const char transfer[] =
+        "{\"do_remote_prefill\":true,\"do_remote_decode\":false,"
+        "\"remote_block_ids\":[101,102,103,104,105,106,107,108],"
+        "\"remote_engine_id\":\"5b1e0c7a-94d2-4f38-a6c3-e81f72d09b45\","
+        "\"remote_host\":\"127.0.0.1\",\"remote_port\":5600,\"tp_size\":1}";
+
     char body[BODY_BYTES_MAX];
     snprintf(body, sizeof body,
              REPLY_OPENING
@@ -87,9 +93,9 @@ bool answer_completion(int socket, struct usage usage)
              "matters most, because the other two depend on it.\",\"refusal\":null,"
              "\"tool_calls\":[]},\"logprobs\":null,\"finish_reason\":\"length\","
              "\"stop_reason\":null}],\"system_fingerprint\":null," USAGE_FORMAT
-             ",\"prompt_logprobs\":null,\"kv_transfer_params\":null}",
+             ",\"prompt_logprobs\":null,\"kv_transfer_params\":%s}",
              usage.prompt_tokens, usage.prompt_tokens + usage.completion_tokens,
-             usage.completion_tokens);
+             usage.completion_tokens, for_remote_decode ? transfer : "null");
     return send_reply(socket, "200 OK", "application/json", body);
 }
 

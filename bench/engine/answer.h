@@ -18,7 +18,7 @@ bool answer_health(int socket);
 bool answer_models(int socket);
 bool answer_metrics(int socket, size_t running_requests);
 bool answer_not_found(int socket);
-bool answer_completion(int socket, struct usage usage);
+bool answer_completion(int socket, struct usage usage, bool for_remote_decode);
 
 /* A stream is a head, an event for each token, a usage event and the [DONE] event. */
 bool answer_stream_head(int socket);

@@ -98,7 +98,8 @@ static bool serve_chat(struct connection *connection, const char *body, size_t s
         .completion_tokens = limit ? strtoul(limit + strlen(limit_key), NULL, 10) : 1,
     };
     if (!strstr(body, "\"stream\":true"))
-        return answer_completion(connection->socket, connection->usage);
+        return answer_completion(connection->socket, connection->usage,
+                                 strstr(body, "\"do_remote_decode\":true") != NULL);
 
     stream_start(connection);
     return answer_stream_head(connection->socket);
