@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import CHAT, MODEL, chat, message, prose, reserve_port, worker_urls
+from harness import CHAT, MODEL, POLICIES, chat, message, prose, reserve_port, worker_urls
 from harness.split import NIXL, SGLANG, legs_counted
 
 pytest_plugins = ["harness.split"]
@@ -23,7 +23,7 @@ TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {}}}
 # Policies whose choice follows from the requests so far, when these come one at a time.
 REPEATABLE = ["consistent_hash", "rendezvous_hash", "cache_aware", "roundrobin", "priority"]
 # These read clocks or dice when they have no key to go by.
-OTHERS = ["least_delay", "prefixaware", "session", "kvaware", "loadaware", "random", "power_of_two"]
+OTHERS = [policy for policy in POLICIES if policy not in REPEATABLE]
 
 
 class Request(NamedTuple):
