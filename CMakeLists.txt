@@ -20,7 +20,16 @@ if(KVROUTE_SANITIZE)
   add_compile_options(-fsanitize=${KVROUTE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -g -O1)
   add_link_options(-fsanitize=${KVROUTE_SANITIZE})
+elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 endif()
+
+# Hardening.
+include(CheckPIESupported)
+check_pie_supported()
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-fstack-protector-strong -fstack-clash-protection -fno-semantic-interposition)
+add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack)
 
 # Before the warnings, which are for our own code.
 include(cmake/dependencies.cmake)

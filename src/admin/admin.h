@@ -7,6 +7,8 @@ void admin_health(struct proxy *proxy, struct http_exchange *exchange);
 void admin_liveness(struct proxy *proxy, struct http_exchange *exchange);
 void admin_readiness(struct proxy *proxy, struct http_exchange *exchange);
 void admin_models(struct proxy *proxy, struct http_exchange *exchange);
+void admin_drain(struct proxy *proxy, struct http_exchange *exchange);
+void admin_resume(struct proxy *proxy, struct http_exchange *exchange);
 
 /* False, with the exchange untouched, if no healthy engine is known to serve it. */
 bool admin_model(struct proxy *proxy, struct http_exchange *exchange, struct slice name);

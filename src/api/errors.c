@@ -4,9 +4,18 @@
 
 static const char *error_type(int status)
 {
-    if (status == 404)
+    switch (status) {
+    case 401:
+        return "authentication_error";
+    case 403:
+        return "permission_error";
+    case 404:
         return "not_found_error";
-    return status < 500 ? "invalid_request_error" : "server_error";
+    case 429:
+        return "rate_limit_error";
+    default:
+        return status < 500 ? "invalid_request_error" : "server_error";
+    }
 }
 
 static void write_error_member(struct buffer *out, const struct api_error *error)

@@ -8,8 +8,8 @@ static const struct {
     int (*run)(int count, const char *const *arguments);
     const char *usage;
 } commands[] = {
-    {"demo", command_demo, "[--once] [FLAGS]      Route to four simulated engines."},
-    {"reference", command_reference, "options|metrics  Print a reference page."},
+    {"demo", command_demo, "[--once] [--split] [FLAGS]  Route to four simulated engines."},
+    {"reference", command_reference, "options|metrics        Print a reference page."},
 };
 
 int command_refuse(int status, const struct problem *problem)

@@ -4,13 +4,14 @@
 #include "control/cache_servers.h"
 #include "control/events/kv_events.h"
 #include "control/lmcache/lmcache.h"
+#include "control/model_probes.h"
 #include "control/registrations.h"
 #include "control/static_fleet.h"
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
-    &static_fleet_part, &registrations_part, &bootstrap_part,
-    &kv_events_part,    &lmcache_part,       &cache_servers_part,
+    &static_fleet_part, &model_probes_part, &registrations_part, &bootstrap_part,
+    &kv_events_part,    &lmcache_part,      &cache_servers_part,
 };
 _Static_assert(COUNT_OF(table) <= PARTS_MAX, "struct parts has room for every part");
 

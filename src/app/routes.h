@@ -3,6 +3,7 @@
 
 #include "http/server.h"
 
+/* For the main listener, first with the head and then with the whole request. */
 int routes_screen(void *proxy, struct http_exchange *exchange, const char **cause);
 void routes_handle(void *proxy, struct http_exchange *exchange);
 

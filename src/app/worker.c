@@ -36,6 +36,7 @@ bool worker_start(struct worker *worker, struct router *router, struct problem *
     };
     http_server_init(&worker->server, &worker->loop, &settings);
     settings.handle = routes_handle_metrics;
+    settings.screen = NULL; /* Scrapers need no key. */
     http_server_init(&worker->metrics_server, &worker->loop, &settings);
 
     int error = pthread_create(&worker->thread, NULL, run, worker);

@@ -88,6 +88,17 @@ bool fleet_declare_model(struct engine *engine, struct slice name, struct proble
                        SLICE_PRINT(slice_first(name, 100)), MODELS_MAX, MODEL_NAME_BYTES_MAX);
 }
 
+void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    struct card *card = find_card(engine, name);
+    if (card && card->suspended != suspended) {
+        card->suspended = suspended;
+        engine->fleet->view_is_stale = true;
+    }
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
 static void drop_unlisted_cards(struct engine *engine)
 {
     size_t kept = 0;

@@ -93,7 +93,8 @@ struct target {
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
 struct card {
     struct model *model;
-    char *json; /* The engine's own description, or NULL. */
+    bool suspended; /* Requests for it fail, though the engine is up. */
+    char *json;     /* The engine's own description, or NULL. */
 };
 
 enum breaker_state {
@@ -116,6 +117,8 @@ struct engine {
     struct fleet *fleet;
 
     _Atomic bool healthy; /* The probes' verdict. */
+
+    _Atomic bool drained; /* By an operator. */
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;

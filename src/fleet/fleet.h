@@ -34,6 +34,8 @@ void fleet_write_peer(struct target *target, const struct kv_peer *peer);
 
 bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem);
 
+void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended);
+
 struct listed_model {
     struct slice name;
     struct slice json;

@@ -68,9 +68,11 @@ static void fill_pools(struct fleet_view *view)
             join(&view->unlisted, engine);
 
         /* An engine that will not say what it serves is taken to be like all the others. */
-        const struct engine *lister = typical ? typical : engine;
-        for (size_t card = 0; card < lister->card_count; card++)
-            join(&view->pools[lister->cards[card].model->position], engine);
+        const struct engine *lister = typical && engine->card_count == 0 ? typical : engine;
+        for (size_t card = 0; card < lister->card_count; card++) {
+            if (!lister->cards[card].suspended)
+                join(&view->pools[lister->cards[card].model->position], engine);
+        }
     }
 }
 

@@ -75,7 +75,7 @@
     X(FEED_AGE, GAUGE, "kvroute_feed_age_seconds", "server", \
       "Time since a feed last spoke of the engine.") \
     X(FEED_MESSAGES, COUNTER, "kvroute_feed_messages_total", "feed", \
-      "Messages received, from kv_events or lmcache.") \
+      "Messages received, from kv_events, lmcache or registration.") \
     X(FEED_DROPPED, COUNTER, "kvroute_feed_dropped_total", "feed,cause", \
       "Messages or blocks that were not indexed, such as malformed ones.") \
     X(FEED_GAPS, COUNTER, "kvroute_feed_gaps_total", "feed,outcome", \

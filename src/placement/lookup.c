@@ -9,8 +9,8 @@
 
 /* Doubt in feeds that have never matched: a miss adds one, and more if it repeats a prompt. */
 enum {
-    DOUBT_MAX = 50,
-    DOUBT_FOR_REPEAT = 10,
+    DOUBT_MAX = 1000,
+    DOUBT_FOR_REPEAT = 200,
     REPEAT_TOKENS_MIN = 256
 };
 

@@ -23,7 +23,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     bool has_own_key = options->api_key && options->api_key[0];
     bool replaces_key = incoming->credential_is_ours;
 
-    const char *dropped[7] = {"host", "expect"};
+    const char *dropped[8] = {"host", "expect"};
     size_t count = 2;
     if (wire_id)
         dropped[count++] = "x-request-id";
@@ -31,8 +31,10 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
         dropped[count++] = "x-data-parallel-rank";
     if (request->split)
         dropped[count++] = "accept-encoding"; /* Both replies have to be read. */
-    if (replaces_key)
+    if (replaces_key) {
         dropped[count++] = "authorization";
+        dropped[count++] = "x-api-key";
+    }
 
     struct buffer head = {0};
     buffer_reserve(&head, incoming->head.text.length + 256);

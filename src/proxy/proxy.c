@@ -1,10 +1,28 @@
 /* Setting up and taking down what requests share. */
 #include "proxy/proxy.h"
 
+static bool read_access(struct router *router, struct problem *problem)
+{
+    const struct options *options = router->options;
+    if (options->given[OPTION_client_keys] && options->client_keys.count == 0)
+        return problem_set(problem, "--client-api-keys is empty");
+    for (size_t i = 0; i < options->client_keys.count; i++) {
+        if (!key_set_add(&router->client_keys, slice_of(options->client_keys.items[i]), problem))
+            return problem_set(problem, "--client-api-keys: %s", problem->message);
+    }
+    if (options->client_keys_path &&
+        !key_set_add_file(&router->client_keys, options->client_keys_path, problem))
+        return problem_set(problem, "--client-api-keys-file: %s", problem->message);
+
+    return validators_create(options, &router->validators, problem) &&
+           guard_init(&router->guard, options, problem);
+}
+
 bool router_init(struct router *router, const struct options *options, struct problem *problem)
 {
     router->options = options;
-    if (!policy_selection_read(&router->policies, options, problem) ||
+    if (!read_access(router, problem) ||
+        !policy_selection_read(&router->policies, options, problem) ||
         !policy_selection_check(&router->policies, options, problem))
         return false;
     if (options->lmcache_coordinator &&
@@ -33,6 +51,9 @@ bool router_init(struct router *router, const struct options *options, struct pr
 
 void router_free(struct router *router)
 {
+    key_set_free(&router->client_keys);
+    validators_destroy(router->validators);
+    guard_free(&router->guard);
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);
     fleet_destroy(router->fleet);

@@ -9,6 +9,8 @@
 #include "http/server.h"
 #include "placement/placement.h"
 #include "policy/selection.h"
+#include "proxy/access/guard.h"
+#include "proxy/access/validators.h"
 #include "proxy/connectors/connector.h"
 #include "proxy/limiter.h"
 #include "proxy/queue.h"
@@ -25,6 +27,11 @@ struct router {
     struct placement *placement;
     struct token_memory *token_memory;
     struct url coordinator;
+
+    struct key_set client_keys;
+    struct validators *validators; /* May be NULL. */
+    struct guard guard;
+
     struct budget body_budget;
     struct retry_budget retry_budget;
     struct limiter limiter;

@@ -5,10 +5,13 @@
 #include "api/merge.h"
 #include "base/clock.h"
 #include "metrics/metrics.h"
+#include "proxy/access/cors.h"
 
 static void begin_reply(struct request *request, const struct http_head *head)
 {
-    static const char *const dropped[] = {"x-request-id", NULL};
+    static const char *const id_only[] = {"x-request-id", NULL};
+    static const char *const id_and_cors[] = {"x-request-id", "access-control-allow-origin",
+                                              "access-control-allow-credentials", NULL};
     struct relay *relay = &request->relay;
 
     struct slice type = http_find_header(head->headers, "content-type");
@@ -22,7 +25,8 @@ static void begin_reply(struct request *request, const struct http_head *head)
     slice_cut(&reason, ' ');
     slice_cut(&reason, ' ');
     struct buffer *headers = http_reply_begin(request->exchange, head->status, reason);
-    http_forward_headers(headers, head->headers, dropped);
+    http_forward_headers(headers, head->headers,
+                         cors_is_ours(request->proxy->router->options) ? id_and_cors : id_only);
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
 
     /* An event stream keeps no declared length, so that an error event always fits. */

@@ -7,6 +7,8 @@ static void begin_as(const struct request_id *id, struct http_exchange *exchange
 {
     struct buffer *headers = http_reply_begin(exchange, status, NO_SLICE);
     http_write_header(headers, "x-request-id", slice_of(id->text));
+    if (status == 401)
+        buffer_append_text(headers, "www-authenticate: Bearer\r\n");
     if (status == 503 || status == 429)
         http_write_number_header(headers, "retry-after", 1);
 }

@@ -147,7 +147,12 @@ def test_ten_thousand_mixed_endings_leave_nothing_behind(start_engine, start_rou
     statuses = {"success": [200], "error": [500], "refusal": [502, 503]}
     engines = [start_engine(models=[model], script=script) for model in ("live", "live", "gone")]
     router = start_router(
-        worker_urls(*engines), policy=policy, threads=2, request_timeout_secs=1, index_memory="1M"
+        worker_urls(*engines),
+        policy=policy,
+        threads=2,
+        disable_circuit_breaker=True,
+        request_timeout_secs=1,
+        index_memory="1M",
     )
     engines[-1].stop()
     plateau = run_round(0, 4000)

@@ -1,0 +1,87 @@
+#include "proxy/access/clients.h"
+
+#include "proxy/respond.h"
+
+#include <stdlib.h>
+
+static const char refusal[] = "the API key is missing or not valid";
+static const char outage[] = "the API key cannot be checked just now (--api-key-validation-urls)";
+
+struct applicant {
+    struct proxy *proxy;
+    struct http_exchange *exchange;
+    void (*serve)(struct proxy *proxy, struct http_exchange *exchange);
+    struct validation *validation;
+};
+
+int client_screen(struct router *router, struct http_request *request, const char **cause)
+{
+    if (key_set_is_empty(&router->client_keys) && !router->validators)
+        return 0;
+
+    struct slice key = key_shown_in(request->head.headers);
+    request->credential_is_ours = key_set_has(&router->client_keys, key);
+    *cause = refusal;
+    bool may_pass =
+        request->credential_is_ours ||
+        (router->validators && validators_recall(router->validators, key) != KEY_REFUSED);
+    return may_pass ? 0 : 401;
+}
+
+static void decide(const struct applicant *applicant, enum key_verdict verdict)
+{
+    if (verdict == KEY_ACCEPTED)
+        applicant->serve(applicant->proxy, applicant->exchange);
+    else if (verdict == KEY_REFUSED)
+        respond_error(applicant->proxy, applicant->exchange, 401, refusal);
+    else
+        respond_error(applicant->proxy, applicant->exchange, 503, outage);
+}
+
+static void on_verdict(void *applicant, enum key_verdict verdict)
+{
+    decide(applicant, verdict);
+    free(applicant);
+}
+
+static void on_closed(void *owner)
+{
+    struct applicant *applicant = owner;
+    validation_cancel(applicant->validation);
+    free(applicant);
+}
+
+static bool ask_validators(const struct applicant *plan, struct slice key)
+{
+    static const struct http_exchange_events events = {.closed = on_closed};
+
+    struct applicant *applicant = malloc(sizeof *applicant);
+    if (!applicant)
+        return false;
+    *applicant = *plan;
+    applicant->validation = validation_start(plan->proxy->router->validators, &plan->proxy->pool,
+                                             key, on_verdict, applicant);
+    if (!applicant->validation) {
+        free(applicant);
+        return false;
+    }
+    http_exchange_watch(plan->exchange, &events, applicant);
+    return true;
+}
+
+void client_admit(struct proxy *proxy, struct http_exchange *exchange,
+                  void (*serve)(struct proxy *proxy, struct http_exchange *exchange))
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    struct validators *validators = proxy->router->validators;
+    if (!validators || request->credential_is_ours) {
+        serve(proxy, exchange);
+        return;
+    }
+
+    struct applicant applicant = {proxy, exchange, serve};
+    struct slice key = key_shown_in(request->head.headers);
+    enum key_verdict verdict = validators_recall(validators, key);
+    if (verdict != KEY_UNKNOWN || !ask_validators(&applicant, key))
+        decide(&applicant, verdict);
+}

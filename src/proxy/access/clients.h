@@ -1,0 +1,11 @@
+/* Which clients may send requests. With no keys and no validators, all may. */
+#pragma once
+
+#include "proxy/proxy.h"
+
+/* From the head alone, so that a stranger's body is never buffered. Returns 0 or a status. */
+int client_screen(struct router *router, struct http_request *request, const char **cause);
+
+/* For a request that passed. Calls `serve`, at once or when a validator agrees; or refuses it. */
+void client_admit(struct proxy *proxy, struct http_exchange *exchange,
+                  void (*serve)(struct proxy *proxy, struct http_exchange *exchange));

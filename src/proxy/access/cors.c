@@ -1,0 +1,47 @@
+#include "proxy/access/cors.h"
+
+bool cors_is_preflight(const struct options *options, const struct http_request *request)
+{
+    return slice_is(request->method, "OPTIONS") && cors_is_ours(options) &&
+           http_find_header(request->head.headers, "access-control-request-method").data;
+}
+
+/* What to tell the browser, or absent if that origin is not allowed. */
+static struct slice allowed_origin(const struct strings *allowed, struct slice origin)
+{
+    if (allowed->count == 0 || strings_contain(allowed, "*"))
+        return SLICE("*");
+    for (size_t i = 0; i < allowed->count; i++) {
+        struct slice listed = slice_of(allowed->items[i]);
+        listed.length -= slice_ends_with(listed, "/");
+        if (slice_equal_caseless(listed, origin))
+            return origin;
+    }
+    return NO_SLICE;
+}
+
+void cors_write_headers(const struct options *options, const struct http_request *request,
+                        struct buffer *out)
+{
+    struct slice headers = request->head.headers;
+    struct slice origin = cors_is_ours(options) ? http_find_header(headers, "origin") : NO_SLICE;
+    if (!origin.data)
+        return;
+
+    buffer_append_text(out, "vary: origin\r\n");
+    struct slice allowed = allowed_origin(&options->cors_origins, origin);
+    if (!allowed.data)
+        return;
+    http_write_header(out, "access-control-allow-origin", allowed);
+    buffer_append_text(out, "access-control-expose-headers: x-request-id, retry-after\r\n");
+    if (!cors_is_preflight(options, request))
+        return;
+
+    /* The official clients send headers of their own, so whatever is asked for is allowed. */
+    struct slice wanted = http_find_header(headers, "access-control-request-headers");
+    http_write_header(out, "access-control-allow-methods",
+                      http_find_header(headers, "access-control-request-method"));
+    if (wanted.data)
+        http_write_header(out, "access-control-allow-headers", wanted);
+    buffer_append_text(out, "access-control-max-age: 3600\r\n");
+}
