@@ -3,7 +3,7 @@
 
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
     libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev llhttp)
-test_packages=(libcmocka-dev clang-format clang-tidy python3-venv prometheus curl git)
+test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git)
 
 # Debian 12 has llhttp only inside a Node.js package.
 package_for() {
@@ -34,9 +34,19 @@ install_packages() {
     ((EUID == 0)) || as_root=(sudo)
     echo "Installing with apt-get: ${missing[*]}" >&2
     "${as_root[@]}" apt-get update -qq
-    # Only promtool is wanted from prometheus; its server should not start.
-    [[ " ${missing[*]} " != *" prometheus "* || ! -d /run/systemd/system ]] ||
-        "${as_root[@]}" systemctl mask --runtime prometheus.service
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Puts promtool on the PATH. Installing its package would also start a Prometheus server.
+provide_promtool() {
+    local folder=$PWD/.cache/prometheus as_root=()
+    PATH=$PATH:$folder/usr/bin
+    ! command -v promtool >/dev/null || return 0
+
+    echo "Unpacking Debian's prometheus package into .cache/prometheus" >&2
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb .)
 }

@@ -79,11 +79,9 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     if (reads_prompt(input))
         read_prompt(input, &fields, builder, result);
 
-    if ((input->needs & NEEDS_OUTLINE) && !outline_read(&result->outline, input->body, root)) {
-        problem_set(problem, "the request body has more than %d members", OUTLINE_MEMBERS_MAX);
-        return result->outline.members.failed ? INSPECTION_NO_MEMORY : INSPECTION_INVALID;
-    }
-    return INSPECTION_OK;
+    result->is_uneditable =
+        (input->needs & NEEDS_OUTLINE) && !outline_read(&result->outline, input->body, root);
+    return result->outline.members.failed ? INSPECTION_NO_MEMORY : INSPECTION_OK;
 }
 
 static enum inspection_status inspect_form(const struct inspection_input *input,

@@ -36,6 +36,7 @@ struct inspection {
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */
+    bool is_uneditable;      /* It has too many members for that. */
     struct buffer storage[2];
 };
 

@@ -3,7 +3,6 @@
 #include "placement/feed.h"
 #include "policy/rings.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
 struct placement *placement_create(const struct options *options)
@@ -81,26 +80,21 @@ bool placement_has_candidate(const struct placement_request *request)
     return false;
 }
 
-/* Lower is better. Only the available targets with the best standing become candidates. */
-static int standing(const struct placement_request *request, const struct target *target)
-{
-    bool other_rank = request->preferred_rank && target->rank != *request->preferred_rank;
-    return 2 * target->engine->unreachable + other_rank;
-}
-
+/* Engines that could not be reached become candidates only if no other is available. */
 static enum placement_result filter(const struct placement_request *request, struct survey *survey)
 {
     size_t count = 0;
-    int best = INT_MAX;
+    bool any_available = false;
+    bool any_reachable = false;
     for (size_t i = 0; i < request->pool->count; i++) {
         struct target *target = request->pool->targets[i];
-        int its = standing(request, target);
-        if (its > best || !is_available(request, target))
+        bool reachable = !target->engine->unreachable;
+        if ((any_reachable && !reachable) || !is_available(request, target))
             continue;
-        if (its < best) {
-            best = its;
+        if (reachable && !any_reachable)
             count = 0;
-        }
+        any_available = true;
+        any_reachable |= reachable;
         if (!has_room(survey->query.options, target))
             continue;
 
@@ -113,7 +107,7 @@ static enum placement_result filter(const struct placement_request *request, str
     survey->query.count = count;
     if (count > 0)
         return PLACEMENT_MADE;
-    return best == INT_MAX ? PLACEMENT_NO_CANDIDATE : PLACEMENT_FULL;
+    return any_available ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
 }
 
 static bool keep_those_who_hold_enough(struct survey *survey, int64_t uncached_tokens_max)

@@ -59,9 +59,8 @@ struct placement_request {
 
     bool prefilled; /* By another target. */
 
-    /* These narrow the candidates. The pointers may be NULL. */
+    /* These narrow the candidates. The pointer may be NULL. */
     bool needs_engine_id;
-    const int *preferred_rank;
     const int64_t *uncached_tokens_max;
 
     bool is_retry;

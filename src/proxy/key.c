@@ -83,6 +83,12 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     if (router->connector)
         request->needs |= policy_select(&router->policies, name, STAGE_PREFILL)->needs;
 
+    if ((request->needs & NEEDS_OUTLINE) && request->inspection.is_uneditable) {
+        request_fail(request, OUTCOME_INVALID, "the request body has more than %d members",
+                     OUTLINE_MEMBERS_MAX);
+        return;
+    }
+
     routing_key_set_model(&request->inspection.key, name);
     metrics_count(METRIC_INCOMING_REQUESTS, LABELS(pool->model->name));
     request_admit(request);

@@ -81,8 +81,6 @@ static enum placement_result place_decode(struct request *request, const struct 
     struct transfer *transfer = &request->split->transfer;
     struct placement_request wanted = leg_wants(&request->leg, pool);
     wanted.prefilled = true;
-    if (request->proxy->router->connector->pairs_ranks && transfer->prefill->rank != NO_RANK)
-        wanted.preferred_rank = &transfer->prefill->rank;
 
     enum placement_result result = leg_place(&request->leg, &wanted);
     transfer->decode = request->leg.lease.target;

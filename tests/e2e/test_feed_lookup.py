@@ -172,3 +172,14 @@ def test_the_prediction_is_the_feeds_count(start_fleet):
     metrics = fleet.router.metrics()
     assert metrics.total("kvroute_predicted_cached_tokens_total", server=holder.url) == 1600
     assert metrics.total("kvroute_cached_tokens_total", server=holder.url) == 1584
+
+
+def test_unrelated_prompts_on_a_cold_cache_bring_no_warning(engine, start_engine, start_router):
+    coordinator = start_engine(script=reply_with({"results": []}))
+    router = start_router(
+        worker_urls(engine), policy="kvaware", lmcache_coordinator_url=coordinator.url
+    )
+    for n in range(60):
+        router.served_by("/v1/completions", {"model": MODEL, "prompt": [n, 1, 2]})
+    router.stop()
+    assert "no prompt has ever matched" not in router.output

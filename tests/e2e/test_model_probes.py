@@ -4,6 +4,7 @@ import io
 import wave
 
 import pytest
+
 from harness import CHAT, answer, chat, run_kvroute, static_backends, wait_until
 
 

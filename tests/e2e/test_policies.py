@@ -370,3 +370,8 @@ def test_every_policy_takes_every_kind_of_request_round_dead_engines(
     failures = metrics.total("vllm:request_errors_total")
     assert metrics.decisions()[f"{policy}/retry/backend_error"] == failures
     assert metrics.total("vllm:routing_decisions_total", algorithm=policy) == 4 + failures
+
+
+def test_another_models_priority_policy_refuses_nothing(engine, start_router):
+    router = start_router(worker_urls(engine), model_policy="other=priority")
+    router.served_by(CHAT, {"model": MODEL} | {f"m{n}": 0 for n in range(5000)})

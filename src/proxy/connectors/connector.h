@@ -30,7 +30,6 @@ struct connector {
     void (*learn)(const struct transfer *transfer);
 
     bool needs_engine_id; /* A prefill target cannot serve until its kv_peer has one. */
-    bool pairs_ranks;     /* The decode target should have the prefill target's rank. */
 };
 
 extern const struct connector connector_nixl, connector_mooncake, connector_moriio,
