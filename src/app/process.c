@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+static const int signal_numbers[] = {SIGINT, SIGTERM, SIGHUP};
+
 /* The number in the file's given word, or 0 if there is none, as when it says "max". */
 static double read_number(const char *path, size_t word)
 {
@@ -78,8 +80,10 @@ static void end(struct task *task)
 {
     struct process *process = CONTAINER_OF(task, struct process, ending);
     process->stop(process);
-    for (size_t i = 0; i < COUNT_OF(process->signals); i++)
+    for (size_t i = 0; i < COUNT_OF(process->signals); i++) {
         uv_close((uv_handle_t *)&process->signals[i], NULL);
+        signal(signal_numbers[i], SIG_IGN); /* One that came now would spoil the exit status. */
+    }
     loop_finish(&process->loop);
 }
 
@@ -97,23 +101,41 @@ void process_exit(struct process *process, const struct problem *problem)
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    process_exit(handle->data, NULL);
+    struct process *process = handle->data;
+    void (*drain)(struct process *) = process->drain;
+    if (process->is_ending)
+        return;
+
+    if (number == SIGHUP && process->reload) {
+        process->reload(process);
+    } else if (number == SIGTERM && drain) {
+        log_info("draining on SIGTERM");
+        process->drain = NULL;
+        drain(process);
+    } else {
+        log_info("stopping on SIG%s", sigabbrev_np(number));
+        process_exit(process, NULL);
+    }
+}
+
+void process_handle_signals(struct process *process, void (*drain)(struct process *process),
+                            void (*reload)(struct process *process))
+{
+    process->drain = drain;
+    process->reload = reload;
 }
 
 void process_init(struct process *process, const struct options *options,
                   void (*stop)(struct process *process))
 {
-    static const int numbers[] = {SIGINT, SIGTERM};
-
     tune();
     start_log(options);
     *process = (struct process){.ending.run = end, .stop = stop};
     INVARIANT(loop_init(&process->loop));
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    for (size_t i = 0; i < COUNT_OF(signal_numbers); i++) {
         uv_signal_init(&process->loop.uv, &process->signals[i]);
         process->signals[i].data = process;
-        uv_signal_start(&process->signals[i], on_signal, numbers[i]);
+        uv_signal_start(&process->signals[i], on_signal, signal_numbers[i]);
     }
 }
 

@@ -10,16 +10,22 @@ size_t process_cpu_count(void);
 /* The main thread's loop, which runs until a signal or process_exit. */
 struct process {
     struct loop loop;
-    uv_signal_t signals[2];
+    uv_signal_t signals[3];
     struct task ending;
     bool is_ending;
-    void (*stop)(struct process *process); /* Must close all else that is on the loop. */
+    void (*stop)(struct process *process);  /* Must close all else that is on the loop. */
+    void (*drain)(struct process *process); /* NULL if SIGTERM is to stop it at once. */
+    void (*reload)(struct process *process);
     int status;
 };
 
 /* Also starts the log. */
 void process_init(struct process *process, const struct options *options,
                   void (*stop)(struct process *process));
+
+/* The first SIGTERM is to call `drain`, which leads to process_exit; and SIGHUP, `reload`. */
+void process_handle_signals(struct process *process, void (*drain)(struct process *process),
+                            void (*reload)(struct process *process));
 
 /* Stops on the loop's next turn. A `problem` is logged, and makes the exit status 1. */
 void process_exit(struct process *process, const struct problem *problem);

@@ -36,6 +36,21 @@ static void stop(struct process *process)
     service_stop(CONTAINER_OF(process, struct serving, process)->service);
 }
 
+static void on_drained(void *owner)
+{
+    process_exit(owner, NULL);
+}
+
+static void drain(struct process *process)
+{
+    service_drain(CONTAINER_OF(process, struct serving, process)->service, on_drained);
+}
+
+static void reload(struct process *process)
+{
+    service_reload(CONTAINER_OF(process, struct serving, process)->service);
+}
+
 static int serve(const struct options *options)
 {
     struct serving serving;
@@ -43,6 +58,7 @@ static int serve(const struct options *options)
     struct problem problem;
 
     process_init(process, options, stop);
+    process_handle_signals(process, drain, reload);
     serving.service = service_start(&process->loop, options, on_opened, process, &problem);
     if (!serving.service)
         process_exit(process, &problem);

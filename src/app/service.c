@@ -1,5 +1,6 @@
 #include "app/service.h"
 
+#include "app/certificates.h"
 #include "app/parts.h"
 #include "app/process.h"
 #include "app/worker.h"
@@ -11,11 +12,26 @@
 /* How long the port stays shut for engines that have not answered their first probe. */
 static const double settle_timeout_s = 2;
 
+static const double drain_check_s = 0.02;
+
+/* How long clients get to take the errors that end their requests at --shutdown-timeout. */
+static const double farewell_s = 1;
+
+struct shutdown {
+    struct alarm *alarm;
+    void (*drained)(void *owner);
+    double deadline_s;
+    bool has_closed_ports;
+    bool is_overdue;
+};
+
 struct service {
     struct router router;
     struct monitor monitor;
     struct control control;
     struct parts parts;
+    struct certificates certificates;
+    struct shutdown shutdown;
 
     struct worker *workers;
     struct http_server **servers;
@@ -45,6 +61,8 @@ static bool close_listeners(void *context)
     struct service *service = context;
     http_listener_close(service->listener);
     http_listener_close(service->metrics_listener);
+    service->listener = NULL;
+    service->metrics_listener = NULL;
     return true;
 }
 
@@ -85,17 +103,24 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
     return parts_start(&service->parts, &service->control, problem);
 }
 
+static struct http_listener *claim_port(const struct options *options, const char *host,
+                                        int64_t port, struct problem *problem)
+{
+    return options->reuse_port ? http_listener_share(host, (uint16_t)port, problem)
+                               : http_listener_open(host, (uint16_t)port, problem);
+}
+
 static bool claim_ports(struct service *service, struct problem *problem)
 {
     const struct options *options = service->router.options;
-    service->listener = http_listener_open(options->host, (uint16_t)options->port, problem);
+    service->listener = claim_port(options, options->host, options->port, problem);
     if (!service->listener)
         return false;
     if (!options->given[OPTION_prometheus_host] && !options->given[OPTION_prometheus_port])
         return true;
 
     service->metrics_listener =
-        http_listener_open(options->prometheus_host, (uint16_t)options->prometheus_port, problem);
+        claim_port(options, options->prometheus_host, options->prometheus_port, problem);
     return service->metrics_listener != NULL;
 }
 
@@ -110,7 +135,7 @@ static bool start_workers(struct service *service, struct problem *problem)
 
     for (; service->worker_count < count; service->worker_count++) {
         struct worker *worker = &service->workers[service->worker_count];
-        if (!worker_start(worker, &service->router, problem))
+        if (!worker_start(worker, &service->router, service->certificates.for_clients, problem))
             return false;
         service->servers[service->worker_count] = &worker->server;
     }
@@ -118,14 +143,85 @@ static bool start_workers(struct service *service, struct problem *problem)
     return true;
 }
 
+static void close_ports(struct service *service)
+{
+    /* Tasks keep their order, so each worker has its share of the backlog before it drains. */
+    loop_call(&service->workers[0].loop, close_listeners, service);
+    for (size_t i = 0; i < service->worker_count; i++)
+        worker_drain(&service->workers[i]);
+
+    parts_stop(&service->parts);
+    service->parts = (struct parts){0};
+    log_info("no longer listening");
+}
+
+static bool has_connections(struct service *service)
+{
+    for (size_t i = 0; i < service->worker_count; i++) {
+        if (worker_has_connections(&service->workers[i]))
+            return true;
+    }
+    return false;
+}
+
+static void expire_requests(struct service *service)
+{
+    if (!service->shutdown.is_overdue)
+        log_warning("ending the requests still open (--shutdown-timeout)");
+    service->shutdown.is_overdue = true;
+    for (size_t i = 0; i < service->worker_count; i++)
+        worker_expire(&service->workers[i]);
+}
+
+static void advance_shutdown(void *owner)
+{
+    struct service *service = owner;
+    struct shutdown *shutdown = &service->shutdown;
+    double now_s = loop_now_s(service->control.loop);
+
+    if (!shutdown->has_closed_ports) {
+        close_ports(service);
+        shutdown->has_closed_ports = true;
+        shutdown->deadline_s = now_s + service->router.options->shutdown_timeout_s;
+    }
+
+    bool is_too_late = shutdown->is_overdue && now_s >= shutdown->deadline_s + farewell_s;
+    if (is_too_late || !has_connections(service)) {
+        shutdown->drained(service->owner);
+        return;
+    }
+    if (now_s >= shutdown->deadline_s)
+        expire_requests(service);
+    alarm_set(shutdown->alarm, drain_check_s);
+}
+
+void service_drain(struct service *service, void (*drained)(void *owner))
+{
+    service->router.draining = true;
+    service->shutdown.drained = drained;
+    if (service->opened)
+        drained(service->owner); /* No client has been let in yet. */
+    else
+        alarm_set(service->shutdown.alarm, service->router.options->shutdown_delay_s);
+}
+
+void service_reload(struct service *service)
+{
+    certificates_reload(&service->certificates);
+}
+
+static bool create_alarms(struct service *service, struct loop *loop, struct problem *problem)
+{
+    service->opening = alarm_create(loop, open_to_clients, service);
+    service->shutdown.alarm = alarm_create(loop, advance_shutdown, service);
+    return (service->opening && service->shutdown.alarm) || problem_set(problem, "out of memory");
+}
+
 struct service *service_start(struct loop *loop, const struct options *options,
                               service_opened *opened, void *owner, struct problem *problem)
 {
     struct service *service = calloc(1, sizeof *service);
-    if (service)
-        service->opening = alarm_create(loop, open_to_clients, service);
-    if (!service || !service->opening) {
-        free(service);
+    if (!service) {
         problem_set(problem, "out of memory");
         return NULL;
     }
@@ -134,6 +230,8 @@ struct service *service_start(struct loop *loop, const struct options *options,
     monitor_init(&service->monitor, loop, options, on_settled, service);
 
     if (!router_init(&service->router, options, problem) ||
+        !create_alarms(service, loop, problem) ||
+        !certificates_start(&service->certificates, loop, options, problem) ||
         !start_control(service, loop, problem) || !claim_ports(service, problem) ||
         !start_workers(service, problem)) {
         service_stop(service);
@@ -166,6 +264,8 @@ void service_stop(struct service *service)
 
     parts_stop(&service->parts);
     monitor_stop(&service->monitor);
+    certificates_stop(&service->certificates);
+    alarm_destroy(service->shutdown.alarm);
     alarm_destroy(service->opening);
     router_free(&service->router);
     free(service->servers);

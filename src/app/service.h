@@ -15,5 +15,11 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
 const char *service_url(const struct service *service);
 
+/* Reads the TLS files again. */
+void service_reload(struct service *service);
+
+/* Call at most once. Lets open requests end, and then calls `drained` on the loop. */
+void service_drain(struct service *service, void (*drained)(void *owner));
+
 /* On the loop, but not from inside `opened`. Accepts NULL. */
 void service_stop(struct service *service);

@@ -12,7 +12,14 @@ struct worker {
     struct task stop;
 };
 
-bool worker_start(struct worker *worker, struct router *router, struct problem *problem);
+/* Borrows `tls`, which is NULL if clients speak plain HTTP. */
+bool worker_start(struct worker *worker, struct router *router, struct tls_context *tls,
+                  struct problem *problem);
+
+/* From another thread, which waits: the http_server functions of like names, for both servers. */
+void worker_drain(struct worker *worker);
+void worker_expire(struct worker *worker);
+bool worker_has_connections(struct worker *worker);
 
 /* From another thread. Closes every connection, and waits for the thread to end. */
 void worker_stop(struct worker *worker);

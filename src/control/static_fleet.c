@@ -9,10 +9,6 @@ static struct engine *add(const struct control *control, const char *text, unsig
     struct url url;
     if (!url_parse(slice_of(text), &url, problem))
         return NULL;
-    if (url.tls) {
-        problem_set(problem, "cannot use %s: TLS to engines is not supported", url.text);
-        return NULL;
-    }
 
     struct engine *engine = fleet_add(control->fleet, &url, problem);
     if (!engine)

@@ -2,7 +2,6 @@
 
 #include "http/dial.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 struct http_call {
@@ -181,9 +180,12 @@ static bool start_dial(struct http_call *call);
 
 static void take_close(struct http_call *call, bool orderly)
 {
-    const char *cause = orderly ? "the connection was closed" : uv_strerror(-errno);
+    const char *cause = orderly ? "the connection was closed" : stream_fault(call->stream);
     if (call->ends_at_close && orderly) {
         finish(call, NULL, NO_SLICE);
+    } else if (!call->reader.in_body && stream_was_rejected(call->stream)) {
+        /* In TLS 1.3 the server judges our certificate after our side of the handshake is over. */
+        fail(call, HTTP_FAILURE_CONNECT, cause);
     } else if (!call->may_be_stale) {
         fail(call, HTTP_FAILURE_CLOSED, cause);
     } else {

@@ -131,20 +131,56 @@ static void on_alarm(void *owner)
         finish(dial, NULL, dial->failure);
 }
 
+static void succeed(struct dial *dial)
+{
+    struct stream *stream = dial->stream;
+    dial->stream = NULL;
+    finish(dial, stream, HTTP_FAILURE_NONE);
+}
+
+static void shake_hands(void *owner)
+{
+    struct dial *dial = owner;
+    int result = stream_handshake(dial->stream);
+    if (result > 0) {
+        succeed(dial);
+    } else if (result < 0) {
+        dial->cause = stream_fault(dial->stream);
+        on_alarm(dial);
+    }
+}
+
+static void begin_handshake(struct dial *dial)
+{
+    static const struct stream_events events = {.readable = shake_hands};
+
+    if (!stream_secure(dial->stream, tls_outgoing(), dial->url->host)) {
+        note_error(dial, ENOMEM);
+        finish(dial, NULL, dial->failure);
+        return;
+    }
+    dial->failure = HTTP_FAILURE_CONNECT;
+    dial->cause = "the TLS handshake timed out";
+    stream_own(dial->stream, &events, dial);
+    stream_want_write(dial->stream, false);
+    stream_want_read(dial->stream, true);
+    shake_hands(dial);
+}
+
 static void on_writable(void *owner)
 {
     struct dial *dial = owner;
-    struct stream *stream = dial->stream;
     int error = 0;
     socklen_t size = sizeof error;
-    getsockopt(stream_descriptor(stream), SOL_SOCKET, SO_ERROR, &error, &size);
+    getsockopt(stream_descriptor(dial->stream), SOL_SOCKET, SO_ERROR, &error, &size);
 
     if (error) {
         note_error(dial, error);
         on_alarm(dial);
+    } else if (dial->url->tls) {
+        begin_handshake(dial);
     } else {
-        dial->stream = NULL;
-        finish(dial, stream, HTTP_FAILURE_NONE);
+        succeed(dial);
     }
 }
 

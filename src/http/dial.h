@@ -1,4 +1,7 @@
-/* Makes one connection: resolves the host off the loop, then tries its addresses in turn. */
+/*
+ * Makes one connection: resolves the host off the loop, tries its addresses in turn, and for an
+ * https:// URL shakes hands with the first that answers.
+ */
 #pragma once
 
 #include "base/url.h"

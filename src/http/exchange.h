@@ -29,6 +29,7 @@ struct http_exchange {
     struct buffer pipelined; /* Read early; it belongs to later requests. */
     struct buffer added_headers;
     struct buffer unsent;
+    double body_due_s; /* When the body will have fallen too far behind the least pace. */
 
     const struct http_exchange_events *events;
     void *owner;
@@ -37,6 +38,7 @@ struct http_exchange {
     bool version_1_0;
     bool bodiless; /* The reply, by the request's method or by its own status. */
     bool chunked;
+    bool aborted;
     bool blocked; /* Waiting for the socket to take `unsent`. */
     bool broken;  /* To be closed on the loop's next turn. */
 };

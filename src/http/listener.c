@@ -20,6 +20,7 @@ struct http_listener {
     struct http_server *const *servers;
     size_t server_count;
     size_t turn;
+    bool shared;
     bool starved;
     char url[128];
 };
@@ -54,10 +55,9 @@ static void deal(struct http_listener *listener, int descriptor)
     loop_post(server->loop, &handover->task);
 }
 
-static void on_readable(void *owner)
+static void accept_up_to(struct http_listener *listener, int count)
 {
-    struct http_listener *listener = owner;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+    for (int i = 0; i < count; i++) {
         int descriptor = accept4(listener->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor >= 0) {
             deal(listener, descriptor);
@@ -76,6 +76,11 @@ static void on_readable(void *owner)
     }
 }
 
+static void on_readable(void *owner)
+{
+    accept_up_to(owner, ACCEPTS_PER_TURN);
+}
+
 static void on_expired(void *owner)
 {
     struct http_listener *listener = owner;
@@ -87,7 +92,7 @@ static void set_option(int descriptor, int level, int name, int value)
     setsockopt(descriptor, level, name, &value, sizeof value);
 }
 
-static int bind_socket(const struct addrinfo *address)
+static int bind_socket(const struct addrinfo *address, bool shared)
 {
     int descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
@@ -97,6 +102,8 @@ static int bind_socket(const struct addrinfo *address)
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (shared)
+        set_option(descriptor, SOL_SOCKET, SO_REUSEPORT, 1);
     if (address->ai_family == AF_INET6)
         set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 
@@ -128,13 +135,13 @@ static const char *bind_host(struct http_listener *listener, const char *host, u
     const struct addrinfo *chosen = addresses;
     while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    listener->descriptor = bind_socket(chosen);
+    listener->descriptor = bind_socket(chosen, listener->shared);
     const char *fault = listener->descriptor < 0 ? strerror(errno) : NULL;
     freeaddrinfo(addresses);
     return fault;
 }
 
-static void name_listener(struct http_listener *listener)
+static void name_listener(struct http_listener *listener, const char *scheme)
 {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
@@ -144,20 +151,32 @@ static void name_listener(struct http_listener *listener)
     getnameinfo((struct sockaddr *)&address, length, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
     snprintf(listener->url, sizeof listener->url,
-             address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+             address.ss_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s", scheme, host, port);
 }
 
-struct http_listener *http_listener_open(const char *host, uint16_t port, struct problem *problem)
+static struct http_listener *claim(const char *host, uint16_t port, bool shared,
+                                   struct problem *problem)
 {
     struct http_listener *listener = calloc(1, sizeof *listener);
+    if (listener)
+        listener->shared = shared;
     const char *fault = listener ? bind_host(listener, host, port) : "out of memory";
     if (fault) {
         problem_set(problem, "cannot listen on %s port %u: %s", host, port, fault);
         free(listener);
         return NULL;
     }
-    name_listener(listener);
     return listener;
+}
+
+struct http_listener *http_listener_open(const char *host, uint16_t port, struct problem *problem)
+{
+    return claim(host, port, false, problem);
+}
+
+struct http_listener *http_listener_share(const char *host, uint16_t port, struct problem *problem)
+{
+    return claim(host, port, true, problem);
 }
 
 const char *http_listener_url(const struct http_listener *listener)
@@ -170,6 +189,7 @@ bool http_listener_start(struct http_listener *listener, struct http_server *con
 {
     static const struct stream_events events = {on_readable, NULL, on_expired};
 
+    name_listener(listener, servers[0]->settings.tls ? "https" : "http");
     if (listen(listener->descriptor, BACKLOG) != 0)
         return problem_set(problem, "cannot listen on %s: %s", listener->url, strerror(errno));
     listener->stream = stream_open(servers[0]->loop, listener->descriptor);
@@ -189,9 +209,11 @@ void http_listener_close(struct http_listener *listener)
 {
     if (!listener)
         return;
-    if (listener->stream)
+    if (listener->stream) {
+        accept_up_to(listener, BACKLOG);
         stream_close(listener->stream);
-    else if (listener->descriptor >= 0)
+    } else if (listener->descriptor >= 0) {
         close(listener->descriptor);
+    }
     free(listener);
 }

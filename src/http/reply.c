@@ -121,6 +121,8 @@ void http_reply_end_head(struct http_exchange *exchange, int64_t length)
     else if (open_ended)
         exchange->keep_alive = false;
 
+    if (exchange->server->is_draining)
+        exchange->keep_alive = false;
     if (!exchange->keep_alive)
         buffer_append_text(head, "connection: close\r\n");
     else if (exchange->version_1_0)
@@ -188,6 +190,7 @@ void http_reply_end(struct http_exchange *exchange, const struct slice *parts, s
 void http_reply_abort(struct http_exchange *exchange)
 {
     exchange->keep_alive = false;
+    exchange->aborted = true;
     exchange_send(exchange, NULL, 0);
     release(exchange);
 }

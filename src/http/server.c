@@ -2,6 +2,7 @@
 
 #include "base/problem.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A declared length costs its sender nothing, so memory is committed as the bytes arrive. */
@@ -13,6 +14,10 @@ enum {
 #define TURN_BYTES_MAX MIB
 
 static const double linger_s = 10;
+static const double body_bytes_per_s_min = 1024;
+
+/* A request may be on its way to a connection that looks idle, and closing would lose it. */
+static const double draining_idle_s = 1;
 
 void http_request_free(struct http_request *request)
 {
@@ -114,6 +119,7 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
     request->budget = exchange->server->settings.budget;
 
     exchange->state = EXCHANGE_BODY;
+    exchange->body_due_s = INFINITY;
     exchange->keep_alive = request->head.keep_alive;
     exchange->version_1_0 = request->head.version_1_0;
     exchange->bodiless = slice_is(request->method, "HEAD");
@@ -147,6 +153,15 @@ static void take_head(struct http_exchange *exchange, struct http_input *input)
         stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
 }
 
+/* Bytes buy time at the least pace, but no more than one stall's worth can be saved up. */
+static void extend_body_deadline(struct http_exchange *exchange, size_t length)
+{
+    double now_s = loop_now_s(exchange->server->loop);
+    double earned_s = exchange->body_due_s + (double)length / body_bytes_per_s_min;
+    exchange->body_due_s = MIN(earned_s, now_s + exchange->server->settings.stall_timeout_s);
+    stream_set_deadline(exchange->stream, exchange->body_due_s - now_s);
+}
+
 /* Returns true once the body is whole. */
 static bool take_body(struct http_exchange *exchange, struct http_input *input)
 {
@@ -166,7 +181,7 @@ static bool take_body(struct http_exchange *exchange, struct http_input *input)
         return false;
 
     if (result == HTTP_READ_MORE && !exchange->broken)
-        stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
+        extend_body_deadline(exchange, piece.length);
     return result == HTTP_READ_DONE;
 }
 
@@ -242,6 +257,23 @@ static void on_writable(void *owner)
     }
 }
 
+static double limit_wait_s(const struct http_server *server, double usual_s)
+{
+    return server->is_draining ? MIN(usual_s, draining_idle_s) : usual_s;
+}
+
+static void await_request(struct http_exchange *exchange)
+{
+    const struct http_server *server = exchange->server;
+    stream_set_deadline(exchange->stream, limit_wait_s(server, server->settings.idle_timeout_s));
+}
+
+static bool is_mid_request(const struct http_exchange *exchange)
+{
+    return !exchange->broken && exchange->state <= EXCHANGE_BODY &&
+           (exchange->reader.in_body || exchange->reader.head_text.length > 0);
+}
+
 static void on_expired(void *owner)
 {
     struct http_exchange *exchange = owner;
@@ -251,10 +283,10 @@ static void on_expired(void *owner)
         struct buffer early = exchange->pipelined;
         exchange->pipelined = (struct buffer){0};
         stream_want_read(exchange->stream, true);
-        stream_set_deadline(exchange->stream, exchange->server->settings.idle_timeout_s);
+        await_request(exchange);
         take_input(exchange, (struct http_input){early.data, early.length});
         buffer_free(&early);
-    } else if (reading && (exchange->reader.in_body || exchange->reader.head_text.length > 0)) {
+    } else if (is_mid_request(exchange)) {
         refuse(exchange, 408, "the request did not arrive in time (--client-timeout)");
     } else {
         close_exchange(exchange);
@@ -267,16 +299,18 @@ void exchange_recycle(struct http_exchange *exchange)
     exchange->bodiless = false;
     if (!exchange->keep_alive) {
         exchange->state = EXCHANGE_LINGERING;
-        stream_finish_writing(exchange->stream);
+        stream_finish_writing(exchange->stream, !exchange->aborted);
         stream_want_read(exchange->stream, true);
-        stream_set_deadline(exchange->stream, linger_s);
+        stream_set_deadline(exchange->stream, limit_wait_s(exchange->server, linger_s));
         return;
     }
 
     /* A pipelined request is taken up from the loop, so that handlers never nest. */
     exchange->state = EXCHANGE_HEAD;
-    bool waiting = exchange->pipelined.length > 0;
-    stream_set_deadline(exchange->stream, waiting ? 0 : exchange->server->settings.idle_timeout_s);
+    if (exchange->pipelined.length > 0)
+        stream_set_deadline(exchange->stream, 0);
+    else
+        await_request(exchange);
 }
 
 void http_server_init(struct http_server *server, struct loop *loop,
@@ -291,7 +325,9 @@ void http_server_adopt(struct http_server *server, int descriptor)
     static const struct stream_events events = {on_readable, on_writable, on_expired};
 
     struct stream *stream = stream_open(server->loop, descriptor);
-    struct http_exchange *exchange = stream ? calloc(1, sizeof *exchange) : NULL;
+    struct tls_context *tls = server->settings.tls;
+    bool usable = stream && (!tls || stream_secure(stream, tls, NULL));
+    struct http_exchange *exchange = usable ? calloc(1, sizeof *exchange) : NULL;
     if (!exchange) {
         stream_close(stream);
         return;
@@ -304,6 +340,34 @@ void http_server_adopt(struct http_server *server, int descriptor)
     stream_own(stream, &events, exchange);
     stream_want_read(stream, true);
     stream_set_deadline(stream, server->settings.stall_timeout_s);
+}
+
+void http_server_drain(struct http_server *server)
+{
+    server->is_draining = true;
+    LIST_EACH (link, &server->exchanges) {
+        struct http_exchange *exchange = CONTAINER_OF(link, struct http_exchange, link);
+        bool idle = exchange->state == EXCHANGE_HEAD && exchange->pipelined.length == 0 &&
+                    !is_mid_request(exchange);
+        if (idle || exchange->state == EXCHANGE_LINGERING)
+            stream_set_deadline(exchange->stream, draining_idle_s);
+    }
+}
+
+void http_server_expire(struct http_server *server)
+{
+    LIST_EACH (link, &server->exchanges) {
+        struct http_exchange *exchange = CONTAINER_OF(link, struct http_exchange, link);
+        if (is_mid_request(exchange))
+            refuse(exchange, 503, "the router is shutting down (--shutdown-timeout)");
+        else if (exchange->events && exchange->events->expire)
+            exchange->events->expire(exchange->owner);
+    }
+}
+
+bool http_server_has_connections(const struct http_server *server)
+{
+    return !list_is_empty(&server->exchanges);
 }
 
 void http_server_stop(struct http_server *server)

@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "http/headers.h"
 #include "http/reader.h"
+#include "http/tls_context.h"
 
 struct http_request {
     struct http_head head;
@@ -34,6 +35,7 @@ struct http_server_settings {
     void (*refuse)(void *context, struct http_exchange *exchange, int status, const char *cause);
 
     void *context;
+    struct tls_context *tls; /* NULL for plain HTTP. */
     struct budget *budget;
     size_t body_bytes_max;
     double stall_timeout_s;
@@ -44,11 +46,20 @@ struct http_server {
     struct loop *loop;
     struct http_server_settings settings;
     struct list exchanges;
+    bool is_draining;
 };
 
 void http_server_init(struct http_server *server, struct loop *loop,
                       const struct http_server_settings *settings);
 void http_server_adopt(struct http_server *server, int descriptor);
+
+/* From now on each reply is its connection's last, and idle connections close within a second. */
+void http_server_drain(struct http_server *server);
+
+/* Asks that every request still open be ended with an error. It may be called again. */
+void http_server_expire(struct http_server *server);
+
+bool http_server_has_connections(const struct http_server *server);
 
 /* Closes every connection. */
 void http_server_stop(struct http_server *server);
@@ -68,6 +79,7 @@ struct http_request http_exchange_take_request(struct http_exchange *exchange);
 struct http_exchange_events {
     void (*closed)(void *owner);
     void (*drained)(void *owner); /* May be NULL. */
+    void (*expire)(void *owner);  /* May be NULL. The server is stopping: end the reply now. */
 };
 
 /* A handler that does not reply at once must watch. */

@@ -1,6 +1,7 @@
 #include "http/stream.h"
 
 #include "base/invariant.h"
+#include "http/tls.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,14 +13,68 @@ enum {
     COALESCE_BYTES_MAX = 4096
 };
 
+struct security {
+    struct tls tls;
+    struct alarm *reminder; /* Stands in for the poll, which cannot see into OpenSSL's buffer. */
+    bool is_finishing;      /* The closing alert is waiting for room. */
+};
+
 struct stream {
     uv_poll_t poll;
     struct alarm *deadline;
     const struct stream_events *events;
     void *owner;
+    struct security *security; /* NULL if plain. */
     int descriptor;
-    int wanted;
+    int wanted; /* By the owner. */
+    int polled; /* Of the socket, which under TLS can differ. */
 };
+
+static void on_poll(uv_poll_t *poll, int status, int ready);
+
+static void poll_for(struct stream *stream, int events)
+{
+    if (events != stream->polled) {
+        stream->polled = events;
+        uv_poll_start(&stream->poll, events, on_poll);
+    }
+}
+
+/* Follows whatever may have changed what TLS is waiting for. */
+static void poll_for_tls(struct stream *stream)
+{
+    const struct security *security = stream->security;
+    bool reading = stream->wanted & UV_READABLE;
+
+    int events = security->is_finishing ? UV_WRITABLE : 0;
+    if (reading)
+        events |= security->tls.read_awaits;
+    if (stream->wanted & UV_WRITABLE)
+        events |= security->tls.write_awaits;
+    poll_for(stream, events);
+
+    if (reading && security->tls.has_unread)
+        alarm_set(security->reminder, 0);
+    else
+        alarm_clear(security->reminder);
+}
+
+static void on_reminder(void *owner)
+{
+    struct stream *stream = owner;
+    poll_for_tls(stream); /* As with a socket, it stays readable until it has been read. */
+    stream->events->readable(stream->owner);
+}
+
+/* Turns what the socket is ready for into what the owner can now do. */
+static int ready_under_tls(struct stream *stream, int ready)
+{
+    const struct security *security = stream->security;
+    if (security->is_finishing)
+        stream_finish_writing(stream, true);
+    return (ready & security->tls.read_awaits ? UV_READABLE : 0) |
+           (ready & security->tls.write_awaits ? UV_WRITABLE : 0);
+}
 
 static void on_poll(uv_poll_t *poll, int status, int ready)
 {
@@ -28,9 +83,12 @@ static void on_poll(uv_poll_t *poll, int status, int ready)
 
     /* On a socket error libuv stops polling, yet there may be a reply to read before the error. */
     if (status < 0) {
-        ready = stream->wanted;
-        uv_poll_start(poll, stream->wanted, on_poll);
+        ready = stream->polled;
+        uv_poll_start(poll, stream->polled, on_poll);
     }
+    if (stream->security)
+        ready = ready_under_tls(stream, ready);
+
     if (ready & stream->wanted & UV_WRITABLE)
         stream->events->writable(stream->owner);
     if (ready & stream->wanted & UV_READABLE)
@@ -58,6 +116,28 @@ struct stream *stream_open(struct loop *loop, int descriptor)
     return stream;
 }
 
+bool stream_secure(struct stream *stream, struct tls_context *context, const char *host)
+{
+    struct loop *loop = CONTAINER_OF(stream->poll.loop, struct loop, uv);
+    struct security *security = calloc(1, sizeof *security);
+    struct alarm *reminder = security ? alarm_create(loop, on_reminder, stream) : NULL;
+    if (!reminder || !tls_init(&security->tls, context, stream->descriptor, host)) {
+        alarm_destroy(reminder);
+        free(security);
+        return false;
+    }
+    security->reminder = reminder;
+    stream->security = security;
+    return true;
+}
+
+int stream_handshake(struct stream *stream)
+{
+    int result = tls_handshake(&stream->security->tls);
+    poll_for_tls(stream);
+    return result;
+}
+
 static void free_stream(uv_handle_t *handle)
 {
     free(CONTAINER_OF(handle, struct stream, poll));
@@ -67,6 +147,11 @@ void stream_close(struct stream *stream)
 {
     if (!stream)
         return;
+    if (stream->security) {
+        tls_free(&stream->security->tls);
+        alarm_destroy(stream->security->reminder);
+        free(stream->security);
+    }
     stream->wanted = 0;
     alarm_destroy(stream->deadline);
     uv_close((uv_handle_t *)&stream->poll, free_stream);
@@ -86,11 +171,11 @@ int stream_descriptor(const struct stream *stream)
 
 static void want(struct stream *stream, int event, bool wanted)
 {
-    int next = wanted ? stream->wanted | event : stream->wanted & ~event;
-    if (next != stream->wanted) {
-        stream->wanted = next;
-        uv_poll_start(&stream->poll, next, on_poll);
-    }
+    stream->wanted = wanted ? stream->wanted | event : stream->wanted & ~event;
+    if (stream->security)
+        poll_for_tls(stream);
+    else
+        poll_for(stream, stream->wanted);
 }
 
 void stream_want_read(struct stream *stream, bool wanted)
@@ -122,6 +207,12 @@ static ssize_t interpret(ssize_t result)
 
 ssize_t stream_read(struct stream *stream, char *into, size_t capacity)
 {
+    if (stream->security) {
+        ssize_t length = tls_read(&stream->security->tls, into, capacity);
+        poll_for_tls(stream);
+        return length;
+    }
+
     ssize_t result = recv(stream->descriptor, into, capacity, 0);
     return result == 0 ? STREAM_ENDED : interpret(result);
 }
@@ -129,6 +220,12 @@ ssize_t stream_read(struct stream *stream, char *into, size_t capacity)
 ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t count)
 {
     INVARIANT(count <= STREAM_PARTS_MAX);
+    if (stream->security) {
+        ssize_t length = tls_write(&stream->security->tls, parts, count);
+        poll_for_tls(stream);
+        return length;
+    }
+
     struct iovec vector[STREAM_PARTS_MAX];
     size_t used = 0;
     size_t total = 0;
@@ -152,8 +249,25 @@ ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t co
     return interpret(send(stream->descriptor, joined, total, MSG_NOSIGNAL));
 }
 
-void stream_finish_writing(struct stream *stream)
+const char *stream_fault(const struct stream *stream)
 {
+    return stream->security ? stream->security->tls.fault : uv_strerror(-errno);
+}
+
+bool stream_was_rejected(const struct stream *stream)
+{
+    return stream->security && stream->security->tls.was_rejected;
+}
+
+void stream_finish_writing(struct stream *stream, bool whole)
+{
+    struct security *security = stream->security;
+    if (security && whole) {
+        security->is_finishing = !tls_finish_writing(&security->tls);
+        poll_for_tls(stream);
+        if (security->is_finishing)
+            return;
+    }
     shutdown(stream->descriptor, SHUT_WR);
 }
 

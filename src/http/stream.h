@@ -1,8 +1,9 @@
-/* A non-blocking socket on a loop, with one deadline. It buffers nothing. */
+/* A non-blocking socket on a loop, plain or under TLS, with one deadline. */
 #pragma once
 
 #include "base/loop.h"
 #include "base/slice.h"
+#include "http/tls_context.h"
 
 #include <sys/types.h>
 
@@ -17,7 +18,7 @@ struct stream_events {
 
 enum {
     STREAM_ENDED = -1,
-    STREAM_BROKEN = -2, /* With errno set. */
+    STREAM_BROKEN = -2, /* stream_fault says why. */
     STREAM_PARTS_MAX = 32,
     STREAM_SCRATCH_BYTES = 65536,
 };
@@ -29,17 +30,33 @@ void stream_close(struct stream *stream); /* Accepts NULL. No event follows. */
 void stream_own(struct stream *stream, const struct stream_events *events, void *owner);
 int stream_descriptor(const struct stream *stream);
 
+/*
+ * Turns TLS on, before any read or write. `host` is the server to verify, or NULL if we are the
+ * server, whose first reads then make the handshake. False means out of memory.
+ */
+bool stream_secure(struct stream *stream, struct tls_context *context, const char *host);
+
+/* 1 when done, 0 to be called again when readable, or STREAM_BROKEN. */
+int stream_handshake(struct stream *stream);
+
 void stream_want_read(struct stream *stream, bool wanted);
 void stream_want_write(struct stream *stream, bool wanted);
 void stream_set_deadline(struct stream *stream, double delay_s);
 void stream_clear_deadline(struct stream *stream);
 
-/* Bytes moved, which may be none; or STREAM_ENDED or STREAM_BROKEN. */
+/*
+ * Bytes moved, which may be none; or STREAM_ENDED or STREAM_BROKEN. A write must start with all
+ * that the last one left over, though that may have moved in memory.
+ */
 ssize_t stream_read(struct stream *stream, char *into, size_t capacity);
 ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t count);
 
-/* Tells the peer that nothing more will be written. */
-void stream_finish_writing(struct stream *stream);
+/* Straight after STREAM_BROKEN: static text, and whether the peer refused us as a TLS client. */
+const char *stream_fault(const struct stream *stream);
+bool stream_was_rejected(const struct stream *stream);
+
+/* Tells the peer that nothing more will be written and, under TLS, whether it has the `whole`. */
+void stream_finish_writing(struct stream *stream, bool whole);
 
 /* This thread's space to read into, so that a waiting connection holds no buffer of its own. */
 char *stream_scratch(void);

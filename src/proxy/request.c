@@ -44,10 +44,20 @@ static void on_client_drained(void *owner)
         http_call_pause(request->leg.call, false);
 }
 
+static void on_shutdown(void *owner)
+{
+    /* A helper cannot be interrupted, and the server will ask again. */
+    struct request *request = owner;
+    if (!request->on_helper)
+        request_fail(request, OUTCOME_OVERLOADED,
+                     "the router is shutting down (--shutdown-timeout)");
+}
+
 void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
                  const struct endpoint *endpoint)
 {
-    static const struct http_exchange_events events = {on_client_closed, on_client_drained};
+    static const struct http_exchange_events events = {on_client_closed, on_client_drained,
+                                                       on_shutdown};
 
     struct request *request = malloc(sizeof *request);
     if (!request) {

@@ -2,7 +2,9 @@
 
 import json
 import re
+import select
 import socket
+import ssl
 from contextlib import suppress
 from functools import cached_property
 
@@ -59,11 +61,15 @@ class Response:
 
 
 class Client:
-    """One connection."""
+    """One connection, under TLS if given an `ssl.SSLContext`."""
 
-    def __init__(self, host, port):
+    def __init__(self, host, port, tls=None):
         self._socket = socket.create_connection((host, port), timeout=PATIENCE_SECS)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self._socket = tls.wrap_socket(
+                self._socket, server_hostname=host, suppress_ragged_eofs=False
+            )
         self._stream = self._socket.makefile("rb")
 
     def __enter__(self):
@@ -75,6 +81,13 @@ class Client:
     def close(self):
         self._stream.close()
         self._socket.close()
+
+    def peer_name(self):
+        """The common name in the server's certificate."""
+        return dict(pair for (pair,) in self._socket.getpeercert()["subject"])["commonName"]
+
+    def has_input(self, within_secs):
+        return bool(select.select([self._socket], [], [], within_secs)[0])
 
     def send(self, data):
         self._socket.sendall(data)
@@ -96,7 +109,7 @@ class Client:
 
     def closed_by_peer(self):
         """Waits for the next byte or for the close, and says whether it was the close."""
-        with suppress(ConnectionResetError):
+        with suppress(ConnectionResetError, ssl.SSLEOFError):
             return self._stream.read(1) == b""
         return True
 

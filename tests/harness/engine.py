@@ -2,6 +2,7 @@
 
 import select
 import socket
+import ssl
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -19,10 +20,13 @@ class Engine:
 
     A GET of a path in `routes` is a probe: it runs that script and is recorded in `probes[path]`.
     Any other request runs `script` and is recorded in `exchanges`. Tests may replace the scripts
-    at any time.
+    at any time. With `tls`, an `ssl.SSLContext`, only scripts may answer: a TLS socket cannot be
+    shared between threads.
     """
 
-    def __init__(self, *, models=(MODEL,), script=answer, host="127.0.0.1", idle_timeout_secs=None):
+    def __init__(
+        self, *, models=(MODEL,), script=answer, host="127.0.0.1", idle_timeout_secs=None, tls=None
+    ):
         self.models = list(models)
         self.script = script
         self.routes = {
@@ -33,6 +37,7 @@ class Engine:
         self.exchanges = []
         self.probes = defaultdict(list)
         self._idle_timeout_secs = idle_timeout_secs
+        self._tls = tls
         self._taken = 0
         self._faults = []
         self._links = set()
@@ -40,7 +45,7 @@ class Engine:
         # Held until `close`, so that no other program gets the port while the engine is stopped.
         self._reservation = reserve_port(host)
         self.host, self.port = self._reservation.getsockname()[:2]
-        self.url = f"http://{wire.authority(self.host, self.port)}"
+        self.url = f"{'https' if tls else 'http'}://{wire.authority(self.host, self.port)}"
         self.start()
 
     def __repr__(self):
@@ -96,7 +101,10 @@ class Engine:
     def _accept(self):
         with suppress(OSError):
             while True:
-                link = Link(self._listener.accept()[0])
+                sock = self._listener.accept()[0]
+                if self._tls:
+                    sock = self._tls.wrap_socket(sock, True, do_handshake_on_connect=False)
+                link = Link(sock)
                 self._links.add(link)
                 threading.Thread(target=self._serve, args=(link,), daemon=True).start()
 
@@ -108,7 +116,7 @@ class Engine:
                 link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 while self._stays_open(link):
                     self._dispatch(Exchange(self, link, stream))
-            except ConnectionError:
+            except (ConnectionError, ssl.SSLError):
                 link.close(by="router")
             except Exception as fault:
                 self._faults.append(fault)

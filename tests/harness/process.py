@@ -1,18 +1,24 @@
 """A child process whose output a test can watch."""
 
+import os
 import re
+import resource
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from .waiting import PATIENCE_SECS, wait_until
 
+# A router waits for connections that a test has left open, until it gets a second signal.
+DRAIN_SECS = 0.25
 
-def reserve_port(host="127.0.0.1"):
+
+def reserve_port(host="127.0.0.1", port=0):
     """A socket that holds a free port, refusing connections until a server binds the port too."""
     sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    sock.bind((host, 0))
+    sock.bind((host, port))
     return sock
 
 
@@ -46,8 +52,25 @@ class Process:
         status = Path(f"/proc/{self._child.pid}/status").read_text()
         return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", status)[1]) * 1024
 
+    def limit_descriptors(self, spare):
+        """Lowers the hard limit to leave `spare` more than are open now."""
+        limit = self.open_descriptors() + spare
+        resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE, (limit, limit))
+
+    def open_descriptors(self):
+        return len(os.listdir(f"/proc/{self._child.pid}/fd"))
+
+    def send_signal(self, number):
+        self._child.send_signal(number)
+
+    def wait_for_exit(self, timeout=PATIENCE_SECS):
+        return self._child.wait(timeout)
+
     def terminate(self):
         """Sends SIGTERM and returns the exit status, which is that of a kill if it hung."""
+        self._child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            return self._child.wait(DRAIN_SECS)
         self._child.terminate()
         try:
             return self._child.wait(PATIENCE_SECS)
