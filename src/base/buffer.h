@@ -24,9 +24,10 @@ bool buffer_reserve(struct buffer *buffer, size_t extra);
 
 static inline void buffer_append(struct buffer *buffer, struct slice bytes)
 {
-    if (bytes.length == 0 || buffer->failed)
+    if (!bytes.data || bytes.length == 0 || buffer->failed)
         return;
-    if (bytes.length > buffer->capacity - buffer->length && !buffer_reserve(buffer, bytes.length))
+    bool fits = buffer->data && bytes.length <= buffer->capacity - buffer->length;
+    if (!fits && (!buffer_reserve(buffer, bytes.length) || !buffer->data))
         return;
     memcpy(buffer->data + buffer->length, bytes.data, bytes.length);
     buffer->length += bytes.length;

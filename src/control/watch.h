@@ -36,9 +36,9 @@ struct watch {
 /* Gives the engine the ranks that the options say, or else that `stats` does. */
 void ranks_set(struct watch *watch, const struct engine_stats *stats);
 
-/* Each is called by its cycle's alarm. */
-void probe_run(void *watch);
-void scrape_run(void *watch);
+/* Each is called by its cycle's alarm, with the watch. */
+void probe_run(void *owner);
+void scrape_run(void *owner);
 
 /* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
 void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done);

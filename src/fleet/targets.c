@@ -24,7 +24,8 @@ struct target *target_create(struct engine *engine, int rank)
     target->engine = engine;
     target->rank = rank;
     target->slot = slot;
-    target->joined = target->identity = identity_create();
+    target->joined = identity_create();
+    target->identity = target->joined;
     target->cache_tokens = fleet->cache_tokens;
     target->foreign.sampled_s = clock_now_s();
     list_init(&target->load.prefills);

@@ -18,8 +18,10 @@ static void measure_prompt(struct policy_query *query, const struct routing_key 
                            const struct exact_knowledge *exact)
 {
     /* With the true count at hand, history is put in the same units as the feeds. */
-    const struct key_block *last = key->count > 0 ? &key->blocks[key->count - 1] : NULL;
-    if (last && last->text_bytes > 0 && exact->prompt_tokens > last->fixed_tokens)
+    if (key->count == 0)
+        return;
+    const struct key_block *last = &key->blocks[key->count - 1];
+    if (last->text_bytes > 0 && exact->prompt_tokens > last->fixed_tokens)
         query->tokens_per_byte =
             (double)(exact->prompt_tokens - last->fixed_tokens) / last->text_bytes;
     query->prompt_tokens = routing_key_tokens(key, key->count, query->tokens_per_byte);

@@ -13,8 +13,8 @@ static struct choice choose(const struct policy_query *query)
     size_t best = 0;
     uint64_t highest = 0;
     for (size_t i = 0; i < query->count; i++) {
-        struct slice name = slice_first(slice_of(query->candidates[i].name), sizeof pair / 3);
-        char *end = mempcpy(name_start, name.data, name.length);
+        const char *name = query->candidates[i].name;
+        char *end = mempcpy(name_start, name, strnlen(name, sizeof pair / 3));
         uint64_t weight = ring_hash_furc(slice_between(pair, end));
         if (weight > highest) {
             best = i;

@@ -190,7 +190,7 @@ bool status_is_retryable(const struct request *request, int status);
 
 /* The attempt has ended in a held error reply, or in no reply. */
 void leg_refused(struct leg *leg);
-void leg_failed(void *leg, enum http_failure failure, const char *cause);
+void leg_failed(void *owner, enum http_failure failure, const char *cause);
 
 /* Gives the client the last attempt's failure. False means that there was none. */
 bool request_report_setback(struct request *request);
