@@ -173,7 +173,7 @@ static bool take_body(struct http_exchange *exchange, struct http_input *input)
         return false;
     }
 
-    if (body->data && piece.data == body->data + body->length)
+    if (body->capacity > 0 && piece.data == body->data + body->length)
         body->length += piece.length; /* It was read into place. */
     else if (make_room(exchange, piece.length))
         buffer_append(body, piece);
