@@ -77,9 +77,16 @@ static bool find_object(struct slice rest, struct slice *object)
         return rest.length > 0;
 
     size_t depth = 0;
+    bool quoted = false;
     for (size_t i = 0; i < rest.length; i++) {
-        depth += rest.data[i] == '{';
-        if (rest.data[i] == '}' && --depth == 0) {
+        char byte = rest.data[i];
+        if (byte == '"') {
+            quoted = !quoted;
+        } else if (quoted) {
+            i += byte == '\\';
+        } else if (byte == '{') {
+            depth++;
+        } else if (byte == '}' && --depth == 0) {
             *object = slice_first(rest, i + 1);
             return true;
         }

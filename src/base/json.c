@@ -149,6 +149,11 @@ static const uint32_t *last_token(const uint32_t *first)
     return *first & OPENS ? first + (*first & DISTANCE) : first;
 }
 
+static bool is_white_space(char byte)
+{
+    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
+}
+
 struct slice json_text(struct json value)
 {
     if (!value.token)
@@ -157,7 +162,7 @@ struct slice json_text(struct json value)
     if (!(*value.token & OPENS)) {
         const char *end = value.text + value.token[1];
         const char *start = value.text + value.token[0];
-        while (end > start + 1 && (unsigned char)end[-1] <= ' ')
+        while (end > start + 1 && is_white_space(end[-1]))
             end--;
         return slice_between(start, end);
     }

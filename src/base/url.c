@@ -37,11 +37,12 @@ static const char *parse_authority(struct slice rest, struct url *url)
 
     if (bracketed) {
         struct in6_addr address;
-        if (!rest.data || inet_pton(AF_INET6, url->host, &address) != 1)
+        if (!rest.data || !has_only(host, ":.") || inet_pton(AF_INET6, url->host, &address) != 1)
             return "its brackets do not hold an IPv6 address";
         if (rest.length == 0)
             rest = NO_SLICE;
-        slice_skip(&rest, ":");
+        else if (!slice_skip(&rest, ":"))
+            return "only a colon and a port may follow its brackets";
     } else if (!has_only(host, "-._")) {
         return "its host is not a name or an address";
     }

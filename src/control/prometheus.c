@@ -38,7 +38,8 @@ static bool read_line(struct slice line, struct sample *sample)
         sample->labels = slice_between(rest.data, close + 1);
         rest = slice_trim(slice_after(rest, sample->labels.length));
     }
-    sample->value = slice_cut(&rest, ' ');
+    struct slice before_space = slice_cut(&rest, ' ');
+    sample->value = slice_trim(slice_cut(&before_space, '\t'));
     return length > 0 && sample->value.length > 0;
 }
 
