@@ -221,10 +221,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             check_key(&inspection.key);
             check_same_meaning(endpoint, &inspection, buffer_slice(&spaced));
             check_tokenize_request(endpoint, body);
-            if (i < 2)
+            if (i < 2 && !inspection.is_uneditable)
                 check_splice(&inspection.outline, strict, &random);
         } else {
-            INVARIANT(!is_object || size > OUTLINE_MEMBERS_MAX);
+            INVARIANT(!is_object);
         }
         inspection_free(&inspection);
     }
