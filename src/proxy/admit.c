@@ -26,8 +26,12 @@ static const void *router_gate(const struct request *request)
     return &request->proxy->router->limiter;
 }
 
+/* A retry waits apart, or it would keep those behind it from the engines that it may not use. */
 static const void *engine_gate(const struct request *request, enum role role)
 {
+    const struct setback *setback = &request->setback;
+    if (setback->refusal || setback->failure != HTTP_FAILURE_NONE)
+        return setback;
     return &request->model->turns[role];
 }
 
@@ -49,9 +53,11 @@ bool request_must_yield(const struct request *request, enum role role)
     return must_yield(request, engine_gate(request, role));
 }
 
+/* An engine may serve several models and both roles, so its room is news at every gate. */
 void request_announce_room(const struct request *request, enum role role)
 {
-    queue_call_first(queue_of(request), engine_gate(request, role));
+    (void)role;
+    queue_call_first(queue_of(request), NULL);
 }
 
 void request_leave_queue(struct request *request)
@@ -66,10 +72,20 @@ void request_leave_queue(struct request *request)
     request->waiter = NULL;
 }
 
+static double deadline_of(const struct request *request)
+{
+    return request->arrived_s + request->proxy->router->options->request_timeout_s;
+}
+
 static void try_again(void *owner)
 {
     struct request *request = ((struct waiter *)owner)->request;
-    if (request->admitted)
+
+    /* Sent with no time left, it would fail at once, and an engine would get the blame. */
+    if (clock_now_s() >= deadline_of(request))
+        request_fail(request, OUTCOME_TIMEOUT,
+                     "the request timed out in the queue (--request-timeout-secs)");
+    else if (request->admitted)
         request_dispatch(request);
     else
         request_admit(request);
@@ -120,6 +136,7 @@ static enum wait wait_at(struct request *request, const void *gate, double patie
         request_leave_queue(request);
     if (!request->waiter && !join_queue(request, gate, since_s))
         return WAIT_NO_ROOM;
+    left_s = MIN(left_s, MAX(deadline_of(request) - now_s, 0));
     alarm_set(request->waiter->alarm,
               must_yield(request, gate) ? left_s : MIN(left_s, look_interval_s));
     return WAIT_BEGUN;

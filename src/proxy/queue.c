@@ -59,16 +59,42 @@ bool queue_has_earlier(struct queue *queue, const void *gate, double turn,
     return earlier;
 }
 
+static void call(struct queue_entry *entry)
+{
+    if (entry && !entry->is_called) {
+        entry->is_called = true;
+        loop_post(entry->loop, &entry->call);
+    }
+}
+
+/* In order of turn. The first at any further gate finds room when it next looks by itself. */
+static void call_first_at_each_gate(struct queue *queue)
+{
+    const void *gates[32];
+    size_t count = 0;
+    LIST_EACH (link, &queue->entries) {
+        size_t i = 0;
+        while (i < count && gates[i] != entry_of(link)->gate)
+            i++;
+        if (i < count)
+            continue;
+        call(entry_of(link));
+        gates[count++] = entry_of(link)->gate;
+        if (count == COUNT_OF(gates))
+            return;
+    }
+}
+
+/* A NULL gate stands for all of them. */
 void queue_call_first(struct queue *queue, const void *gate)
 {
     if (queue->count == 0)
         return;
     pthread_mutex_lock(&queue->lock);
-    struct queue_entry *first = find_first(queue, gate);
-    if (first && !first->is_called) {
-        first->is_called = true;
-        loop_post(first->loop, &first->call);
-    }
+    if (gate)
+        call(find_first(queue, gate));
+    else
+        call_first_at_each_gate(queue);
     pthread_mutex_unlock(&queue->lock);
 }
 

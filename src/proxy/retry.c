@@ -59,32 +59,36 @@ static void after_backoff(void *request)
     request_dispatch(request);
 }
 
-static void back_off(struct request *request)
+static double choose_backoff_s(const struct request *request)
 {
     const struct options *options = request->proxy->router->options;
-    struct setback *setback = &request->setback;
-
-    double growth = pow(options->backoff_multiplier, MIN(setback->retries, 100));
+    double growth = pow(options->backoff_multiplier, MIN(request->setback.retries, 100));
     double wait_ms = MIN((double)options->backoff_ms * growth, (double)options->backoff_ms_max);
     wait_ms *= 1 + options->backoff_jitter * (2 * random_fraction(&request->proxy->random) - 1);
+    return wait_ms / 1000;
+}
+
+static void back_off(struct request *request, double wait_s)
+{
+    struct setback *setback = &request->setback;
     setback->retries++;
 
     if (!setback->backoff)
         setback->backoff = alarm_create(request->proxy->loop, after_backoff, request);
     if (setback->backoff)
-        alarm_set(setback->backoff, wait_ms / 1000);
+        alarm_set(setback->backoff, wait_s);
     else
         request_report_setback(request);
 }
 
-static bool could_go_elsewhere(const struct leg *leg)
+static bool could_go_elsewhere(const struct leg *leg, double wait_s)
 {
     const struct request *request = leg->request;
     const struct options *options = request->proxy->router->options;
     bool can_skip_prefill = leg->role == ROLE_PREFILL && options->decode_fallback;
 
     return request->relay.status == 0 && !options->disable_retries && !leg->failed.failed &&
-           clock_now_s() < request->arrived_s + options->request_timeout_s &&
+           clock_now_s() + wait_s < request->arrived_s + options->request_timeout_s &&
            (can_skip_prefill || leg_has_candidate(leg));
 }
 
@@ -97,7 +101,8 @@ static void try_elsewhere(struct leg *leg, enum verdict verdict, bool harmless)
     buffer_append(&leg->failed, (struct slice){(const char *)&engine, sizeof(struct engine *)});
     leg_end_attempt(leg, verdict);
 
-    if (!could_go_elsewhere(leg)) {
+    double wait_s = harmless ? 0 : choose_backoff_s(request);
+    if (!could_go_elsewhere(leg, wait_s)) {
         request_report_setback(request);
         return;
     }
@@ -116,7 +121,7 @@ static void try_elsewhere(struct leg *leg, enum verdict verdict, bool harmless)
     if (harmless)
         request_dispatch(request);
     else
-        back_off(request);
+        back_off(request, wait_s);
 }
 
 void leg_failed(void *owner, enum http_failure failure, const char *cause)
