@@ -49,6 +49,7 @@ target_link_libraries(kvroute PRIVATE kvroute_core)
 
 if(KVROUTE_TESTS)
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/fuzz)
   add_subdirectory(bench)
   add_subdirectory(bench/index)
 endif()

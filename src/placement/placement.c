@@ -80,6 +80,16 @@ bool placement_has_candidate(const struct placement_request *request)
     return false;
 }
 
+bool placement_has_room(const struct placement *placement, const struct placement_request *request)
+{
+    for (size_t i = 0; i < request->pool->count; i++) {
+        const struct target *target = request->pool->targets[i];
+        if (is_available(request, target) && has_room(placement->options, target))
+            return true;
+    }
+    return false;
+}
+
 /* Engines that could not be reached become candidates only if no other is available. */
 static enum placement_result filter(const struct placement_request *request, struct survey *survey)
 {

@@ -78,5 +78,8 @@ enum placement_result {
 /* Whether any target could take the request, now or once it has room. */
 bool placement_has_candidate(const struct placement_request *request);
 
+/* Whether one could take it now. */
+bool placement_has_room(const struct placement *placement, const struct placement_request *request);
+
 enum placement_result place(struct placer *placer, const struct placement_request *request,
                             struct lease *lease);

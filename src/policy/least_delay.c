@@ -43,34 +43,35 @@ static double forgone_tokens(const struct policy_query *query, const struct cand
     return forgone / (query->sharers + 1);
 }
 
-/* The part of the cost that a candidate has before this request comes. */
-static double load_cost(const struct policy_query *query, const struct candidate *candidate)
+static double cost_of(const struct policy_query *query, const struct candidate *candidate)
 {
-    if (query->stage == STAGE_PREFILL)
-        return candidate->backlog_tokens;
-    return candidate->backlog_tokens +
-           context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
-}
-
-static double prompt_cost(const struct policy_query *query, const struct candidate *candidate)
-{
-    if (query->stage == STAGE_DECODE)
-        return transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
-
+    double context =
+        context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
     double uncached =
         query->prompt_tokens - query->longest_match_tokens + forgone_tokens(query, candidate);
-    double stalled = query->stage == STAGE_WHOLE ? candidate->in_flight : 0;
-    return uncached * (prefill_weight + stall_weight * stalled);
+
+    switch (query->stage) {
+    case STAGE_PREFILL:
+        return candidate->backlog_tokens + uncached * prefill_weight;
+    case STAGE_DECODE:
+        return candidate->backlog_tokens + context +
+               transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
+    default:
+        return candidate->backlog_tokens + context +
+               uncached * (prefill_weight + stall_weight * candidate->in_flight);
+    }
 }
 
-/* An empty engine would draw every request, so a new one is taken to be as busy as the others. */
-static double settled_load_cost(const struct policy_query *query)
+/* What the load on a settled engine adds to this request's cost, on average. */
+static double usual_load_cost(const struct policy_query *query)
 {
     double total = 0;
     double count = 0;
     for (size_t i = 0; i < query->count; i++) {
-        if (query->candidates[i].newness == 0) {
-            total += load_cost(query, &query->candidates[i]);
+        const struct candidate *candidate = &query->candidates[i];
+        struct candidate idle = {.cached_tokens = candidate->cached_tokens};
+        if (candidate->newness == 0) {
+            total += cost_of(query, candidate) - cost_of(query, &idle);
             count++;
         }
     }
@@ -81,16 +82,19 @@ static struct choice choose(const struct policy_query *query)
 {
     const struct candidate *best = query->candidates;
     double least = INFINITY;
-    double settled = -1;
+    double usual = -1;
 
-    /* Ties go to the engine used least lately, so that an idle fleet fills all its caches. */
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
-        double cost = load_cost(query, candidate) + prompt_cost(query, candidate);
+        double cost = cost_of(query, candidate);
+
+        /* An empty engine would draw every request, so a new one counts as busy as the others. */
         if (candidate->newness > 0) {
-            settled = settled < 0 ? settled_load_cost(query) : settled;
-            cost += candidate->newness * settled;
+            usual = usual < 0 ? usual_load_cost(query) : usual;
+            cost += candidate->newness * usual;
         }
+
+        /* Ties go to the engine used least lately, so that an idle fleet fills all its caches. */
         if (cost < least || (cost == least && candidate->last_used < best->last_used)) {
             best = candidate;
             least = cost;

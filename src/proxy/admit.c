@@ -54,9 +54,8 @@ bool request_must_yield(const struct request *request, enum role role)
 }
 
 /* An engine may serve several models and both roles, so its room is news at every gate. */
-void request_announce_room(const struct request *request, enum role role)
+void request_announce_room(const struct request *request)
 {
-    (void)role;
     queue_call_first(queue_of(request), NULL);
 }
 

@@ -175,5 +175,5 @@ void leg_end_attempt(struct leg *leg, enum verdict verdict)
     leg->started_s = 0;
     lease_return(&leg->lease, verdict, now_s);
     if (was_used)
-        request_announce_room(leg->request, leg->role);
+        request_announce_room(leg->request);
 }

@@ -38,5 +38,6 @@ void queue_leave(struct queue *queue, struct queue_entry *entry);
 bool queue_has_earlier(struct queue *queue, const void *gate, double turn,
                        const struct queue_entry *entry);
 
+/* With a NULL gate, calls the first at every gate. */
 void queue_call_first(struct queue *queue, const void *gate);
 void queue_answer(struct queue *queue, struct queue_entry *entry);

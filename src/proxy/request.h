@@ -152,7 +152,7 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
 
 void request_leave_queue(struct request *request);
 void request_release_admission(struct request *request);
-void request_announce_room(const struct request *request, enum role role);
+void request_announce_room(const struct request *request);
 
 /* lookup.c */
 

@@ -26,18 +26,6 @@ HELLO = chat("hello")
 LIMITS = ["max_concurrent_requests", "max_engine_requests"]
 
 
-@pytest.fixture(params=["whole", "prefill", "decode"])
-def fleet(request, start_engine):
-    """Names engines as a plain fleet, or as one side of a split fleet whose other side is sound."""
-    if request.param == "whole":
-        return worker_urls
-    other = ["--decode" if request.param == "prefill" else "--prefill", start_engine().url]
-    return lambda *engines: [
-        *("--vllm-pd-disaggregation", *other),
-        *(word for engine in engines for word in (f"--{request.param}", engine.url)),
-    ]
-
-
 def enqueue(router, body, headers=()):
     """Sends a request, and waits until it is in the queue."""
     before = router.metrics().value("kvroute_requests_queued")
@@ -296,3 +284,18 @@ def test_queued_bodies_count_against_the_memory_budget(start_engine, start_route
     answer(occupant)
     assert queued.read_response().status == 200
     router.served_by(CHAT, large)
+
+
+def test_no_prefill_is_spent_while_the_decode_engines_are_full(start_engine, start_router):
+    prefill, decode = start_engine(), start_engine(script=hold)
+    names = ["--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url]
+    router = start_router(names, max_engine_requests=1)
+    router.begin(CHAT, chat("first"))
+    first = decode.next_exchange()
+
+    second = router.begin(CHAT, chat("second"))
+    router.wait_for_metric("kvroute_requests_queued", 1)
+    assert len(prefill.exchanges) == 1
+    first.reply({})
+    decode.next_exchange().reply({})
+    assert second.read_response().status == 200

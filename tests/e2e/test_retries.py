@@ -31,18 +31,6 @@ HELLO = chat("hello")
 COMPLAINT = {"error": {"message": "the engine's own words"}}
 
 
-@pytest.fixture(params=["whole", "prefill", "decode"])
-def fleet(request, start_engine):
-    """Names engines as a plain fleet, or as one side of a split fleet whose other side is sound."""
-    if request.param == "whole":
-        return worker_urls
-    other = ["--decode" if request.param == "prefill" else "--prefill", start_engine().url]
-    return lambda *engines: [
-        *("--vllm-pd-disaggregation", *other),
-        *(word for engine in engines for word in (f"--{request.param}", engine.url)),
-    ]
-
-
 def attempts(engines):
     return sum(len(engine.exchanges) for engine in engines)
 

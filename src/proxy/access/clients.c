@@ -51,9 +51,16 @@ static void on_closed(void *owner)
     free(applicant);
 }
 
+static void on_expire(void *owner)
+{
+    struct applicant *applicant = owner;
+    respond_error(applicant->proxy, applicant->exchange, 503, "the router is shutting down");
+    on_closed(applicant);
+}
+
 static bool ask_validators(const struct applicant *plan, struct slice key)
 {
-    static const struct http_exchange_events events = {.closed = on_closed};
+    static const struct http_exchange_events events = {.closed = on_closed, .expire = on_expire};
 
     struct applicant *applicant = malloc(sizeof *applicant);
     if (!applicant)
