@@ -1,0 +1,63 @@
+"""Engines as processes that can be killed, and what the kernel knows of a process."""
+
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from harness import Client, Process, reserve_port
+
+
+def pid_of(process):
+    return process._child.pid
+
+
+def cpu_seconds(process):
+    threads = Path(f"/proc/{pid_of(process)}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def cap_memory(process, size):
+    resource.prlimit(pid_of(process), resource.RLIMIT_DATA, (size, size))
+
+
+def wait_until_drained(router):
+    """Waits until every gauge of load is zero, the queue's too."""
+    router.wait_for_metric("kvroute_requests_queued", 0)
+    return router.wait_until_idle()
+
+
+class EngineProcess:
+    """Runs `stress.engine` on a port that stays its own across restarts."""
+
+    def __init__(self, log_folder):
+        self._reservation = reserve_port()
+        self.port = self._reservation.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._log_path = log_folder / f"engine-{self.port}.log"
+        self.start()
+
+    def start(self):
+        search_path = f"PYTHONPATH={Path(__file__).parents[1]}"
+        command = ["env", search_path, sys.executable, "-m", "stress.engine", self.port]
+        self._process = Process(command, self._log_path)
+        self._process.wait_for_output("listening")
+
+    def kill(self):
+        self._process._child.kill()
+        self._process._child.wait()
+
+    def hang(self):
+        os.kill(pid_of(self._process), signal.SIGSTOP)
+
+    def resume(self):
+        os.kill(pid_of(self._process), signal.SIGCONT)
+
+    def set_mode(self, mode):
+        with Client("127.0.0.1", self.port) as client:
+            assert client.request("GET", f"/mode/{mode}").status == 200
+
+    def close(self):
+        self.kill()
+        self._reservation.close()
