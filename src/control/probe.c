@@ -59,6 +59,7 @@ static void learn_models(struct engine *engine, struct slice page)
         struct slice name = json_string(json_get(card, "id"), &storage);
         struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card),
                                      json_is_set(json_get(card, "parent"))};
+        listed.failed |= name.data && !model.name.data;
         BUFFER_PUSH(&listed, model);
         if (listed.failed)
             free((void *)model.name.data);

@@ -118,16 +118,18 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
         engine->cards[i].json = NULL;
     }
 
+    bool whole = true;
     for (size_t i = 0; i < MIN(count, MODELS_MAX); i++) {
         struct card *card = find_card(engine, listed[i].name);
         if (!card && !engine->declared)
             card = add_card(engine, listed[i].name);
         if (card && !card->json) {
             card->json = slice_duplicate(listed[i].json);
+            whole &= card->json != NULL;
             card->model->is_adapter = listed[i].is_adapter;
         }
     }
-    if (!engine->declared)
+    if (!engine->declared && whole)
         drop_unlisted_cards(engine);
     pthread_mutex_unlock(&engine->fleet->lock);
 }

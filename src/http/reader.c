@@ -80,8 +80,9 @@ static enum http_read check_lines(struct http_reader *reader, struct slice lines
         if (slice_is_caseless(name, "transfer-encoding") &&
             (codings++ > 0 || !slice_is_caseless(slice_trim(value), "chunked")))
             return refuse(reader, "Transfer-Encoding is not just chunked");
-        if (count > 0 && (slice_ends_with(name, " ") || slice_ends_with(name, "\t")))
-            return refuse(reader, "a header's name ends in white space");
+        if (count > 0 &&
+            (name.length == 0 || slice_ends_with(name, " ") || slice_ends_with(name, "\t")))
+            return refuse(reader, "a header's name is empty, or ends in white space");
         if (count > HTTP_HEADERS_MAX + 1 || connection_bytes > HTTP_CONNECTION_BYTES_MAX)
             return HTTP_READ_TOO_LARGE;
         if (line.length == 0 || memchr(line.data, '\r', line.length) != slice_end(line) - 1)

@@ -242,3 +242,24 @@ def test_every_rank_on_a_metrics_page_counts(engine, start_router, order):
     for seed in range(4):
         by_rank.served_by(CHAT, chat(prose(seed, 1000)))
         assert engine.next_exchange().headers.get("x-data-parallel-rank") == "1"
+
+
+def test_a_restarted_engine_does_not_pay_for_the_requests_that_died_with_it(
+    start_engines, start_router
+):
+    engines = start_engines(2, script=hold)
+    router = start_router(
+        worker_urls(*engines),
+        slow_start=0,
+        health_check_interval_secs=0.02,
+        disable_retries=True,
+        disable_circuit_breaker=True,
+    )
+    assert place_streams(router, engines, range(16))[engines[0]] == 8
+    engines[0].stop()
+    router.wait_for_metric("vllm:num_requests_running", 0, server=engines[0].url)
+    router.wait_for_metric("vllm_router_worker_health", 0, worker=engines[0].url)
+
+    engines[0].start()
+    router.wait_for_metric("vllm_router_worker_health", 1, worker=engines[0].url)
+    assert place_streams(router, engines, range(16, 20)) == {engines[0]: 4}
