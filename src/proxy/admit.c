@@ -97,6 +97,19 @@ static void on_call(struct task *task)
     try_again(waiter);
 }
 
+/* The first at a gate looks together with all other firsts, so that they keep their order. */
+static void on_alarm(void *owner)
+{
+    struct waiter *waiter = owner;
+    if (must_yield(waiter->request, waiter->entry.gate)) {
+        try_again(waiter);
+        return;
+    }
+    queue_call_first(queue_of(waiter->request), NULL);
+    queue_call_first(queue_of(waiter->request), waiter->entry.gate);
+    alarm_set(waiter->alarm, look_interval_s); /* In case it was overtaken just now. */
+}
+
 static bool join_queue(struct request *request, const void *gate, double since_s)
 {
     struct waiter *waiter = malloc(sizeof *waiter);
@@ -105,7 +118,7 @@ static bool join_queue(struct request *request, const void *gate, double since_s
     *waiter = (struct waiter){
         .entry = {.gate = gate, turn_of(request), request->proxy->loop, {.run = on_call}},
         .request = request,
-        .alarm = alarm_create(request->proxy->loop, try_again, waiter),
+        .alarm = alarm_create(request->proxy->loop, on_alarm, waiter),
         .since_s = since_s,
     };
     if (!waiter->alarm || !queue_join(queue_of(request), &waiter->entry)) {

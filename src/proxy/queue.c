@@ -44,6 +44,7 @@ void queue_leave(struct queue *queue, struct queue_entry *entry)
     if (entry->is_called)
         loop_withdraw(entry->loop, &entry->call);
     pthread_mutex_unlock(&queue->lock);
+    queue_call_first(queue, NULL);
     queue_call_first(queue, entry->gate);
 }
 

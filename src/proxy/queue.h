@@ -31,13 +31,13 @@ void queue_init(struct queue *queue, size_t capacity);
 /* False means that the queue is full. */
 bool queue_join(struct queue *queue, struct queue_entry *entry);
 
-/* Also calls the next at the gate, since there may be room for more than one. */
+/* Also calls the first at every gate, since there may be room for more than one. */
 void queue_leave(struct queue *queue, struct queue_entry *entry);
 
 /* Whether anyone but `entry`, which may be NULL, is at the gate with an earlier turn. */
 bool queue_has_earlier(struct queue *queue, const void *gate, double turn,
                        const struct queue_entry *entry);
 
-/* With a NULL gate, calls the first at every gate. */
+/* With a NULL gate, calls the first at each gate, in order of turn, up to 32 gates. */
 void queue_call_first(struct queue *queue, const void *gate);
 void queue_answer(struct queue *queue, struct queue_entry *entry);

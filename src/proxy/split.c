@@ -156,10 +156,14 @@ static void dispatch_prefill(struct request *request, const struct pool *pool)
 
     /* A prefill that no engine could decode would only hold blocks until they time out. */
     struct placement_request wanted = leg_wants(&request->leg, pool);
-    if (!placement_has_room(router->placement, &wanted)) {
-        request_unplaced(request, ROLE_DECODE,
-                         placement_has_candidate(&wanted) ? PLACEMENT_FULL
-                                                          : PLACEMENT_NO_CANDIDATE);
+    if (!placement_has_candidate(&wanted)) {
+        request_unplaced(request, ROLE_DECODE, PLACEMENT_NO_CANDIDATE);
+        return;
+    }
+
+    /* Having found that its legs are paired, a waiting request takes no lease that it must drop. */
+    if (request->split->paired && !placement_has_room(router->placement, &wanted)) {
+        request_unplaced(request, ROLE_DECODE, PLACEMENT_FULL);
         return;
     }
 

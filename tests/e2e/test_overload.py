@@ -286,16 +286,23 @@ def test_queued_bodies_count_against_the_memory_budget(start_engine, start_route
     router.served_by(CHAT, large)
 
 
-def test_no_prefill_is_spent_while_the_decode_engines_are_full(start_engine, start_router):
-    prefill, decode = start_engine(), start_engine(script=hold)
-    names = ["--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url]
-    router = start_router(names, max_engine_requests=1)
-    router.begin(CHAT, chat("first"))
-    first = decode.next_exchange()
+def test_a_paired_request_does_not_keep_taking_prefill_turns_while_it_waits(
+    start_engine, start_engines, start_router
+):
+    prefills = sorted(start_engines(12), key=lambda engine: engine.url)
+    decode = start_engine(script=hold)
+    names = ["--pd-disaggregation", "--decode", decode.url, "--prefill", *(e.url for e in prefills)]
+    router = start_router(
+        names, policy="roundrobin", max_engine_requests=1, health_check_interval_secs=0.05
+    )
+    occupant = occupy(router, decode)
+    wait_until(lambda: prefills[0].exchanges, "the occupant's prefill")
+    router.wait_for_metric("vllm:num_requests_running", 0, server=prefills[0].url)
+    waiting = enqueue(router, chat("waits"))
+    decode.wait_for_probes("/health", 3)
 
-    second = router.begin(CHAT, chat("second"))
-    router.wait_for_metric("kvroute_requests_queued", 1)
-    assert len(prefill.exchanges) == 1
-    first.reply({})
-    decode.next_exchange().reply({})
-    assert second.read_response().status == 200
+    answer(occupant)
+    answer(decode.next_exchange())
+    assert waiting.read_response().status == 200
+    # Its first try, which showed that it had to wait, took one turn.
+    assert [n for n, engine in enumerate(prefills) if engine.exchanges] == [0, 2]
