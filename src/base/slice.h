@@ -36,7 +36,8 @@ static inline const char *slice_end(struct slice slice)
 static inline bool slice_equal(struct slice left, struct slice right)
 {
     return left.length == right.length &&
-           (left.length == 0 || memcmp(left.data, right.data, left.length) == 0);
+           (left.length == 0 ||
+            (left.data && right.data && memcmp(left.data, right.data, left.length) == 0));
 }
 
 static inline bool slice_equal_caseless(struct slice left, struct slice right)

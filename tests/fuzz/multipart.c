@@ -112,7 +112,7 @@ static void check_upload(struct slice content)
     write_form(&(struct multipart_part){.content = content, .is_file = true}, 1, &body);
 
     struct form form = read_form(CONTENT_TYPE, buffer_slice(&body));
-    INVARIANT(form.whole && form.count == 1 && form.parts[0].is_file);
+    INVARIANT(form.whole && form.count == 1 && form.parts && form.parts[0].is_file);
     INVARIANT(slice_is(form.parts[0].name, "other") && slice_equal(form.parts[0].content, content));
 
     buffer_free(&form.storage);

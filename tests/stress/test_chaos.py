@@ -106,7 +106,7 @@ def test_chaos(spawn_engine, start_router, figure):
         while (
             traffic.ended - traffic.fates[Fate.LEFT] < REQUESTS
             or len(inflicted) < len(FAULTS)
-            or not traffic.fates[Fate.BROKEN]
+            or (LONG and not traffic.fates[Fate.BROKEN])  # Too rare for a short run to wait for.
         ):
             wait_until_serving(traffic, engines)
             struck = chance.sample(victims, chance.randint(1, VICTIMS))
