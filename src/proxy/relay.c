@@ -94,6 +94,8 @@ static void pass_on(struct request *request, struct slice text, bool last)
         look_for_first_token(request, text);
     if (relay->readable)
         usage_read(&relay->usage, text);
+    if (relay->events)
+        relay->said_done |= slice_ends_with(slice_trim(text), "data: [DONE]");
 
     if (merged.failed)
         request_out_of_memory(request);
@@ -140,6 +142,16 @@ void relay_held(struct request *request, struct held_reply *reply)
 
     relay_receive(request, &reply->head, buffer_slice(&reply->body), reply->whole);
     held_reply_destroy(reply);
+}
+
+/* The official clients hang up at the closing event, without waiting for the reply to end. */
+enum outcome relay_client_left(struct request *request)
+{
+    count_usage(request);
+    if (!request->relay.said_done || request->relay.status >= 300)
+        return OUTCOME_CLIENT_LEFT;
+    leg_end_attempt(&request->leg, VERDICT_SUCCESS);
+    return OUTCOME_SUCCESS;
 }
 
 void relay_break(struct request *request, int status, const char *message)

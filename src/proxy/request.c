@@ -16,7 +16,7 @@ static const struct {
 
 static void abandon(struct request *request)
 {
-    request_settle(request, OUTCOME_CLIENT_LEFT);
+    request_settle(request, relay_client_left(request));
     request_destroy(request);
 }
 

@@ -77,6 +77,7 @@ struct relay {
     bool events;
     bool readable; /* Text that may hold usage. */
     bool open_ended;
+    bool said_done; /* The client has been sent the stream's closing event. */
     struct event_framer framer;
     struct usage_reader usage;
 
@@ -214,6 +215,9 @@ void relay_receive(struct request *request, const struct http_head *head, struct
 
 /* Relays, and frees, a reply that was held. */
 void relay_held(struct request *request, struct held_reply *reply);
+
+/* The client has gone. Counts what the engine reported, and says how the request ended. */
+enum outcome relay_client_left(struct request *request);
 
 /* Ends a reply that has begun, in a way that the client cannot take for success. */
 void relay_break(struct request *request, int status, const char *message);

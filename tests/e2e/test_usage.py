@@ -2,7 +2,19 @@
 
 import pytest
 
-from harness import CHAT, DONE, MODEL, SANITIZED, chat, encode, event, hold, reply_with, token
+from harness import (
+    CHAT,
+    DONE,
+    MODEL,
+    SANITIZED,
+    chat,
+    encode,
+    event,
+    hold,
+    reply_with,
+    token,
+    worker_urls,
+)
 
 COUNTERS = ["vllm:input_tokens_total", "vllm:output_tokens_total", "kvroute_cached_tokens_total"]
 
@@ -111,3 +123,23 @@ def test_a_huge_reply_is_read_without_being_kept(engine, router):
     assert len(router.post(CHAT, chat("hello")).body) == len(reply)
     assert counted(router, engine) == COUNTS
     assert SANITIZED or router.resident_bytes(peak=True) - before < 8 << 20
+
+
+@pytest.mark.parametrize(("ending", "successes"), [(DONE, 1), (token("more"), 0)])
+def test_a_client_that_hangs_up_at_the_closing_event_was_served(
+    start_engine, start_router, ending, successes
+):
+    engine = start_engine(script=hold)
+    router = start_router(worker_urls(engine))
+    client = router.begin(CHAT, chat("hello", stream=True))
+    exchange = engine.next_exchange()
+    exchange.start_stream()
+    exchange.send(event({"usage": {"prompt_tokens": 7, "completion_tokens": 2}}) + ending)
+    reply = client.read_head()
+    reply.next_event()
+    assert reply.next_event() == ending
+    client.close()
+
+    metrics = router.wait_until_idle()
+    assert metrics.total("vllm:input_tokens_total") == 7
+    assert metrics.total("vllm_router_requests_total") == successes
