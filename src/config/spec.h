@@ -35,6 +35,7 @@ struct option_spec {
     const char *environment;
     bool is_url;
     bool is_secret;
+    bool needs_restart;
     double minimum;
     double maximum; /* Zero means the kind's own limit. */
 };

@@ -7,6 +7,7 @@
  *     .choices         the words allowed, comma-separated
  *     .is_url          each value must be a usable URL
  *     .is_secret       its value is never quoted
+ *     .needs_restart   it is read once, so a reload that changes it is refused
  *     .environment     a variable that is read when the flag is not given
  *
  * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
@@ -20,7 +21,7 @@
       "Engine URLs, separated by spaces. Their models are learnt from the engines.", \
       .is_url = true) \
     X(choice, service_discovery, "service-discovery", NULL, \
-      "How engines are found.", .choices = "static") \
+      "How engines are found.", .choices = "static,k8s,external-only") \
     X(list, static_backends, "static-backends", NULL, \
       "Engine URLs, separated by commas. List a URL once for each model that it serves.", \
       .is_url = true) \
@@ -32,6 +33,34 @@
     X(words, pass_through, "pass-through", NULL, \
       "Paths to proxy besides inference, such as /v1/load_lora_adapter. A final * matches any " \
       "ending.") \
+    \
+    SECTION("Kubernetes and DNS") \
+    X(toggle, watches_pods, "watch-pods", NULL, \
+      "Find engines by --selector. A bare --service-discovery means the same.") \
+    X(words, selector, "selector", NULL, "KEY=VALUE: the labels that an engine's pod must have.") \
+    X(words, prefill_selector, "prefill-selector", NULL, "The same for prefill engines.") \
+    X(words, decode_selector, "decode-selector", NULL, "The same for decode engines.") \
+    X(integer, pod_port, "service-discovery-port", "80", "Their port.", \
+      .minimum = 1, .maximum = 65535) \
+    X(text, pod_namespace, "service-discovery-namespace", NULL, "Their namespace, if not all.") \
+    X(choice, k8s_kind, "k8s-service-discovery-type", "pod-ip", \
+      "With --service-discovery k8s: whether engines are pods or Services.", \
+      .choices = "pod-ip,service-name") \
+    X(text, k8s_selector, "k8s-label-selector", NULL, "Their labels, in kubectl's syntax.") \
+    X(integer, k8s_port, "k8s-port", "8000", "Their port.", .minimum = 1, .maximum = 65535) \
+    X(text, k8s_namespace, "k8s-namespace", "default", "Their namespace.") \
+    X(seconds, k8s_watch_timeout_s, "k8s-watcher-timeout-seconds", "0", \
+      "The life of one watch.") \
+    \
+    SECTION("Routes") \
+    X(list, aliases, "static-aliases", NULL, "ALIAS:MODEL: other names for models.") \
+    X(text, providers_path, "external-providers-config", NULL, \
+      "A YAML file of outside services that serve some models.") \
+    X(text, root_path, "root-path", NULL, "A prefix under which the routes are also served.") \
+    X(words, request_id_headers, "request-id-headers", NULL, \
+      "The headers in which a client's request id is looked for.") \
+    X(seconds, startup_timeout_s, "worker-startup-timeout-secs", "600", \
+      "How long /add_worker waits for the engine to be healthy.", .minimum = 0.001) \
     \
     SECTION("Listening") \
     X(text, host, "host", "127.0.0.1", "Address to listen on.", .stack_default = "0.0.0.0") \
@@ -303,7 +332,21 @@
     X(words, admin_networks, "admin-allow", NULL, \
       "Networks, such as 10.0.0.0/8, that may use those routes without it.") \
     \
+    SECTION("Tracing") \
+    X(text, otel_endpoint, "otel-endpoint", NULL, "Export spans to this collector.") \
+    X(text, otel_service, "otel-service-name", "vllm-router", "The service that they name.") \
+    X(toggle, otel_secure, "otel-secure", NULL, "Reach the collector over TLS.") \
+    X(toggle, enable_trace, "enable-trace", NULL, "Export spans to --otlp-traces-endpoint.") \
+    X(text, otlp_endpoint, "otlp-traces-endpoint", NULL, "The collector for --enable-trace.", \
+      .environment = "OTEL_EXPORTER_OTLP_ENDPOINT") \
+    X(number, otel_sampling, "otel-sampling-ratio", "1", \
+      "The share of requests to trace, where the client has not decided.", .maximum = 1) \
+    X(words, otel_excluded_paths, "otel-excluded-paths", NULL, "Paths not to trace.") \
+    \
     SECTION("Logging") \
+    X(toggle, log_stats, "log-stats", NULL, "Log a summary of each engine from time to time.") \
+    X(seconds, log_stats_interval_s, "log-stats-interval", "10", "Pause between summaries.", \
+      .minimum = 0.001) \
     X(choice, log_level, "log-level", "info", "Least severe message to log.", \
       .choices = "trace,debug,info,warn,warning,error,critical") \
     X(choice, log_format, "log-format", "text", "Shape of log lines.", .choices = "text,json")

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "http/call.h"
+#include "http/fetch.h"
 
 #include <stdlib.h>
 
@@ -38,11 +38,9 @@ struct probe {
     const char *model;
     const struct kind *kind;
     struct buffer body;
-    struct slice body_part;
 
     struct alarm *alarm;
-    struct http_call *call;
-    const char *fault; /* Of the reply so far. */
+    struct http_fetch *fetch;
     bool failing;
 };
 
@@ -77,12 +75,11 @@ static void write_body(struct probe *probe)
     } else {
         write_form(&probe->body, probe->model);
     }
-    probe->body_part = buffer_slice(&probe->body);
 }
 
 static void rest(struct probe *probe)
 {
-    probe->call = NULL;
+    probe->fetch = NULL;
     alarm_set(probe->alarm, probe->prober->options->deep_probe_interval_s);
 }
 
@@ -98,52 +95,34 @@ static void judge(struct probe *probe, const char *fault)
     rest(probe);
 }
 
-static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
+static void on_fetched(void *owner, const struct http_fetched *reply)
 {
-    (void)body;
     struct probe *probe = owner;
-    if (head) {
-        struct slice type = http_find_header(head->headers, "content-type");
-        bool is_readable = !probe->kind->members || http_is_media_type(type, "application/json");
-        probe->fault = is_readable ? NULL : "its reply is not JSON";
-        if (head->status >= 400)
-            probe->fault = "it answers with an error status";
-    }
-    if (last)
-        judge(probe, probe->fault);
-}
-
-static void on_failed(void *probe, enum http_failure failure, const char *cause)
-{
-    if (failure == HTTP_FAILURE_LOCAL)
+    if (reply->failure == HTTP_FAILURE_LOCAL)
         rest(probe);
+    else if (reply->status == 0)
+        judge(probe, reply->cause);
+    else if (reply->status >= 400)
+        judge(probe, "it answers with an error status");
     else
-        judge(probe, cause);
+        judge(probe, reply->is_json || !probe->kind->members ? NULL : "its reply is not JSON");
 }
 
 static void send_probe(void *owner)
 {
-    static const struct http_call_events events = {on_received, on_failed};
     struct probe *probe = owner;
     const struct options *options = probe->prober->options;
-
-    struct http_call_plan plan = {
+    struct http_fetch_plan plan = {
         .url = &probe->engine->url,
-        .body = &probe->body_part,
-        .body_parts = 1,
-        .timeouts = {.connect_s = options->connect_timeout_s,
-                     .total_s = options->deep_probe_timeout_s},
+        .path = probe->kind->path,
+        .bearer = options->api_key,
+        .body = buffer_slice(&probe->body),
+        .content_type = probe->kind->members ? NULL : "multipart/form-data; boundary=" BOUNDARY,
+        .reply_bytes_max = 16 * MIB,
+        .timeout_s = options->deep_probe_timeout_s,
     };
-    http_begin_request(&plan.head, SLICE("POST"), plan.url, slice_of(probe->kind->path));
-    if (options->api_key)
-        buffer_printf(&plan.head, "authorization: Bearer %s\r\n", options->api_key);
-    buffer_printf(
-        &plan.head, "user-agent: kvroute\r\ncontent-type: %s\r\ncontent-length: %zu\r\n\r\n",
-        probe->kind->members ? "application/json" : "multipart/form-data; boundary=" BOUNDARY,
-        probe->body.length);
-
-    probe->call = http_call_start(&probe->prober->pool, &plan, &events, probe);
-    if (!probe->call)
+    probe->fetch = http_fetch_start(&probe->prober->pool, &plan, on_fetched, probe);
+    if (!probe->fetch)
         rest(probe);
 }
 
@@ -202,7 +181,7 @@ static void stop(void *state)
 {
     struct prober *prober = state;
     for (struct probe *probe = prober->probes; probe < prober->probes + prober->count; probe++) {
-        http_call_cancel(probe->call);
+        http_fetch_cancel(probe->fetch);
         alarm_destroy(probe->alarm);
         buffer_free(&probe->body);
         if (probe->engine)

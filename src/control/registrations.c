@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "control/roster.h"
 #include "control/wire/socket.h"
 #include "control/wire/unpack.h"
 #include "metrics/metrics.h"
@@ -151,8 +152,7 @@ static void free_member(struct member *member)
 
 static void remove_member(struct member *member)
 {
-    monitor_forget(member->registry->control->monitor, member->engine);
-    fleet_remove(member->engine);
+    roster_leave(member->registry->control, member->engine, SOURCE_REGISTRATION);
     free_member(member);
 }
 
@@ -211,7 +211,9 @@ static struct member *add_member(struct registry *registry, struct engine *engin
     /* Ranks that its metrics brought would have no address to be reached at. */
     engine->ranks_registered = true;
     engine->roles = 1U << role;
-    if (!member->expiry || !monitor_watch(registry->control->monitor, engine)) {
+    struct problem unused;
+    if (!member->expiry ||
+        !roster_join(registry->control, &engine->url, SOURCE_REGISTRATION, &unused)) {
         remove_member(member);
         return NULL;
     }

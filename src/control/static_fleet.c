@@ -1,6 +1,7 @@
 #include "control/static_fleet.h"
 
 #include "control/ranks.h"
+#include "control/roster.h"
 
 /* NULL means that `problem` is set. */
 static struct engine *add(const struct control *control, const char *text, unsigned roles,
@@ -10,14 +11,10 @@ static struct engine *add(const struct control *control, const char *text, unsig
     if (!url_parse(slice_of(text), &url, problem))
         return NULL;
 
-    struct engine *engine = fleet_add(control->fleet, &url, problem);
-    if (!engine)
-        return NULL;
-    engine->roles = (engine->roles & ~(1U << ROLE_WHOLE)) | roles;
-    if (monitor_watch(control->monitor, engine))
-        return engine;
-    problem_set(problem, "out of memory");
-    return NULL;
+    struct engine *engine = roster_join(control, &url, SOURCE_OPTIONS, problem);
+    if (engine)
+        engine->roles = (engine->roles & ~(1U << ROLE_WHOLE)) | roles;
+    return engine;
 }
 
 static bool add_all(const struct control *control, const struct strings *urls, enum role role,

@@ -1,6 +1,7 @@
 #include "fleet/engine.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "metrics/metrics.h"
 
 uint64_t identity_create(void)
@@ -40,6 +41,17 @@ void engine_restarted(struct engine *engine)
     renew_identities(engine);
     engine->cannot_render = 0;
     metrics_count(METRIC_ENGINE_RESTARTS, LABELS(engine->url.text));
+}
+
+void engine_set_asleep(struct engine *engine, bool asleep)
+{
+    if (atomic_exchange(&engine->asleep, asleep) == asleep)
+        return;
+    log_info("engine %s is %s", engine->url.text, asleep ? "asleep" : "awake");
+    if (asleep)
+        engine_restarted(engine);
+    else
+        engine->returned_s = clock_now_s();
 }
 
 void engine_reached(struct engine *engine)

@@ -111,14 +111,24 @@ struct breaker {
     int64_t streak; /* Of failures while closed, and of successes while half open. */
 };
 
+/* What an engine goes by in production-stack's routes. Under the fleet's lock. */
+struct nameplate {
+    char name[512]; /* Of its pod or Service, or else its URL. */
+    char id[37];
+    int64_t created_unix_s;
+};
+
 struct engine {
     struct url url;
     _Atomic size_t references;
     struct fleet *fleet;
+    struct nameplate nameplate;
+    unsigned sources; /* A bit for each that names it. Only for the control loop. */
 
     _Atomic bool healthy; /* The probes' verdict. */
 
     _Atomic bool drained; /* By an operator. */
+    _Atomic bool asleep;
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;
@@ -162,6 +172,9 @@ void engine_release(struct engine *engine);
 
 /* The process behind the URL is not the one that we knew, or has dropped its cache. */
 void engine_restarted(struct engine *engine);
+
+/* A sleeping engine takes no requests, and wakes with an empty cache. */
+void engine_set_asleep(struct engine *engine, bool asleep);
 
 void engine_reached(struct engine *engine);
 

@@ -29,6 +29,10 @@ void fleet_retire_rank(struct target *target);
 /* Makes these the engine's only ranks. With none, it is one target again. */
 void fleet_set_ranks(struct engine *engine, const int *ranks, size_t count);
 
+/* Gives it the id that follows from this name, and counts it as created now. */
+void fleet_name_engine(struct engine *engine, const char *name);
+struct nameplate fleet_read_nameplate(const struct engine *engine);
+
 struct kv_peer fleet_read_peer(const struct target *target);
 void fleet_write_peer(struct target *target, const struct kv_peer *peer);
 

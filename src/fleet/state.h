@@ -25,4 +25,6 @@ struct fleet {
 struct target *target_create(struct engine *engine, int rank);
 void target_destroy(struct target *target);
 
+struct nameplate nameplate_of(const char *name);
+
 struct model *model_create(struct slice name);

@@ -9,6 +9,7 @@ struct http_fetch {
     size_t reply_bytes_max;
     struct buffer reply;
     int status;
+    bool is_json;
 };
 
 void http_fetch_cancel(struct http_fetch *fetch)
@@ -29,8 +30,11 @@ static void finish(struct http_fetch *fetch, struct http_fetched result)
 static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
 {
     struct http_fetch *fetch = owner;
-    if (head)
+    if (head) {
         fetch->status = head->status;
+        fetch->is_json =
+            http_is_media_type(http_find_header(head->headers, "content-type"), "application/json");
+    }
     if (last)
         fetch->call = NULL;
 
@@ -40,7 +44,8 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     else if (fetch->reply.length > fetch->reply_bytes_max)
         finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_MALFORMED, "it is too long"});
     else if (last)
-        finish(fetch, (struct http_fetched){fetch->status, .body = buffer_slice(&fetch->reply)});
+        finish(fetch, (struct http_fetched){fetch->status, fetch->is_json,
+                                            .body = buffer_slice(&fetch->reply)});
 }
 
 static void on_failed(void *owner, enum http_failure failure, const char *cause)
@@ -53,17 +58,20 @@ static void on_failed(void *owner, enum http_failure failure, const char *cause)
 static struct buffer write_request(const struct http_fetch_plan *plan)
 {
     struct buffer request = {0};
-    struct slice method = plan->json.data ? SLICE("POST") : SLICE("GET");
-    http_begin_request(&request, method, plan->url, slice_of(plan->path));
+    const char *usual_method = plan->body.data ? "POST" : "GET";
+    http_begin_request(&request, slice_of(plan->method ? plan->method : usual_method), plan->url,
+                       slice_of(plan->path));
     buffer_append_text(&request, "user-agent: kvroute\r\n");
     if (plan->bearer)
-        buffer_printf(&request, "authorization: Bearer %s\r\n", plan->bearer);
-    if (plan->json.data) {
-        buffer_append_text(&request, "content-type: application/json\r\n");
-        http_write_number_header(&request, "content-length", plan->json.length);
+        http_write_bearer(&request, plan->bearer);
+    buffer_append(&request, plan->headers);
+    if (plan->body.data) {
+        http_write_header(&request, "content-type",
+                          slice_of(plan->content_type ? plan->content_type : "application/json"));
+        http_write_number_header(&request, "content-length", plan->body.length);
     }
     buffer_append_text(&request, "\r\n");
-    buffer_append(&request, plan->json);
+    buffer_append(&request, plan->body);
     return request;
 }
 

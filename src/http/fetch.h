@@ -6,8 +6,11 @@
 struct http_fetch_plan {
     const struct url *url; /* Borrowed until the fetch ends. */
     const char *path;
-    const char *bearer; /* May be NULL. */
-    struct slice json;  /* Copied. If present, the method is POST. */
+    const char *bearer;       /* May be NULL. */
+    struct slice body;        /* Copied. May be absent. */
+    const char *method;       /* If NULL: POST with a body, and GET without. */
+    const char *content_type; /* If NULL: JSON. */
+    struct slice headers;     /* Further lines, each with its ending. */
     size_t reply_bytes_max;
     double timeout_s;
 };
@@ -15,6 +18,7 @@ struct http_fetch_plan {
 /* Borrowed for the moment. */
 struct http_fetched {
     int status; /* 0 on failure. */
+    bool is_json;
     struct slice body;
     enum http_failure failure;
     const char *cause;

@@ -95,3 +95,8 @@ void http_write_number_header(struct buffer *out, const char *name, uint64_t val
     buffer_append_unsigned(out, value);
     buffer_append_text(out, "\r\n");
 }
+
+void http_write_bearer(struct buffer *out, const char *token)
+{
+    buffer_printf(out, "authorization: Bearer %s\r\n", token);
+}

@@ -31,3 +31,5 @@ void http_forward_headers(struct buffer *out, struct slice lines, const char *co
 /* Control characters in `value` become spaces, so that it cannot start another header. */
 void http_write_header(struct buffer *out, const char *name, struct slice value);
 void http_write_number_header(struct buffer *out, const char *name, uint64_t value);
+
+void http_write_bearer(struct buffer *out, const char *token);

@@ -60,7 +60,8 @@ static bool has_failed(const struct placement_request *request, const struct eng
 static bool is_available(const struct placement_request *request, const struct target *target)
 {
     const struct engine *engine = target->engine;
-    return engine->healthy && !engine->drained && (engine->roles >> request->role & 1) &&
+    return engine->healthy && !engine->drained && !engine->asleep &&
+           (engine->roles >> request->role & 1) &&
            breaker_admits(&engine->breaker, request->now_s) &&
            (target->has_engine_id || !request->needs_engine_id) && !has_failed(request, engine);
 }

@@ -42,7 +42,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     http_forward_headers(&head, headers, dropped);
 
     if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
-        buffer_printf(&head, "authorization: Bearer %s\r\n", options->api_key);
+        http_write_bearer(&head, options->api_key);
     if (wire_id)
         http_write_header(&head, "x-request-id", slice_of(wire_id));
     if (target->rank != NO_RANK)

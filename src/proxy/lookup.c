@@ -90,7 +90,7 @@ static void ask_coordinator(struct request *request)
     struct http_fetch_plan plan = {
         .url = &router->coordinator,
         .path = COORDINATOR_LOOKUP_PATH,
-        .json = buffer_slice(&body),
+        .body = buffer_slice(&body),
         .reply_bytes_max = COORDINATOR_REPLY_BYTES_MAX,
         .timeout_s = router->options->request_timeout_s,
     };

@@ -40,7 +40,7 @@ static bool post(struct token_errand *errand, const char *path, struct slice bod
         .url = &errand->order.engine->url,
         .path = path,
         .bearer = options->api_key,
-        .json = body,
+        .body = body,
         .reply_bytes_max = REPLY_BYTES_MAX,
         .timeout_s = MAX(errand_timeout_s, options->feed_token_wait_s),
     };

@@ -1,0 +1,25 @@
+#include "control/roster.h"
+
+struct engine *roster_join(const struct control *control, const struct url *url,
+                           enum engine_source source, struct problem *problem)
+{
+    struct engine *engine = fleet_add(control->fleet, url, problem);
+    if (!engine)
+        return NULL;
+
+    engine->sources |= 1U << source;
+    if (monitor_watch(control->monitor, engine))
+        return engine;
+    roster_leave(control, engine, source);
+    problem_set(problem, "out of memory");
+    return NULL;
+}
+
+void roster_leave(const struct control *control, struct engine *engine, enum engine_source source)
+{
+    engine->sources &= ~(1U << source);
+    if (engine->sources != 0)
+        return;
+    monitor_forget(control->monitor, engine);
+    fleet_remove(engine);
+}

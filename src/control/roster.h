@@ -1,0 +1,20 @@
+/* Engines join and leave the fleet here, whoever names them. Only on the control loop. */
+#pragma once
+
+#include "control/control.h"
+
+/* An engine stays for as long as any source names it. */
+enum engine_source {
+    SOURCE_OPTIONS,
+    SOURCE_MANAGEMENT,
+    SOURCE_REGISTRATION,
+    SOURCE_KUBERNETES,
+    SOURCE_NAMES,
+};
+
+/* Finds or adds the engine, and has it watched. NULL means that `problem` is set. */
+struct engine *roster_join(const struct control *control, const struct url *url,
+                           enum engine_source source, struct problem *problem);
+
+/* Open requests finish. The caller needs a reference of its own to use the engine further. */
+void roster_leave(const struct control *control, struct engine *engine, enum engine_source source);

@@ -1,0 +1,47 @@
+#include "fleet/state.h"
+
+#include "base/clock.h"
+
+#include <openssl/sha.h>
+#include <stdio.h>
+
+/* A version 5 UUID in the DNS namespace, so that every replica gives an engine the same id. */
+struct nameplate nameplate_of(const char *name)
+{
+    static const unsigned char dns[] = {0x6b, 0xa7, 0xb8, 0x10, 0x9d, 0xad, 0x11, 0xd1,
+                                        0x80, 0xb4, 0x00, 0xc0, 0x4f, 0xd4, 0x30, 0xc8};
+    struct nameplate plate = {.created_unix_s = (int64_t)clock_unix_s()};
+    snprintf(plate.name, sizeof plate.name, "%s", name);
+
+    unsigned char text[sizeof dns + sizeof plate.name];
+    unsigned char digest[SHA_DIGEST_LENGTH];
+    memcpy(text, dns, sizeof dns);
+    memcpy(text + sizeof dns, plate.name, sizeof plate.name);
+    SHA1(text, sizeof dns + strlen(plate.name), digest);
+    digest[6] = (digest[6] & 0x0f) | 0x50;
+    digest[8] = (digest[8] & 0x3f) | 0x80;
+
+    char *next = plate.id;
+    for (size_t i = 0; i < 16; i++) {
+        if (i == 4 || i == 6 || i == 8 || i == 10)
+            *next++ = '-';
+        next += snprintf(next, 3, "%02x", digest[i]);
+    }
+    return plate;
+}
+
+void fleet_name_engine(struct engine *engine, const char *name)
+{
+    struct nameplate plate = nameplate_of(name);
+    pthread_mutex_lock(&engine->fleet->lock);
+    engine->nameplate = plate;
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
+struct nameplate fleet_read_nameplate(const struct engine *engine)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    struct nameplate plate = engine->nameplate;
+    pthread_mutex_unlock(&engine->fleet->lock);
+    return plate;
+}
