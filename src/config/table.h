@@ -207,6 +207,26 @@
     X(integer, lmcache_world_size, "lmcache-world-size", "1", \
       "The engines' number of ranks, for those lookups.", .minimum = 1) \
     \
+    SECTION("Replicas") \
+    X(text, store_url, "shared-state", NULL, \
+      "redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS: the Valkey or Redis " \
+      "server through which replicas of the router act as one.", \
+      .environment = "KVROUTE_SHARED_STATE", .is_secret = true, .needs_restart = true) \
+    X(text, store_password, "shared-state-password", NULL, \
+      "Its password, if not in the URL. Prefer the variable, since other users can read a " \
+      "command line.", \
+      .environment = "KVROUTE_SHARED_STATE_PASSWORD", .is_secret = true, .needs_restart = true) \
+    X(text, store_authority, "shared-state-tls-ca", NULL, \
+      "Trust this PEM bundle for it, instead of the system's.", .needs_restart = true) \
+    X(text, store_prefix, "shared-state-prefix", "kvroute", \
+      "What its keys begin with. Replicas with the same prefix share.", .needs_restart = true) \
+    X(size, store_bytes, "shared-state-memory", "32M", \
+      "Memory in the store for recent placements, from which a new replica starts warm.", \
+      .minimum = 65536, .maximum = 0x1p32) \
+    X(seconds, store_timeout_s, "shared-state-timeout", "2", \
+      "Silence after which the store is taken to be gone, or a replica to be dead.", \
+      .minimum = 0.05, .maximum = 600) \
+    \
     SECTION("Health") \
     X(text, health_path, "health-check-endpoint", "/health", "Path that probes ask for.") \
     X(seconds, health_interval_s, "health-check-interval-secs", "5", \
