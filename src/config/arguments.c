@@ -91,12 +91,17 @@ bool options_read_arguments(struct options *options, int count, const char *cons
         enum option option = OPTION_COUNT;
         if (!find_option(slice_cut(&value, '='), &option, problem))
             return false;
+
+        /* vllm-project/router's flag of this name is a switch. */
+        bool has_value = value.data || (next < count && !is_flag(arguments[next]));
+        if (option == OPTION_service_discovery && !has_value)
+            option = OPTION_watches_pods;
         options->given[option] = true;
 
         enum option_arity arity = option_specs[option].kind->arity;
         if (!value.data && arity == TAKES_NOTHING)
             value = SLICE("true");
-        if (!value.data && next < count && !is_flag(arguments[next]))
+        if (!value.data && has_value)
             value = slice_of(arguments[next++]);
         if (!value.data)
             return problem_set(problem, "--%s needs a value", option_specs[option].flag);

@@ -98,40 +98,64 @@ static bool check_split(const struct options *options, struct problem *problem)
         return (options->prefill_labels.count > 0 && options->decode_labels.count > 0) ||
                problem_set(problem, "a split fleet needs --prefill-model-labels and "
                                     "--decode-model-labels");
-    return options->registration_address ||
+    return options->registration_address || options->watches_pods ||
            (options->prefill_urls.count > 0 && options->decode_urls.count > 0) ||
-           problem_set(problem, "a split fleet needs at least one --prefill and one --decode, or "
-                                "--vllm-discovery-address");
+           problem_set(problem, "a split fleet needs at least one --prefill and one --decode, "
+                                "--service-discovery or --vllm-discovery-address");
 }
 
-static bool check_engines(const struct options *options, struct problem *problem)
+static bool check_static(const struct options *options, struct problem *problem)
 {
     size_t backends = options->static_backends.count;
     size_t models = options->static_models.count;
 
-    if (options->dialect == DIALECT_VLLM_ROUTER) {
-        if (models > 0)
-            return problem_set(problem, "--static-models needs --static-backends");
-        return options->worker_urls.count > 0 || options->split ||
-               problem_set(problem, "no engines: give --worker-urls, or --static-backends with "
-                                    "--static-models");
-    }
-
-    if (options->given[OPTION_worker_urls] || has_role_urls(options))
-        return problem_set(problem, "--worker-urls, --prefill and --decode cannot be mixed with "
-                                    "--static-backends or --service-discovery; name the engines "
-                                    "one way");
+    if (backends == 0)
+        return problem_set(problem, "--service-discovery static needs --static-backends");
     if (options->given[OPTION_static_labels] && options->static_labels.count != backends)
         return problem_set(problem,
                            "--static-backends has %zu entries but --static-model-labels has %zu",
                            backends, options->static_labels.count);
-    if (backends == 0)
-        return problem_set(problem, "--service-discovery static needs --static-backends");
     return backends == models ||
            problem_set(problem,
                        "--static-backends has %zu entries but --static-models has %zu; give one "
                        "model for each backend",
                        backends, models);
+}
+
+static bool check_engines(const struct options *options, struct problem *problem)
+{
+    if (options->dialect == DIALECT_VLLM_ROUTER)
+        return options->static_models.count == 0 ||
+               problem_set(problem, "--static-models needs --static-backends");
+
+    if (options->given[OPTION_worker_urls] || has_role_urls(options) || options->watches_pods)
+        return problem_set(problem, "--worker-urls, --prefill, --decode and --watch-pods cannot be "
+                                    "mixed with --static-backends or --service-discovery KIND; "
+                                    "name the engines one way");
+    if (strcmp(options->service_discovery, "static") == 0)
+        return check_static(options, problem);
+    if (options->static_backends.count > 0)
+        return problem_set(problem, "--static-backends needs --service-discovery static, not %s",
+                           options->service_discovery);
+    return strcmp(options->service_discovery, "k8s") == 0 || options->providers_path ||
+           problem_set(problem,
+                       "--service-discovery external-only needs --external-providers-config");
+}
+
+/* Under production-stack's dialect, `service_discovery` is never left NULL. */
+static bool choose_dialect(struct options *options, struct problem *problem)
+{
+    bool names_workers =
+        options->given[OPTION_worker_urls] || has_role_urls(options) || options->watches_pods;
+    const char *kind = options->service_discovery;
+    if (!kind && options->given[OPTION_static_backends])
+        kind = "static";
+    if (!kind && options->providers_path && !names_workers)
+        kind = "external-only";
+
+    options->dialect = kind ? DIALECT_PRODUCTION_STACK : DIALECT_VLLM_ROUTER;
+    return kind == options->service_discovery ||
+           option_assign(options, OPTION_service_discovery, slice_of(kind), problem);
 }
 
 /* For values that go into a request line or a header. */
@@ -153,9 +177,7 @@ static bool check_path(const char *flag, const char *path, struct problem *probl
 
 bool options_complete(struct options *options, struct problem *problem)
 {
-    bool stack = options->given[OPTION_service_discovery] || options->given[OPTION_static_backends];
-    options->dialect = stack ? DIALECT_PRODUCTION_STACK : DIALECT_VLLM_ROUTER;
-    if (!fill_defaults(options, problem))
+    if (!choose_dialect(options, problem) || !fill_defaults(options, problem))
         return false;
 
     options->split = options->split_vllm || options->split_sglang ||
