@@ -11,6 +11,6 @@ void admin_drain(struct proxy *proxy, struct http_exchange *exchange);
 void admin_resume(struct proxy *proxy, struct http_exchange *exchange);
 
 /* False, with the exchange untouched, if no healthy engine is known to serve it. */
-bool admin_model(struct proxy *proxy, struct http_exchange *exchange, struct slice name);
+bool admin_model(struct proxy *proxy, struct http_exchange *exchange);
 
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange);

@@ -50,8 +50,11 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
     respond(proxy, exchange, 200, "application/json", &body);
 }
 
-bool admin_model(struct proxy *proxy, struct http_exchange *exchange, struct slice name)
+bool admin_model(struct proxy *proxy, struct http_exchange *exchange)
 {
+    char storage[PATH_BYTES_MAX];
+    struct slice name = path_parameter(http_exchange_request(exchange)->target, 2, storage);
+
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     const struct pool *pool = view ? fleet_view_find(view, name) : NULL;
     bool known = pool && has_healthy_engine(pool);

@@ -111,3 +111,15 @@ struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX])
     length = settle_segment(storage, length);
     return length > 0 ? (struct slice){storage, length} : SLICE("/");
 }
+
+struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX])
+{
+    struct slice rest = slice_first(slice_cut(&target, '?'), PATH_BYTES_MAX);
+    while (depth > 0 && rest.length > 0)
+        depth -= slice_cut(&rest, '/').length > 0;
+
+    size_t length = 0;
+    while (rest.length > 0)
+        storage[length++] = take_decoded(&rest);
+    return (struct slice){storage, length};
+}

@@ -37,5 +37,11 @@ extern const struct endpoint endpoint_other;
  */
 struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX]);
 
+/*
+ * What follows the first `depth` segments of a target that path_normalise took. Escapes are decoded
+ * and nothing else is changed, since a URL or a model's name may hold "//".
+ */
+struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX]);
+
 /* For a normalised path. NULL means that it is not inference. */
 const struct endpoint *endpoint_find(struct slice path);

@@ -12,36 +12,62 @@ enum audience {
     FOR_ADMINS,
 };
 
-/* The router's own routes. All other paths are for clients, and go to engines or nowhere. */
+/*
+ * The router's own routes. All other paths are for clients, and go to engines or nowhere. A path
+ * has a row for each of its methods. One that ends in a slash takes a parameter after it, which its
+ * handler reads with path_parameter.
+ */
+#define ROUTE(method, path, audience, serve)              \
+    {                                                     \
+        method, {path, sizeof(path) - 1}, audience, serve \
+    }
 static const struct route {
     const char *method;
-    const char *path;
+    struct slice path;
     enum audience audience;
     void (*serve)(struct proxy *proxy, struct http_exchange *exchange);
 } routes[] = {
-    {"GET", "/health", FOR_ANYONE, admin_health},
-    {"GET", "/liveness", FOR_ANYONE, admin_liveness},
-    {"GET", "/readiness", FOR_ANYONE, admin_readiness},
-    {"GET", "/metrics", FOR_CLIENTS, admin_metrics},
-    {"GET", "/v1/models", FOR_CLIENTS, admin_models},
-    {"POST", "/kvroute/drain", FOR_ADMINS, admin_drain},
-    {"POST", "/kvroute/resume", FOR_ADMINS, admin_resume},
+    ROUTE("GET", "/health", FOR_ANYONE, admin_health),
+    ROUTE("GET", "/liveness", FOR_ANYONE, admin_liveness),
+    ROUTE("GET", "/readiness", FOR_ANYONE, admin_readiness),
+    ROUTE("GET", "/metrics", FOR_CLIENTS, admin_metrics),
+    ROUTE("GET", "/v1/models", FOR_CLIENTS, admin_models),
+
+    /* Ours alone. */
+    ROUTE("POST", "/kvroute/drain", FOR_ADMINS, admin_drain),
+    ROUTE("POST", "/kvroute/resume", FOR_ADMINS, admin_resume),
 };
 
-static const struct route *find_route(struct slice path)
+static bool has_path(const struct route *route, struct slice path)
 {
+    size_t length = route->path.length;
+    bool takes_parameter = length > 1 && route->path.data[length - 1] == '/';
+    return slice_equal(takes_parameter ? slice_first(path, length) : path, route->path);
+}
+
+static bool has_method(const struct route *route, struct slice method)
+{
+    return slice_is(slice_is(method, "HEAD") ? SLICE("GET") : method, route->method);
+}
+
+/* Failing a row with the request's method, the first with its path. */
+static const struct route *find_route(const struct http_request *request)
+{
+    const struct route *first = NULL;
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (slice_is(path, routes[i].path))
+        if (!has_path(&routes[i], request->path))
+            continue;
+        if (has_method(&routes[i], request->method))
             return &routes[i];
+        first = first ? first : &routes[i];
     }
-    return NULL;
+    return first;
 }
 
 static enum audience find_audience(const struct options *options,
                                    const struct http_request *request)
 {
-    char storage[PATH_BYTES_MAX];
-    const struct route *route = find_route(path_normalise(request->target, storage));
+    const struct route *route = find_route(request);
     if (route && route->audience == FOR_ADMINS)
         return FOR_ADMINS;
 
@@ -49,6 +75,41 @@ static enum audience find_audience(const struct options *options,
     if (cors_is_preflight(options, request))
         return FOR_ANYONE;
     return route ? route->audience : FOR_CLIENTS;
+}
+
+/* A proxy in front may or may not have removed the prefix. Engines never see it. */
+static void strip_root_path(struct slice root, struct slice *target)
+{
+    root = slice_trim(root);
+    slice_skip(&root, "/");
+    root.length -= slice_ends_with(root, "/");
+
+    struct slice rest = *target;
+    if (root.length == 0 || !slice_skip(&rest, "/") ||
+        !slice_equal(slice_first(rest, root.length), root))
+        return;
+    rest = slice_after(rest, root.length);
+    if (slice_starts_with(rest, "/"))
+        *target = rest;
+}
+
+/* Sets the request's path, which stays absent if the target has none. False means no memory. */
+static bool read_path(const struct options *options, struct http_request *request)
+{
+    if (options->root_path)
+        strip_root_path(slice_of(options->root_path), &request->target);
+
+    char storage[PATH_BYTES_MAX];
+    struct slice path = path_normalise(request->target, storage);
+    if (!path.data)
+        return true;
+
+    request->path = slice_first(request->target, path.length);
+    if (slice_equal(request->path, path))
+        return true;
+    request->path_copy = slice_duplicate(path);
+    request->path = request->path_copy ? (struct slice){request->path_copy, path.length} : NO_SLICE;
+    return request->path_copy;
 }
 
 static bool is_passed_through(const struct options *options, struct slice path)
@@ -63,23 +124,24 @@ static bool is_passed_through(const struct options *options, struct slice path)
     return false;
 }
 
-static void serve_own(const struct route *route, struct proxy *proxy,
-                      struct http_exchange *exchange)
+static void refuse_method(struct proxy *proxy, struct http_exchange *exchange, struct slice path)
 {
-    struct slice method = http_exchange_request(exchange)->method;
-    if (slice_is(slice_is(method, "HEAD") ? SLICE("GET") : method, route->method)) {
-        route->serve(proxy, exchange);
-        return;
+    struct buffer *headers = http_exchange_headers(exchange);
+    const char *separator = "allow: ";
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (!has_path(&routes[i], path))
+            continue;
+        buffer_printf(headers, "%s%s", separator, routes[i].method);
+        separator = ", ";
     }
-    http_write_header(http_exchange_headers(exchange), "allow", slice_of(route->method));
+    buffer_append_text(headers, "\r\n");
     respond_error(proxy, exchange, 405, "this path does not take that method");
 }
 
 static void serve_other(struct proxy *proxy, struct http_exchange *exchange, struct slice path)
 {
-    struct slice model = path;
-    if (slice_is(http_exchange_request(exchange)->method, "GET") &&
-        slice_skip(&model, "/v1/models/") && admin_model(proxy, exchange, model))
+    if (slice_starts_with(path, "/v1/models/") &&
+        slice_is(http_exchange_request(exchange)->method, "GET") && admin_model(proxy, exchange))
         return;
 
     const struct endpoint *endpoint = endpoint_find(path);
@@ -98,27 +160,31 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
 static void serve(struct proxy *proxy, struct http_exchange *exchange)
 {
     const struct http_request *request = http_exchange_request(exchange);
-    char storage[PATH_BYTES_MAX];
-    struct slice path = path_normalise(request->target, storage);
-    const struct route *route = find_route(path);
+    const struct route *route = find_route(request);
 
-    if (!path.data)
+    if (!request->path.data)
         routes_refuse(proxy, exchange, 400,
                       "the request target must be a path of at most 2048 bytes, without a #");
     else if (cors_is_preflight(proxy->router->options, request))
         respond(proxy, exchange, 200, "text/plain", &(struct buffer){0});
-    else if (route)
-        serve_own(route, proxy, exchange);
+    else if (!route)
+        serve_other(proxy, exchange, request->path);
+    else if (has_method(route, request->method))
+        route->serve(proxy, exchange);
     else
-        serve_other(proxy, exchange, path);
+        refuse_method(proxy, exchange, request->path);
 }
 
 int routes_screen(void *context, struct http_exchange *exchange, const char **cause)
 {
     struct router *router = ((struct proxy *)context)->router;
     struct http_request *request = http_exchange_request(exchange);
-    enum audience audience = find_audience(router->options, request);
+    if (!read_path(router->options, request)) {
+        *cause = "the router is out of memory";
+        return 503;
+    }
 
+    enum audience audience = find_audience(router->options, request);
     if (audience == FOR_ADMINS) {
         struct sockaddr_storage peer = {0};
         http_exchange_peer(exchange, &peer);
@@ -138,10 +204,11 @@ void routes_handle(void *context, struct http_exchange *exchange)
         serve(proxy, exchange);
 }
 
-void routes_handle_metrics(void *proxy, struct http_exchange *exchange)
+void routes_handle_metrics(void *context, struct http_exchange *exchange)
 {
-    char storage[PATH_BYTES_MAX];
-    if (slice_is(path_normalise(http_exchange_request(exchange)->target, storage), "/metrics"))
+    struct proxy *proxy = context;
+    struct http_request *request = http_exchange_request(exchange);
+    if (read_path(proxy->router->options, request) && slice_is(request->path, "/metrics"))
         serve(proxy, exchange);
     else
         respond_error(proxy, exchange, 404, "this port serves only /metrics");

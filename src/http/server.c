@@ -25,6 +25,7 @@ void http_request_free(struct http_request *request)
         budget_return(request->budget, request->body.capacity);
     buffer_free(&request->body);
     buffer_free(&request->head.text);
+    free(request->path_copy);
     *request = (struct http_request){0};
 }
 

@@ -14,6 +14,8 @@ struct http_request {
     struct http_head head;
     struct slice method;
     struct slice target; /* Path and query, as sent. */
+    struct slice path;   /* As the screen understood it: a part of `target`, or else `path_copy`. */
+    char *path_copy;
     struct buffer body;
     struct budget *budget;   /* Charged with the body's capacity. */
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */

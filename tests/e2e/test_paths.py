@@ -59,3 +59,13 @@ def test_pass_through_opens_only_the_paths_that_it_names(engine, start_router):
     for path in [*CONTROL_ROUTES, "/reset_prefix_cache_too"]:
         assert router.post(path, BODY).status == (200 if path in opened else 404), path
     assert sorted(exchange.target for exchange in engine.exchanges) == opened
+
+
+def test_routes_answer_with_and_without_the_root_path(engine, start_router):
+    router = start_router([*worker_urls(engine), "--root-path", "/llm/"])
+    for prefix in ("", "/llm"):
+        assert router.get(f"{prefix}/liveness").status == 200
+        router.served_by(f"{prefix}/v1/completions?a=1", BODY)
+        assert engine.next_exchange().target == "/v1/completions?a=1"
+    assert_error(router.post("/llmx/v1/completions", BODY), 404)
+    assert_error(router.post("/llm/reset_prefix_cache", BODY), 404)
