@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+static const double prefill_tokens_per_s = 12000;
+
 /* A prefilled token delays this request, those queued behind it, and pushes something out. */
 static const double prefill_weight = 4;
 
@@ -94,6 +96,9 @@ static struct choice choose(const struct policy_query *query)
             cost += candidate->newness * usual;
         }
 
+        if (query->costs_s)
+            query->costs_s[i] = cost / prefill_tokens_per_s;
+
         /* Ties go to the engine used least lately, so that an idle fleet fills all its caches. */
         if (cost < least || (cost == least && candidate->last_used < best->last_used)) {
             best = candidate;
@@ -109,5 +114,6 @@ static struct choice choose(const struct policy_query *query)
 const struct policy policy_least_delay = {
     .algorithm = ALGORITHM_LEAST_DELAY,
     .needs = NEEDS_PROMPT | NEEDS_CACHE,
+    .has_costs = true,
     .choose = choose,
 };

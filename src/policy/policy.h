@@ -57,6 +57,9 @@ struct policy_query {
 
     uint64_t turn; /* Earlier choices for this pool whose reason was REASON_ROUND_ROBIN. */
     uint64_t random;
+
+    /* NULL, or room for `count`. A policy that `has_costs` leaves each candidate's there. */
+    double *costs_s;
 };
 
 struct choice {
@@ -70,6 +73,8 @@ struct policy {
     const char *alias; /* Another spelling of its name, or NULL. */
     unsigned needs;
     bool ignores_load; /* It is then asked before the lock is taken. */
+    bool has_costs; /* In seconds of weighted delay: the request's own, and what it adds to others'.
+                     */
     struct choice (*choose)(const struct policy_query *query);
 };
 
