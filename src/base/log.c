@@ -1,12 +1,13 @@
 #include "base/log.h"
 
 #include "base/json.h"
+#include "base/spool.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
-#define QUEUE_BYTES_MAX MIB
 enum {
     MESSAGE_BYTES_MAX = 2048
 };
@@ -14,14 +15,7 @@ enum {
 static enum log_level threshold = LOG_INFO;
 static enum log_format line_format = LOG_TEXT;
 
-static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    pthread_t thread;
-    bool running;
-    struct buffer queue;
-    size_t dropped;
-} writer = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+static struct spool *_Atomic spool;
 
 static void format_line(struct buffer *line, enum log_level level, const char *message)
 {
@@ -53,59 +47,21 @@ static void format_line(struct buffer *line, enum log_level level, const char *m
     buffer_append_byte(line, '\n');
 }
 
-static void write_and_free(struct buffer *lines)
+static void report_dropped(size_t count)
 {
-    fwrite(buffer_slice(lines).data, 1, lines->length, stderr);
-    buffer_free(lines);
-}
-
-static void *drain_queue(void *unused)
-{
-    (void)unused;
-    pthread_mutex_lock(&writer.lock);
-    while (writer.running || writer.queue.length > 0) {
-        if (writer.queue.length == 0) {
-            pthread_cond_wait(&writer.changed, &writer.lock);
-            continue;
-        }
-        struct buffer lines = writer.queue;
-        size_t dropped = writer.dropped;
-        writer.queue = (struct buffer){0};
-        writer.dropped = 0;
-        pthread_mutex_unlock(&writer.lock);
-
-        write_and_free(&lines);
-        if (dropped > 0)
-            log_warning("dropped %zu log lines: standard error is not being read", dropped);
-        pthread_mutex_lock(&writer.lock);
-    }
-    pthread_mutex_unlock(&writer.lock);
-    return NULL;
+    log_warning("dropped %zu log lines: standard error is not being read", count);
 }
 
 void log_start(enum log_level level, enum log_format format)
 {
     threshold = level;
     line_format = format;
-    pthread_mutex_lock(&writer.lock);
-    writer.running = pthread_create(&writer.thread, NULL, drain_queue, NULL) == 0;
-    pthread_mutex_unlock(&writer.lock);
+    spool = spool_start(STDERR_FILENO, report_dropped);
 }
 
 void log_stop(void)
 {
-    pthread_mutex_lock(&writer.lock);
-    bool was_running = writer.running;
-    writer.running = false;
-    pthread_cond_signal(&writer.changed);
-    pthread_mutex_unlock(&writer.lock);
-
-    /* A reader that has stopped reading must not keep the process alive. */
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += 2;
-    if (was_running)
-        pthread_timedjoin_np(writer.thread, NULL, &deadline);
+    spool_stop(atomic_exchange(&spool, NULL));
 }
 
 bool log_wants(enum log_level level)
@@ -124,16 +80,10 @@ void log_write(enum log_level level, const char *format, ...)
     struct buffer line = {0};
     format_line(&line, level, message);
 
-    pthread_mutex_lock(&writer.lock);
-    if (!writer.running) {
-        write_and_free(&line);
-    } else if (line.failed || writer.queue.length + line.length > QUEUE_BYTES_MAX) {
-        writer.dropped++;
-    } else {
-        writer.queue.failed = false;
-        buffer_append(&writer.queue, buffer_slice(&line));
-        pthread_cond_signal(&writer.changed);
-    }
-    pthread_mutex_unlock(&writer.lock);
+    struct spool *open = spool;
+    if (open && !line.failed)
+        spool_add(open, buffer_slice(&line));
+    else if (!line.failed)
+        fwrite(line.data, 1, line.length, stderr);
     buffer_free(&line);
 }
