@@ -23,7 +23,7 @@ void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done)
 void cycle_rest(struct cycle *cycle, double pause_s)
 {
     struct monitor *monitor = cycle->watch->monitor;
-    alarm_set(cycle->alarm, pause_s);
+    alarm_set(cycle->alarm, cycle->is_urgent ? 0 : pause_s);
     if (cycle->has_run)
         return;
     cycle->has_run = true;
@@ -31,6 +31,14 @@ void cycle_rest(struct cycle *cycle, double pause_s)
         monitor->has_settled = true;
         monitor->settled(monitor->owner);
     }
+}
+
+void cycle_hasten(struct cycle *cycle)
+{
+    /* A reply that is on its way may be older than whatever made the matter urgent. */
+    cycle->is_urgent = true;
+    if (!cycle->fetch)
+        alarm_set(cycle->alarm, 0);
 }
 
 static bool cycle_start(struct cycle *cycle, struct watch *watch, void (*run)(void *watch))
@@ -56,6 +64,7 @@ static void end_watch(struct watch *watch)
 {
     cycle_stop(&watch->probe);
     cycle_stop(&watch->scrape);
+    watch->engine->watch = NULL;
     engine_release(watch->engine);
     list_remove(&watch->link);
     free(watch);
@@ -69,26 +78,25 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
     http_pool_init(&monitor->pool, loop, options->pool_idle_timeout_s);
 }
 
-static struct watch *find_watch(struct monitor *monitor, const struct engine *engine)
-{
-    LIST_EACH (link, &monitor->watches) {
-        struct watch *watch = CONTAINER_OF(link, struct watch, link);
-        if (watch->engine == engine)
-            return watch;
-    }
-    return NULL;
-}
-
 void monitor_forget(struct monitor *monitor, const struct engine *engine)
 {
-    struct watch *watch = find_watch(monitor, engine);
-    if (watch)
-        end_watch(watch);
+    (void)monitor;
+    if (engine->watch)
+        end_watch(engine->watch);
+}
+
+void monitor_refresh(struct monitor *monitor, const struct engine *engine)
+{
+    (void)monitor;
+    if (!engine->watch)
+        return;
+    cycle_hasten(&engine->watch->probe);
+    cycle_hasten(&engine->watch->scrape);
 }
 
 bool monitor_watch(struct monitor *monitor, struct engine *engine)
 {
-    if (find_watch(monitor, engine))
+    if (engine->watch)
         return true;
 
     struct watch *watch = malloc(sizeof *watch);
@@ -96,6 +104,7 @@ bool monitor_watch(struct monitor *monitor, struct engine *engine)
         return false;
     *watch = (struct watch){.monitor = monitor, .engine = engine_retain(engine)};
     list_append(&monitor->watches, &watch->link);
+    engine->watch = watch;
     ranks_set(watch, &(struct engine_stats){0});
 
     if (cycle_start(&watch->probe, watch, probe_run) &&

@@ -25,4 +25,7 @@ bool monitor_watch(struct monitor *monitor, struct engine *engine);
 
 void monitor_forget(struct monitor *monitor, const struct engine *engine);
 
+/* Asks a watched engine at once for its health, its models and whether it sleeps. */
+void monitor_refresh(struct monitor *monitor, const struct engine *engine);
+
 void monitor_stop(struct monitor *monitor);

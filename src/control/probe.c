@@ -124,7 +124,8 @@ void probe_run(void *owner)
 {
     struct watch *watch = owner;
     bool is_well = watch->engine->healthy && !watch->engine->unreachable;
-    double left_s = watch->probe_due_s - clock_now_s();
+    double left_s = watch->probe.is_urgent ? 0 : watch->probe_due_s - clock_now_s();
+    watch->probe.is_urgent = false;
 
     /* Requests may find the engine unreachable at any time, so look in on it meanwhile. */
     if (is_well && left_s > 0.002)

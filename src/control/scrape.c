@@ -82,6 +82,7 @@ static void on_page(void *owner, const struct http_fetched *result)
 void scrape_run(void *owner)
 {
     struct watch *watch = owner;
+    watch->scrape.is_urgent = false;
     for (size_t i = 0; i < watch->engine->target_count; i++)
         watch->in_flight_before_scrape[i] = watch->engine->targets[i]->load.in_flight;
     cycle_fetch(&watch->scrape, "/metrics", on_page);

@@ -14,6 +14,7 @@ struct cycle {
     struct alarm *alarm;
     struct http_fetch *fetch;
     bool has_run;
+    bool is_urgent; /* The next run is due at once. It clears this. */
 };
 
 struct watch {
@@ -43,3 +44,4 @@ void scrape_run(void *owner);
 /* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
 void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done);
 void cycle_rest(struct cycle *cycle, double pause_s);
+void cycle_hasten(struct cycle *cycle);

@@ -123,7 +123,8 @@ struct engine {
     _Atomic size_t references;
     struct fleet *fleet;
     struct nameplate nameplate;
-    unsigned sources; /* A bit for each that names it. Only for the control loop. */
+    unsigned sources;    /* A bit for each that names it. Only for the control loop. */
+    struct watch *watch; /* The monitor's, or NULL. Likewise. */
 
     _Atomic bool healthy; /* The probes' verdict. */
 
