@@ -4,6 +4,8 @@
 #include "base/problem.h"
 #include "base/slice.h"
 
+struct tls_context;
+
 struct url {
     char text[512];      /* As given, less any trailing slash or /v1. */
     char authority[272]; /* For the Host header. */
@@ -12,6 +14,9 @@ struct url {
     uint16_t port;
     bool tls;
     uint64_t origin; /* Equal for URLs that can share a connection. */
+
+    /* Borrowed, for a server with trust of its own and a pool of its own. NULL: the engines'. */
+    struct tls_context *tls_context;
 };
 
 bool url_parse(struct slice text, struct url *url, struct problem *problem);

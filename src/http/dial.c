@@ -154,7 +154,9 @@ static void begin_handshake(struct dial *dial)
 {
     static const struct stream_events events = {.readable = shake_hands};
 
-    if (!stream_secure(dial->stream, tls_outgoing(), dial->url->host)) {
+    const struct url *url = dial->url;
+    if (!stream_secure(dial->stream, url->tls_context ? url->tls_context : tls_outgoing(),
+                       url->host)) {
         note_error(dial, ENOMEM);
         finish(dial, NULL, dial->failure);
         return;

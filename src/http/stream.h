@@ -51,7 +51,7 @@ void stream_clear_deadline(struct stream *stream);
 ssize_t stream_read(struct stream *stream, char *into, size_t capacity);
 ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t count);
 
-/* Straight after STREAM_BROKEN: static text, and whether the peer refused us as a TLS client. */
+/* Straight after STREAM_BROKEN: lasting text, and whether the peer refused us as a TLS client. */
 const char *stream_fault(const struct stream *stream);
 bool stream_was_rejected(const struct stream *stream);
 

@@ -41,7 +41,8 @@ bool tls_init(struct tls *tls, struct tls_context *context, int descriptor, cons
         SSL_set_connect_state(connection);
     else
         SSL_set_accept_state(connection);
-    *tls = (struct tls){connection, .read_awaits = UV_READABLE, .write_awaits = UV_WRITABLE};
+    *tls =
+        (struct tls){connection, context, .read_awaits = UV_READABLE, .write_awaits = UV_WRITABLE};
     return true;
 }
 
@@ -50,8 +51,9 @@ void tls_free(struct tls *tls)
     SSL_free(tls->connection);
 }
 
-static const char *explain_verification(long result)
+static const char *explain_verification(const struct tls *tls)
 {
+    long result = SSL_get_verify_result(tls->connection);
     switch (result) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
@@ -62,7 +64,7 @@ static const char *explain_verification(long result)
     case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
     case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
-        return "its TLS certificate is not from a trusted authority (--engine-tls-ca)";
+        return tls_context_distrust(tls->context);
     default:
         return X509_verify_cert_error_string(result);
     }
@@ -72,7 +74,7 @@ static const char *explain(struct tls *tls, unsigned long error)
 {
     switch (ERR_GET_REASON(error)) {
     case SSL_R_CERTIFICATE_VERIFY_FAILED:
-        return explain_verification(SSL_get_verify_result(tls->connection));
+        return explain_verification(tls);
     case SSL_R_UNEXPECTED_EOF_WHILE_READING:
         return cut_short;
     case SSL_R_WRONG_VERSION_NUMBER:
@@ -85,7 +87,7 @@ static const char *explain(struct tls *tls, unsigned long error)
     case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
     case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
         tls->was_rejected = true;
-        return "it wants a TLS client certificate that it trusts (--engine-tls-cert)";
+        return tls_context_rejection(tls->context);
     default:
         return ERR_reason_error_string(error) ? ERR_reason_error_string(error) : "TLS failed";
     }

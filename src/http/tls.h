@@ -8,6 +8,7 @@
 
 struct tls {
     SSL *connection;
+    const struct tls_context *context;
 
     /* UV_READABLE or UV_WRITABLE: a read may have to write first, and a write to read. */
     int read_awaits;
@@ -16,7 +17,7 @@ struct tls {
     bool has_unread;   /* A read would yield something, though the socket may have nothing. */
     bool was_rejected; /* The peer did not accept our certificate, or the lack of one. */
     int ending;        /* STREAM_ENDED or STREAM_BROKEN, once reading has come to that. */
-    const char *fault; /* Static text. */
+    const char *fault; /* Lasts as long as the context. */
 };
 
 /* `host` is the server to verify, or NULL if we are the server. False means out of memory. */

@@ -12,6 +12,8 @@ struct tls_context {
     enum tls_side side;
     struct tls_files files;
     uint64_t stamp; /* Of the files, just before they were last read. */
+    char distrust[160];
+    char rejection[160];
 
     pthread_mutex_t lock;
     SSL_CTX *current;
@@ -105,7 +107,10 @@ static SSL_CTX *load(enum tls_side side, const struct tls_files *files, struct p
     SSL_CTX_set_mode(settings, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                    SSL_MODE_RELEASE_BUFFERS);
 
-    if (load_identity(settings, files, problem) &&
+    bool has_protocol = !files->offers_http2 ||
+                        SSL_CTX_set_alpn_protos(settings, (const unsigned char *)"\2h2", 3) == 0 ||
+                        problem_set(problem, "out of memory");
+    if (has_protocol && load_identity(settings, files, problem) &&
         (side == TLS_SERVER || load_trust(settings, files->authority, problem)))
         return settings;
     SSL_CTX_free(settings);
@@ -143,6 +148,12 @@ struct tls_context *tls_context_create(enum tls_side side, const struct tls_file
     }
     *context = (struct tls_context){.side = side, .files = *files};
     pthread_mutex_init(&context->lock, NULL);
+    snprintf(context->distrust, sizeof context->distrust,
+             "its TLS certificate is not from a trusted authority (%s)",
+             files->authority.flag ? files->authority.flag : "--engine-tls-ca");
+    snprintf(context->rejection, sizeof context->rejection,
+             "it wants a TLS client certificate that it trusts (%s)",
+             files->certificate.flag ? files->certificate.flag : "--engine-tls-cert");
 
     if (tls_context_reload(context, problem))
         return context;
@@ -165,6 +176,16 @@ SSL *tls_context_begin(struct tls_context *context)
     SSL *connection = SSL_new(context->current);
     pthread_mutex_unlock(&context->lock);
     return connection;
+}
+
+const char *tls_context_distrust(const struct tls_context *context)
+{
+    return context->distrust;
+}
+
+const char *tls_context_rejection(const struct tls_context *context)
+{
+    return context->rejection;
 }
 
 void tls_set_outgoing(struct tls_context *context)

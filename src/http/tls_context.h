@@ -19,6 +19,7 @@ struct tls_files {
     struct tls_file certificate;
     struct tls_file key;
     struct tls_file authority; /* A client without one trusts what the system does. */
+    bool offers_http2;         /* And nothing else. For a client. */
 };
 
 struct tls_context;
@@ -34,6 +35,10 @@ bool tls_context_reload(struct tls_context *context, struct problem *problem);
 
 /* The caller's to free, and untouched by later reloads. NULL means out of memory. */
 SSL *tls_context_begin(struct tls_context *context);
+
+/* What to say when a client's handshake fails for want of a file. They name that file's flag. */
+const char *tls_context_distrust(const struct tls_context *context);
+const char *tls_context_rejection(const struct tls_context *context);
 
 /* Borrows `context` for all the process's calls to https:// URLs. NULL restores the default. */
 void tls_set_outgoing(struct tls_context *context);
