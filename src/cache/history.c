@@ -1,16 +1,14 @@
 /*
- * One table holds an 8-byte entry for each (block, holder): a tag, and the stamp of the last
- * request that sent that block there. Eight entries make a bucket, which is one cache line. A full
- * bucket gives up its oldest entry, and that alone enforces the memory budget.
+ * One table holds an 8-byte entry for each (block, holder): a tag, the holder's slot, and the stamp
+ * of the last request that sent that block there. Eight entries make a bucket, which is one cache
+ * line. A full bucket gives up its oldest entry, and that alone enforces the memory budget.
+ *
+ * A block's latest entry lies at its home, which the block alone determines. When another holder
+ * takes the home over, the entry there moves aside, to a place that block and slot determine. Most
+ * blocks only ever have one holder, so one line answers for the whole fleet.
  *
  * Nothing is ever deleted. Each holder has a horizon, and entries stamped before it are forgotten.
- * To place the horizon, a holder counts its tokens by the era in which they were last used:
- *
- *     forgotten |  era 0  | era 1 |   ...   | newest era |
- *               ^ horizon
- *
- * Using a block again moves its tokens to the newest era. When the total passes the size of the
- * holder's cache, the oldest era goes. That is LRU, without a list to maintain for each block.
+ * They still tell that the block was seen.
  *
  * A request stamps all its blocks, so a block is never older than one that follows it. Whoever
  * holds a block therefore holds those before it, and a match can be found by bisection.
@@ -18,7 +16,9 @@
 #include "cache/history.h"
 
 #include "base/hash.h"
+#include "base/invariant.h"
 #include "base/macros.h"
+#include "cache/ledger.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -27,40 +27,47 @@
 
 enum {
     WAYS = 8,
-    ERAS_MAX = 64,
-    ERAS_PER_CACHE = 32,
     LOCK_COUNT = 64,
-    PREFETCH_BLOCKS = 12,
+    PREFETCH_BLOCKS = 16,
 
     /* More stamps than other threads can issue during one call. */
     STAMP_LEAD = 1 << 20,
 };
 
+/* An entry, from its top bit down: tag (22), shared (1), slot (13), stamp (28). Zero is unused. */
+enum {
+    SLOT_SHIFT = 28,
+    SHARED_SHIFT = 41,
+    TAG_SHIFT = 42,
+    STAMP_MASK = (1 << SLOT_SHIFT) - 1,
+};
+_Static_assert(HISTORY_SLOTS_MAX == 1 << (SHARED_SHIFT - SLOT_SHIFT), "an entry holds any slot");
+
+static const uint64_t shared_bit = UINT64_C(1) << SHARED_SHIFT;
+
 struct bucket {
     _Atomic uint64_t entries[WAYS];
 };
 
-struct ledger {
-    uint64_t identity;
-    uint64_t tokens;
-    uint32_t era_count;
-    struct era {
-        uint32_t first_stamp;
-        uint32_t tokens;
-    } eras[ERAS_MAX];
+/* A slot's present holder. */
+struct tenancy {
+    _Atomic uint64_t identity;
+    _Atomic uint64_t first_stamp;
+    _Atomic uint64_t horizon;
 };
 
 struct history {
     struct bucket *buckets;
     uint64_t bucket_count;
     _Atomic uint64_t clock;
-    _Atomic uint64_t *horizons;
+    struct tenancy *tenancies;
     struct ledger *ledgers;
     pthread_mutex_t ledger_locks[LOCK_COUNT];
 };
 
 struct history *history_create(size_t bytes, uint32_t slots)
 {
+    INVARIANT(slots <= HISTORY_SLOTS_MAX);
     struct history *history = calloc(1, sizeof *history);
     if (!history)
         return NULL;
@@ -69,9 +76,9 @@ struct history *history_create(size_t bytes, uint32_t slots)
     history->bucket_count = MIN(MAX(bytes / sizeof(struct bucket), 1), UINT32_MAX);
     history->buckets = mmap(NULL, history_bytes(history), PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    history->horizons = calloc(slots, sizeof *history->horizons);
+    history->tenancies = calloc(HISTORY_SLOTS_MAX, sizeof *history->tenancies);
     history->ledgers = calloc(slots, sizeof *history->ledgers);
-    if (history->buckets == MAP_FAILED || !history->horizons || !history->ledgers) {
+    if (history->buckets == MAP_FAILED || !history->tenancies || !history->ledgers) {
         history_destroy(history);
         return NULL;
     }
@@ -88,7 +95,7 @@ void history_destroy(struct history *history)
         return;
     if (history->buckets != MAP_FAILED)
         munmap(history->buckets, history_bytes(history));
-    free(history->horizons);
+    free(history->tenancies);
     free(history->ledgers);
     free(history);
 }
@@ -103,24 +110,39 @@ uint64_t history_clock(const struct history *history)
     return atomic_load_explicit(&history->clock, memory_order_relaxed);
 }
 
-/* Stamps are stored as their low 32 bits. */
-static uint64_t widen(uint32_t stamp, uint64_t now)
+static uint32_t slot_of(uint64_t entry)
+{
+    return (uint32_t)(entry >> SLOT_SHIFT) % HISTORY_SLOTS_MAX;
+}
+
+static uint64_t stamp_of(uint64_t entry, uint64_t now)
 {
     uint64_t latest = now + STAMP_LEAD;
-    return latest - (uint32_t)((uint32_t)latest - stamp);
+    return entry ? latest - ((latest - entry) & STAMP_MASK) : 0;
 }
 
 struct address {
     struct bucket *bucket;
-    uint32_t tag; /* Never zero, which marks an unused entry. */
+    uint64_t tag; /* Never zero. */
 };
 
-static struct address locate(const struct history *history, const struct routing_key *key,
-                             uint32_t block, struct holder holder)
+static struct address address_of(const struct history *history, uint64_t hash)
 {
-    uint64_t hash = hash_chain(holder.identity, key->blocks[block].hash ^ key->scope);
+    uint64_t tag = (uint32_t)hash >> (TAG_SHIFT - 32);
     return (struct address){&history->buckets[(hash >> 32) * history->bucket_count >> 32],
-                            (uint32_t)hash | 1};
+                            tag + (tag == 0)};
+}
+
+static struct address home_of(const struct history *history, const struct routing_key *key,
+                              uint32_t block)
+{
+    return address_of(history, hash_scramble(key->blocks[block].hash ^ key->scope));
+}
+
+static struct address aside_of(const struct history *history, const struct routing_key *key,
+                               uint32_t block, uint32_t slot)
+{
+    return address_of(history, hash_chain(key->blocks[block].hash ^ key->scope, slot));
 }
 
 static uint64_t load_entry(const struct bucket *bucket, size_t way)
@@ -128,129 +150,177 @@ static uint64_t load_entry(const struct bucket *bucket, size_t way)
     return atomic_load_explicit(&bucket->entries[way], memory_order_relaxed);
 }
 
-static bool holds(const struct history *history, struct address address,
-                  const struct history_match *match, uint64_t now)
+/* Zero if there is none. */
+static uint64_t find_entry(struct address address)
 {
     for (size_t way = 0; way < WAYS; way++) {
         uint64_t entry = load_entry(address.bucket, way);
-        if (entry >> 32 != address.tag)
-            continue;
-        uint64_t horizon =
-            atomic_load_explicit(&history->horizons[match->holder.slot], memory_order_relaxed);
-        return widen((uint32_t)entry, now) >= MAX(horizon, match->since);
+        if (entry >> TAG_SHIFT == address.tag)
+            return entry;
     }
-    return false;
+    return 0;
 }
 
-/* The first block is tried first, since most holders lack even that. */
-static uint32_t next_probe(const struct history_match *match)
+/* The slot's entry for the block, given the one at the block's home. */
+static uint64_t find_own_entry(const struct history *history, const struct routing_key *key,
+                               uint32_t block, uint32_t slot, uint64_t home)
 {
-    return match->blocks == 0 ? 0 : (match->blocks + match->ceiling) / 2;
+    if (slot_of(home) == slot)
+        return home;
+    return home & shared_bit ? find_entry(aside_of(history, key, block, slot)) : 0;
 }
 
-void history_match(const struct history *history, const struct routing_key *key,
-                   struct history_match *matches, size_t count)
+/*
+ * The number of leading blocks, up to `ceiling`, whose home entry has any of these bits; and the
+ * entry of the last. The first block is tried first, since most prompts lack even that.
+ */
+static uint32_t count_homes(const struct history *history, const struct routing_key *key,
+                            uint32_t ceiling, uint64_t bits, uint64_t *last)
+{
+    uint32_t blocks = 0;
+    while (blocks < ceiling) {
+        uint32_t block = blocks == 0 ? 0 : (blocks + ceiling) / 2;
+        if (block > 0) {
+            __builtin_prefetch(home_of(history, key, (blocks + block) / 2).bucket);
+            __builtin_prefetch(home_of(history, key, (block + ceiling) / 2).bucket);
+        }
+
+        uint64_t entry = find_entry(home_of(history, key, block));
+        if (entry & bits) {
+            blocks = block + 1;
+            *last = entry;
+        } else {
+            ceiling = block;
+        }
+    }
+    return blocks;
+}
+
+static struct history_trail follow(const struct history *history, const struct routing_key *key,
+                                   uint64_t now)
+{
+    uint64_t last = 0;
+    struct history_trail trail = {count_homes(history, key, key->count, UINT64_MAX, &last)};
+
+    const struct tenancy *tenancy = &history->tenancies[slot_of(last)];
+    bool is_current = stamp_of(last, now) >= tenancy->first_stamp;
+    trail.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
+    trail.was_evicted = is_current && stamp_of(last, now) < tenancy->horizon;
+
+    trail.shared_blocks = last & shared_bit
+                              ? trail.blocks
+                              : count_homes(history, key, trail.blocks, shared_bit, &last);
+    trail.sharer_slot = slot_of(last);
+    return trail;
+}
+
+/* A holder mostly has all that it could or nothing, so both ends are tried before the middle. */
+static uint32_t count_held(const struct history *history, const struct routing_key *key,
+                           const struct history_match *match, uint32_t ceiling, uint64_t now)
+{
+    uint32_t slot = match->holder.slot;
+    if (ceiling == 0 || history->tenancies[slot].identity != match->holder.identity)
+        return 0;
+    uint64_t horizon = MAX(history->tenancies[slot].horizon, match->since);
+
+    uint32_t blocks = 0;
+    for (uint32_t block = ceiling - 1; blocks < ceiling;) {
+        uint64_t home = find_entry(home_of(history, key, block));
+        if (stamp_of(find_own_entry(history, key, block, slot, home), now) >= horizon)
+            blocks = block + 1;
+        else
+            ceiling = block;
+        block = blocks == 0 ? 0 : (blocks + ceiling) / 2;
+    }
+    return blocks;
+}
+
+struct history_trail history_match(const struct history *history, const struct routing_key *key,
+                                   struct history_match *matches, size_t count)
 {
     uint64_t now = history_clock(history);
-    struct history_match *end = matches + count;
-    for (struct history_match *match = matches; match < end; match++) {
-        match->blocks = 0;
-        match->ceiling = key->count;
-    }
+    struct history_trail trail = follow(history, key, now);
 
-    /* All searches advance in step, so that their cache misses overlap. */
-    for (bool searching = key->count > 0; searching;) {
-        for (struct history_match *match = matches; match < end; match++) {
-            if (match->blocks < match->ceiling)
-                __builtin_prefetch(locate(history, key, next_probe(match), match->holder).bucket);
-        }
-
-        searching = false;
-        for (struct history_match *match = matches; match < end; match++) {
-            if (match->blocks == match->ceiling)
-                continue;
-            uint32_t block = next_probe(match);
-            if (holds(history, locate(history, key, block, match->holder), match, now))
-                match->blocks = block + 1;
-            else
-                match->ceiling = block;
-            searching |= match->blocks < match->ceiling;
-        }
+    for (size_t i = 0; i < count && trail.shared_blocks > 0; i++)
+        __builtin_prefetch(
+            aside_of(history, key, trail.shared_blocks - 1, matches[i].holder.slot).bucket);
+    for (size_t i = 0; i < count; i++) {
+        bool is_latest = matches[i].holder.slot == trail.holder.slot;
+        matches[i].blocks = count_held(history, key, &matches[i],
+                                       is_latest ? trail.blocks : trail.shared_blocks, now);
     }
+    return trail;
 }
 
-/* Returns the block's previous stamp, or 0. Racing threads can lose an entry, and nothing worse. */
-static uint64_t stamp_block(struct address address, uint64_t now)
+/* The way that has the address's entry, or else the one to give up for it. */
+static _Atomic uint64_t *choose_way(struct address address, uint64_t now)
 {
     size_t victim = 0;
-    uint64_t victim_stamp = UINT64_MAX;
-    uint64_t previous = 0;
-    for (size_t way = 0; way < WAYS && !previous; way++) {
+    uint64_t oldest = UINT64_MAX;
+    for (size_t way = 0; way < WAYS; way++) {
         uint64_t entry = load_entry(address.bucket, way);
-        uint64_t stamp = entry ? widen((uint32_t)entry, now) : 0;
-        if (entry >> 32 == address.tag)
-            previous = stamp;
-        if (previous || stamp < victim_stamp) {
-            victim = way;
-            victim_stamp = stamp;
+        if (entry >> TAG_SHIFT == address.tag || entry == 0)
+            return &address.bucket->entries[way]; /* Ways fill in order, and never empty. */
+
+        uint64_t stamp = stamp_of(entry, now);
+        victim = stamp < oldest ? way : victim;
+        oldest = MIN(stamp, oldest);
+    }
+    return &address.bucket->entries[victim];
+}
+
+static void move_aside(const struct history *history, const struct routing_key *key, uint32_t block,
+                       uint64_t entry, uint64_t now)
+{
+    if (stamp_of(entry, now) < history->tenancies[slot_of(entry)].horizon)
+        return;
+    struct address aside = aside_of(history, key, block, slot_of(entry));
+    atomic_store_explicit(choose_way(aside, now),
+                          aside.tag << TAG_SHIFT | (entry & (shared_bit - 1)),
+                          memory_order_relaxed);
+}
+
+/* Returns the slot's previous stamp, or 0. Racing threads can lose an entry, and nothing worse. */
+static uint64_t stamp_block(const struct history *history, const struct routing_key *key,
+                            uint32_t block, uint32_t slot, uint64_t now)
+{
+    struct address home = home_of(history, key, block);
+    _Atomic uint64_t *way = choose_way(home, now);
+    uint64_t entry = home.tag << TAG_SHIFT | (uint64_t)slot << SLOT_SHIFT | (now & STAMP_MASK);
+
+    uint64_t before = atomic_load_explicit(way, memory_order_relaxed);
+    if (before >> TAG_SHIFT != home.tag)
+        before = 0;
+    if (!before || (slot_of(before) == slot && !(before & shared_bit))) {
+        atomic_store_explicit(way, entry, memory_order_relaxed);
+        return stamp_of(before, now);
+    }
+
+    /* Threads do race for a shared block, and the exchange hands each the entry that it ousts. */
+    before = atomic_exchange_explicit(way, entry | shared_bit, memory_order_relaxed);
+    if (before >> TAG_SHIFT != home.tag)
+        return 0;
+    if (slot_of(before) != slot)
+        move_aside(history, key, block, before, now);
+    return stamp_of(find_own_entry(history, key, block, slot, before), now);
+}
+
+static void stamp_blocks(const struct history *history, const struct routing_key *key,
+                         uint32_t slot, double tokens_per_byte, uint64_t now)
+{
+    /* Neighbouring blocks mostly share a stamp, so each run of them is withdrawn as one. */
+    uint64_t run_stamp = 0;
+    uint32_t run_start_tokens = 0;
+    for (uint32_t block = 0; block <= key->count; block++) {
+        if (block + PREFETCH_BLOCKS < key->count)
+            __builtin_prefetch(home_of(history, key, block + PREFETCH_BLOCKS).bucket, 1);
+        uint64_t stamp = block < key->count ? stamp_block(history, key, block, slot, now) : 0;
+        if (stamp != run_stamp) {
+            uint32_t tokens = routing_key_tokens(key, block, tokens_per_byte);
+            ledger_withdraw(&history->ledgers[slot], run_stamp, tokens - run_start_tokens);
+            run_stamp = stamp;
+            run_start_tokens = tokens;
         }
-    }
-    atomic_store_explicit(&address.bucket->entries[victim],
-                          (uint64_t)address.tag << 32 | (uint32_t)now, memory_order_relaxed);
-    return previous;
-}
-
-static void remove_era(struct ledger *ledger, uint32_t position)
-{
-    ledger->era_count--;
-    memmove(&ledger->eras[position], &ledger->eras[position + 1],
-            (ledger->era_count - position) * sizeof(struct era));
-}
-
-/* Reuse drains old eras without ending them, so the two smallest neighbours make way. */
-static void merge_smallest_eras(struct ledger *ledger)
-{
-    uint32_t best = 0;
-    uint64_t least = UINT64_MAX;
-    for (uint32_t i = 0; i + 1 < ledger->era_count; i++) {
-        uint64_t tokens = (uint64_t)ledger->eras[i].tokens + ledger->eras[i + 1].tokens;
-        if (tokens < least) {
-            least = tokens;
-            best = i;
-        }
-    }
-    ledger->eras[best].tokens = (uint32_t)MIN(least, UINT32_MAX);
-    remove_era(ledger, best + 1);
-}
-
-static void withdraw(struct ledger *ledger, uint64_t stamp, uint32_t tokens, uint64_t now)
-{
-    for (uint32_t i = ledger->era_count; i-- > 0 && stamp > 0;) {
-        struct era *era = &ledger->eras[i];
-        if (widen(era->first_stamp, now) <= stamp) {
-            tokens = MIN(tokens, era->tokens);
-            era->tokens -= tokens;
-            ledger->tokens -= tokens;
-            return;
-        }
-    }
-}
-
-static void deposit(struct ledger *ledger, uint32_t tokens, uint32_t cache_tokens, uint64_t now)
-{
-    uint32_t count = ledger->era_count;
-    if (count == 0 ||
-        (uint64_t)ledger->eras[count - 1].tokens + tokens > cache_tokens / ERAS_PER_CACHE) {
-        if (count == ERAS_MAX)
-            merge_smallest_eras(ledger);
-        ledger->eras[ledger->era_count++] = (struct era){(uint32_t)now, 0};
-    }
-    ledger->eras[ledger->era_count - 1].tokens += tokens;
-    ledger->tokens += tokens;
-
-    while (ledger->tokens > cache_tokens && ledger->era_count > 1) {
-        ledger->tokens -= MIN(ledger->eras[0].tokens, ledger->tokens);
-        remove_era(ledger, 0);
     }
 }
 
@@ -258,36 +328,28 @@ void history_record(struct history *history, const struct routing_key *key, stru
                     double tokens_per_byte, uint32_t cache_tokens)
 {
     /* A prompt that cannot fit is refused by the engine, and pushes nothing out. */
-    if (key->count == 0 || routing_key_tokens(key, key->count, tokens_per_byte) > cache_tokens)
+    uint32_t tokens = routing_key_tokens(key, key->count, tokens_per_byte);
+    if (key->count == 0 || tokens > cache_tokens)
         return;
     for (uint32_t block = 0; block < MIN(key->count, PREFETCH_BLOCKS); block++)
-        __builtin_prefetch(locate(history, key, block, holder).bucket, 1);
+        __builtin_prefetch(home_of(history, key, block).bucket, 1);
 
     pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
     pthread_mutex_lock(lock);
+    struct tenancy *tenancy = &history->tenancies[holder.slot];
     struct ledger *ledger = &history->ledgers[holder.slot];
-    if (ledger->identity != holder.identity)
-        *ledger = (struct ledger){.identity = holder.identity};
     uint64_t now = ++history->clock;
 
-    /* Neighbouring blocks mostly share a stamp, so each run of them is withdrawn as one. */
-    uint64_t run_stamp = 0;
-    uint32_t run_start_tokens = 0;
-    for (uint32_t block = 0; block <= key->count; block++) {
-        if (block + PREFETCH_BLOCKS < key->count)
-            __builtin_prefetch(locate(history, key, block + PREFETCH_BLOCKS, holder).bucket, 1);
-        uint64_t stamp =
-            block < key->count ? stamp_block(locate(history, key, block, holder), now) : 0;
-        if (stamp != run_stamp) {
-            uint32_t tokens = routing_key_tokens(key, block, tokens_per_byte);
-            withdraw(ledger, run_stamp, tokens - run_start_tokens, now);
-            run_stamp = stamp;
-            run_start_tokens = tokens;
-        }
+    /* Identities only rise, so a smaller one is news that came too late. */
+    if (holder.identity > tenancy->identity) {
+        *ledger = (struct ledger){0};
+        tenancy->horizon = tenancy->first_stamp = now;
+        tenancy->identity = holder.identity;
     }
-
-    deposit(ledger, routing_key_tokens(key, key->count, tokens_per_byte), cache_tokens, now);
-    atomic_store_explicit(&history->horizons[holder.slot], widen(ledger->eras[0].first_stamp, now),
-                          memory_order_relaxed);
+    if (holder.identity == tenancy->identity) {
+        stamp_blocks(history, key, holder.slot, tokens_per_byte, now);
+        atomic_store_explicit(&tenancy->horizon, ledger_deposit(ledger, now, tokens, cache_tokens),
+                              memory_order_relaxed);
+    }
     pthread_mutex_unlock(lock);
 }

@@ -1,15 +1,19 @@
 /*
  * Which prefixes were sent to whom: a guess at what each cache holds that needs nothing from the
- * engines. Any thread may call; matching takes no lock.
+ * engines. Any thread may call; reading takes no lock.
  */
 #pragma once
 
 #include "cache/holder.h"
 #include "key/routing_key.h"
 
+enum {
+    HISTORY_SLOTS_MAX = 8192
+};
+
 struct history;
 
-/* Never uses more than `bytes`, plus 600 for each slot in use. NULL means out of memory. */
+/* Never uses more than `bytes`, plus 1,100 for each slot in use. NULL means out of memory. */
 struct history *history_create(size_t bytes, uint32_t slots);
 void history_destroy(struct history *history); /* Accepts NULL. */
 size_t history_bytes(const struct history *history);
@@ -17,15 +21,26 @@ size_t history_bytes(const struct history *history);
 /* The stamp of the latest record. Stamps only rise. */
 uint64_t history_clock(const struct history *history);
 
-struct history_match {
+/* How much of a prompt was ever sent anywhere, whether or not it is still held. */
+struct history_trail {
+    uint32_t blocks;
+    uint32_t shared_blocks; /* Those of them that were sent to more than one slot. */
+
+    /* Who was last sent the last of them. The identity is zero if that one has been succeeded. */
     struct holder holder;
-    uint64_t since;   /* Records stamped before this are ignored. */
-    uint32_t blocks;  /* The result: how many of the key's leading blocks it holds. */
-    uint32_t ceiling; /* Used by the search. */
+    bool was_evicted;     /* By that holder, to make room. */
+    uint32_t sharer_slot; /* Who was last sent the last shared block. */
 };
 
-void history_match(const struct history *history, const struct routing_key *key,
-                   struct history_match *matches, size_t count);
+struct history_match {
+    struct holder holder;
+    uint64_t since;  /* Records stamped before this are ignored. */
+    uint32_t blocks; /* The result: how many of the key's leading blocks it holds. */
+};
+
+/* `count` may be zero, for the trail alone. */
+struct history_trail history_match(const struct history *history, const struct routing_key *key,
+                                   struct history_match *matches, size_t count);
 
 /* Cannot fail. The holder forgets what it used least lately, to stay within `cache_tokens`. */
 void history_record(struct history *history, const struct routing_key *key, struct holder holder,

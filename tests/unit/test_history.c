@@ -113,6 +113,79 @@ TEST(a_full_table_keeps_what_is_hot)
     history_destroy(history);
 }
 
-RUN_TESTS(CASE(a_match_is_the_shared_prefix_of_one_holder_in_one_scope),
+static struct history_trail trail_of(const struct history *history, struct routing_key key)
+{
+    return history_match(history, &key, NULL, 0);
+}
+
+TEST(a_trail_tells_what_became_of_a_prefix)
+{
+    struct history *history = history_create(MIB, 2);
+    assert_int_equal(trail_of(history, prompt(1, 4, 1)).blocks, 0);
+
+    record(history, prompt(1, 4, 1), first, PROMPT_TOKENS);
+    record(history, prompt(1, 4, 2), second, PROMPT_TOKENS);
+    struct history_trail trail = trail_of(history, prompt(1, 4, 1));
+    assert_int_equal(trail.blocks, BLOCKS);
+    assert_int_equal(trail.holder.identity, first.identity);
+    assert_int_equal(trail.shared_blocks, 4);
+    assert_int_equal(trail.sharer_slot, second.slot);
+    assert_false(trail.was_evicted);
+
+    record(history, prompt(2, 0, 1), first, PROMPT_TOKENS);
+    assert_true(trail_of(history, prompt(1, 4, 1)).was_evicted);
+
+    record(history, prompt(3, 0, 1), (struct holder){second.slot, 3}, PROMPT_TOKENS);
+    trail = trail_of(history, prompt(1, 4, 2));
+    assert_int_equal(trail.blocks, BLOCKS);
+    assert_int_equal(trail.holder.identity, 0);
+    assert_false(trail.was_evicted);
+    history_destroy(history);
+}
+
+TEST(a_late_record_for_an_earlier_identity_is_ignored)
+{
+    struct history *history = history_create(MIB, 2);
+    struct holder successor = {first.slot, 3};
+    record(history, prompt(1, 0, 1), successor, UINT32_MAX);
+    record(history, prompt(2, 0, 1), first, UINT32_MAX);
+    assert_int_equal(held(history, prompt(1, 0, 1), successor), BLOCKS);
+    assert_int_equal(held(history, prompt(2, 0, 1), successor), 0);
+    history_destroy(history);
+}
+
+/* Prompts branch from one stem at every depth, so that holders keep ousting each other. */
+TEST(many_holders_of_overlapping_prompts_each_get_their_own_match)
+{
+    enum {
+        HOLDERS = 40,
+        PROMPTS = 200
+    };
+    static bool was_sent[HOLDERS][PROMPTS];
+    struct history *history = history_create(16 * MIB, HOLDERS);
+    struct random random = {1};
+
+    for (int step = 0; step < 3000; step++) {
+        uint32_t number = (uint32_t)(random_next(&random) % PROMPTS);
+        uint32_t slot = (uint32_t)(random_next(&random) % HOLDERS);
+        struct holder holder = {slot, slot + 1};
+        uint32_t expected = was_sent[slot][number] ? BLOCKS : 0;
+        for (uint32_t other = 0; other < PROMPTS; other++) {
+            if (was_sent[slot][other])
+                expected = MAX(expected, MIN(number % BLOCKS, other % BLOCKS));
+        }
+
+        struct routing_key key = prompt(1, number % BLOCKS, number + 1);
+        assert_int_equal(held(history, key, holder), expected);
+        record(history, key, holder, UINT32_MAX);
+        was_sent[slot][number] = true;
+    }
+    history_destroy(history);
+}
+
+RUN_TESTS(CASE(a_trail_tells_what_became_of_a_prefix),
+          CASE(a_late_record_for_an_earlier_identity_is_ignored),
+          CASE(many_holders_of_overlapping_prompts_each_get_their_own_match),
+          CASE(a_match_is_the_shared_prefix_of_one_holder_in_one_scope),
           CASE(a_new_identity_holds_nothing), CASE(forgetting_follows_least_recent_use),
           CASE(a_full_table_keeps_what_is_hot))
