@@ -10,12 +10,18 @@ enum {
 };
 static const double requests_max = 1e6;
 
+/* Other replicas' requests are known more freshly than a scrape could tell. */
+static uint32_t known_requests(const struct target *target)
+{
+    return target->load.in_flight + target->peers.in_flight;
+}
+
 static void take_load(struct watch *watch, size_t position, const struct cache_stats *stats)
 {
     struct target *target = watch->engine->targets[position];
 
     /* The page was made at some moment during the scrape, so allow for ours at either end. */
-    double ours = MAX(watch->in_flight_before_scrape[position], target->load.in_flight);
+    double ours = MAX(watch->in_flight_before_scrape[position], known_requests(target));
     double foreign = MIN(MAX(stats->running + stats->waiting - ours, 0), requests_max);
     double waiting = MIN(stats->waiting, foreign);
 
@@ -50,6 +56,7 @@ static void look_for_restart(struct watch *watch, const struct process_stats *pr
         engine_restarted(engine);
     }
     watch->process = *process;
+    engine->started_unix_s = process->started_unix_s;
 }
 
 static void take_page(struct watch *watch, struct slice page)
@@ -84,6 +91,6 @@ void scrape_run(void *owner)
     struct watch *watch = owner;
     watch->scrape.is_urgent = false;
     for (size_t i = 0; i < watch->engine->target_count; i++)
-        watch->in_flight_before_scrape[i] = watch->engine->targets[i]->load.in_flight;
+        watch->in_flight_before_scrape[i] = known_requests(watch->engine->targets[i]);
     cycle_fetch(&watch->scrape, "/metrics", on_page);
 }

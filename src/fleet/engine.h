@@ -36,7 +36,16 @@ struct load {
     struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
 };
 
-/* Work that the engine's metrics showed and that is not ours. */
+/* The other replicas' work on a target, together. Changed only under the placement lock. */
+struct peer_load {
+    uint32_t in_flight;
+    uint32_t prefilling;
+    uint64_t backlog_tokens;
+    uint64_t context_tokens;
+    uint64_t prefill_stamp; /* In the history, of the oldest that has no first token yet. */
+};
+
+/* Work that the engine's metrics showed and that is neither ours nor another replica's. */
 struct foreign_load {
     _Atomic uint32_t running;
     _Atomic uint32_t waiting;
@@ -80,10 +89,14 @@ struct target {
     /* Names the running process. Never reused, so a change voids all earlier cache credit. */
     _Atomic uint64_t identity;
 
+    /* History stamped before this is void, since another replica saw the process end. */
+    _Atomic uint64_t restart_stamp;
+
     uint64_t joined;
     struct rings *_Atomic rings; /* Made when a policy first needs them. */
     _Atomic uint32_t cache_tokens;
     struct load load;
+    struct peer_load peers;
     struct foreign_load foreign;
     struct feed_state feed;
     struct kv_peer peer;
@@ -125,6 +138,8 @@ struct engine {
     struct nameplate nameplate;
     unsigned sources;    /* A bit for each that names it. Only for the control loop. */
     struct watch *watch; /* The monitor's, or NULL. Likewise. */
+
+    double started_unix_s; /* As its metrics say, or zero. Only for the control loop. */
 
     _Atomic bool healthy; /* The probes' verdict. */
 

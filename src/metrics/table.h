@@ -55,7 +55,7 @@
     X(ENGINE_CACHE_TOKENS, GAUGE, "kvroute_engine_cache_tokens", "server", \
       "The engine's KV cache size, from its metrics or else --engine-cache-tokens.") \
     X(ENGINE_FOREIGN, GAUGE, "kvroute_engine_foreign_requests", "server", \
-      "Requests in the engine's last scrape that did not come through this router.") \
+      "Requests in the engine's last scrape that came through neither this router nor its replicas.") \
     X(ENGINE_SAMPLE_AGE, GAUGE, "kvroute_engine_sample_age_seconds", "server", \
       "Time since the engine's load was last scraped or, if never, since it joined.") \
     X(ENGINE_RESTARTS, COUNTER, "kvroute_engine_restarts_total", "server", \
@@ -86,6 +86,22 @@
       "Times that an engine's block size was found to differ from --kv-event-block-size.") \
     X(LMCACHE_WORKERS, GAUGE, "kvroute_lmcache_workers", "state", \
       "LMCache workers known, mapped to an engine or unmapped.") \
+    X(SHARED_CONNECTED, GAUGE, "kvroute_shared_state_connected", "", \
+      "With --shared-state: 1 while the store answers, and 0 while this replica is on its own.") \
+    X(SHARED_PEERS, GAUGE, "kvroute_shared_state_peers", "", \
+      "Other replicas that have been heard from within --shared-state-timeout.") \
+    X(SHARED_PEER_REQUESTS, GAUGE, "kvroute_shared_state_peer_requests", "", \
+      "Their requests in flight on this replica's engines.") \
+    X(SHARED_FAILURES, COUNTER, "kvroute_shared_state_failures_total", "cause", \
+      "Connections to the store that failed: unreachable, closed, timeout, refused or malformed.") \
+    X(SHARED_RECORDS, COUNTER, "kvroute_shared_state_records_total", "direction,kind", \
+      "Records sent to the store, and other replicas' records received and applied.") \
+    X(SHARED_BYTES, COUNTER, "kvroute_shared_state_bytes_total", "direction", \
+      "Traffic with the store, not counting TLS.") \
+    X(SHARED_DROPPED, COUNTER, "kvroute_shared_state_dropped_total", "cause", \
+      "Records or batches that were not sent or not applied, such as unreadable ones.") \
+    X(SHARED_DELAY_SECONDS, HISTOGRAM, "kvroute_shared_state_delay_seconds", "", \
+      "Time from another replica's placement until this one knew of it.") \
     X(FEED_BYTES, GAUGE, "kvroute_feed_bytes", "", \
       "Memory in use for the blocks that feeds report.") \
     X(BUFFERED_BYTES, GAUGE, "kvroute_buffered_bytes", "", \

@@ -28,6 +28,8 @@ void feed_heard(struct placement *placement, struct target *target, bool complet
 
     pthread_mutex_lock(&placement->lessor.lock);
     uint64_t stamp = first_untold_stamp(placement, &target->load);
+    if (target->peers.prefilling > 0)
+        stamp = MIN(stamp, target->peers.prefill_stamp);
 
     /* A feed that is never silent for long settles by checkpoints instead. */
     feed->settled_stamp = feed_supersedes(feed, now_s);

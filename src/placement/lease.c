@@ -1,5 +1,7 @@
 #include "placement/lease.h"
 
+#include "placement/outbox.h"
+
 #include <math.h>
 
 static const double failure_half_life_s = 5;
@@ -10,7 +12,11 @@ static const double prefill_tokens_per_s = 12000;
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
 {
     const struct branch *branch = &lessor->branches[branch_hash % BRANCH_SLOTS];
-    return branch->hash == branch_hash ? branch->leases : 0;
+    uint32_t sharers = branch->hash == branch_hash ? branch->leases : 0;
+    if (!lessor->peer_branches)
+        return sharers;
+    branch = &lessor->peer_branches[branch_hash % BRANCH_SLOTS];
+    return sharers + (branch->hash == branch_hash ? branch->leases : 0);
 }
 
 /* Earlier requests are taken to have been spread evenly over their window. */
@@ -101,6 +107,8 @@ void lease_prefilled(struct lease *lease)
     pthread_mutex_lock(&lease->lessor->lock);
     end_prefill(lease);
     pthread_mutex_unlock(&lease->lessor->lock);
+    if (lease->lessor->outbox)
+        outbox_add_change(lease->lessor->outbox, lease);
 }
 
 double load_recent_failures(struct load *load, double now_s)
@@ -138,6 +146,8 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     record_verdict(lease, verdict, now_s);
     pthread_mutex_unlock(&lease->lessor->lock);
 
+    if (lease->lessor->outbox)
+        outbox_add_change(lease->lessor->outbox, lease);
     engine_release(lease->target->engine);
     *lease = (struct lease){0};
 }

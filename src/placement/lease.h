@@ -21,6 +21,10 @@ struct lessor {
         uint64_t hash;
         uint32_t leases;
     } branches[BRANCH_SLOTS];
+
+    /* With --shared-state: where changes are noted, and the other replicas' branches. Else NULL. */
+    struct outbox *outbox;
+    const struct branch *peer_branches;
 };
 
 /* Must stay at one address while it is held. All zeros is a lease that is not held. */

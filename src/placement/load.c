@@ -54,15 +54,15 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor, double 
         load_drain(load, now_s);
 
         struct candidate *candidate = &survey->candidates[i];
-        candidate->own_in_flight = load->in_flight;
+        candidate->own_in_flight = load->in_flight + target->peers.in_flight;
         candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
         if (load->failed_s < target->engine->returned_s)
             load->failures = 0; /* They were an earlier process's, or have been made good. */
         if (load->failures > 0)
             add_failures(candidate, load_recent_failures(load, now_s));
         candidate->in_flight += candidate->own_in_flight;
-        candidate->backlog_tokens += (double)load->backlog_tokens;
-        candidate->context_tokens += (double)load->context_tokens;
+        candidate->backlog_tokens += (double)(load->backlog_tokens + target->peers.backlog_tokens);
+        candidate->context_tokens += (double)(load->context_tokens + target->peers.context_tokens);
         candidate->last_used = load->last_used;
 
         double age_s = now_s - target->engine->returned_s;

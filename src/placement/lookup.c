@@ -32,9 +32,11 @@ static uint32_t ask_history(struct survey *survey, const struct history *history
                             const struct routing_key *key, bool defer_to_feeds, double now_s)
 {
     size_t count = survey->query.count;
-    for (size_t i = 0; i < count; i++)
-        survey->matches[i].since =
-            defer_to_feeds ? feed_supersedes(&survey->targets[i]->feed, now_s) : 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct target *target = survey->targets[i];
+        uint64_t superseded = defer_to_feeds ? feed_supersedes(&target->feed, now_s) : 0;
+        survey->matches[i].since = MAX(superseded, target->restart_stamp);
+    }
     history_match(history, key, survey->matches, count);
 
     uint32_t longest = 0;

@@ -1,6 +1,7 @@
 #include "placement/survey.h"
 
 #include "placement/feed.h"
+#include "placement/outbox.h"
 #include "policy/rings.h"
 
 #include <stdlib.h>
@@ -269,5 +270,8 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     if (survey.needs & NEEDS_CACHE)
         history_record(placer->placement->history, key, chosen->holder,
                        survey.query.tokens_per_byte, lease->target->cache_tokens);
+    if (lease->lessor->outbox)
+        outbox_add_placement(lease->lessor->outbox, lease, survey.needs & NEEDS_CACHE ? key : NULL,
+                             survey.query.tokens_per_byte, request->now_s);
     return PLACEMENT_MADE;
 }
