@@ -11,6 +11,7 @@ enum {
 
 int command_serve(int count, const char *const *arguments);
 int command_demo(int count, const char *const *arguments);
+int command_simulate(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);
 
 /* Prints the problem, and returns `status`. */

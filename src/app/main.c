@@ -1,4 +1,5 @@
 #include "app/commands.h"
+#include "config/simulation.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@ static const struct {
     const char *usage;
 } commands[] = {
     {"demo", command_demo, "[--once] [--split] [FLAGS]  Route to four simulated engines."},
+    {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace."},
     {"reference", command_reference, "options|metrics        Print a reference page."},
 };
 
@@ -38,6 +40,7 @@ static int print_help(void)
         buffer_printf(&text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
     buffer_append_text(&text, "  kvroute --help | --version\n");
     options_write_help(&text);
+    simulation_options_write_help(&text);
     return command_print(&text);
 }
 

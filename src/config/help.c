@@ -56,21 +56,34 @@ static void write_wrapped(struct buffer *out, struct slice text)
     buffer_append_byte(out, '\n');
 }
 
-void options_write_help(struct buffer *out)
+void option_write_help(struct buffer *out, const struct option_spec *spec)
 {
     struct buffer meaning = {0};
+    buffer_append_text(out, "  ");
+    write_flag(out, spec);
+    write_meaning(&meaning, spec);
+    write_wrapped(out, buffer_slice(&meaning));
+    buffer_free(&meaning);
+}
+
+void option_describe(struct buffer *out, const struct option_spec *spec)
+{
+    buffer_append_text(out, "| `");
+    write_flag(out, spec);
+    buffer_append_text(out, "` | ");
+    write_meaning(out, spec);
+    buffer_append_text(out, " |\n");
+}
+
+void options_write_help(struct buffer *out)
+{
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (rows[i].title) {
             buffer_printf(out, "\n%s:\n", rows[i].title);
             continue;
         }
-        buffer_append_text(out, "  ");
-        write_flag(out, &option_specs[rows[i].option]);
-        buffer_clear(&meaning);
-        write_meaning(&meaning, &option_specs[rows[i].option]);
-        write_wrapped(out, buffer_slice(&meaning));
+        option_write_help(out, &option_specs[rows[i].option]);
     }
-    buffer_free(&meaning);
 }
 
 void options_describe(struct buffer *out)
@@ -80,10 +93,6 @@ void options_describe(struct buffer *out)
             buffer_printf(out, "\n## %s\n\n| Flag | Meaning |\n|---|---|\n", rows[i].title);
             continue;
         }
-        buffer_append_text(out, "| `");
-        write_flag(out, &option_specs[rows[i].option]);
-        buffer_append_text(out, "` | ");
-        write_meaning(out, &option_specs[rows[i].option]);
-        buffer_append_text(out, " |\n");
+        option_describe(out, &option_specs[rows[i].option]);
     }
 }

@@ -42,6 +42,10 @@ struct option_spec {
 
 extern const struct option_spec option_specs[OPTION_COUNT];
 
+/* Append one row, for a terminal and as Markdown. */
+void option_write_help(struct buffer *out, const struct option_spec *spec);
+void option_describe(struct buffer *out, const struct option_spec *spec);
+
 /* Sets the option from text, or for a list of words adds to it. */
 bool option_assign(struct options *options, enum option option, struct slice text,
                    struct problem *problem);

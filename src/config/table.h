@@ -76,6 +76,11 @@
     SECTION("Placement") \
     X(text, policy, "policy", "least_delay", "How an engine is chosen.", .alias = "routing-logic") \
     X(words, model_policies, "model-policy", NULL, "MODEL=POLICY: a policy for one model.") \
+    X(seconds, ttft_objective_s, "ttft-objective", NULL, \
+      "least_delay: the time to first token that you promise. It then plans for it, and may " \
+      "hold a request in the queue.") \
+    X(seconds, tpot_objective_s, "tpot-objective", NULL, \
+      "least_delay: the same for a reply's mean time for each later token.") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
       .minimum = 4096, .maximum = 0x1p37) \

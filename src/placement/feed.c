@@ -1,6 +1,5 @@
 #include "placement/feed.h"
 
-#include "base/clock.h"
 #include "placement/survey.h"
 
 /* News of a prefill can trail its first token, and other news can arrive in between. */
@@ -21,10 +20,9 @@ static uint64_t first_untold_stamp(const struct placement *placement, const stru
     return CONTAINER_OF(load->prefills.next, struct lease, prefill)->stamp;
 }
 
-void feed_heard(struct placement *placement, struct target *target, bool complete)
+void feed_heard(struct placement *placement, struct target *target, bool complete, double now_s)
 {
     struct feed_state *feed = &target->feed;
-    double now_s = clock_now_s();
 
     pthread_mutex_lock(&placement->lessor.lock);
     uint64_t stamp = first_untold_stamp(placement, &target->load);

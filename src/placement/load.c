@@ -55,6 +55,7 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor, double 
 
         struct candidate *candidate = &survey->candidates[i];
         candidate->own_in_flight = load->in_flight + target->peers.in_flight;
+        candidate->prefilling = load->prefilling + target->peers.prefilling;
         candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
         if (load->failed_s < target->engine->returned_s)
             load->failures = 0; /* They were an earlier process's, or have been made good. */

@@ -23,6 +23,7 @@ struct candidate {
 
     double newness; /* From 1, when it has just joined or recovered, down to 0. */
     uint32_t own_in_flight;
+    uint32_t prefilling;    /* Those of our own that have no first token yet. */
     double recent_requests; /* Within --request-stats-window. */
     uint64_t last_used;     /* Larger is more recent, and zero is never. */
 };

@@ -65,7 +65,7 @@ static void announce(struct kv_stream *stream)
 {
     stream->heard = true;
     feed_heard(stream->plan.control->placement, stream->target,
-               stream->inventory.complete && !stream->replay);
+               stream->inventory.complete && !stream->replay, clock_now_s());
     count_blocks(stream);
 }
 

@@ -157,7 +157,7 @@ void lmcache_instance_publish(struct lmcache_instance *instance)
     bool complete = !instance->unreliable;
     LIST_EACH (link, &instance->workers)
         complete &= !WORKER_AT(link)->sync.reason;
-    feed_heard(instance->placement, instance->target, complete);
+    feed_heard(instance->placement, instance->target, complete, clock_now_s());
     report_blocks(instance, shelf_blocks(instance->shelf));
 }
 

@@ -1,0 +1,231 @@
+/* `kvroute simulate`: turns flags into a study, runs it, and prints what it found. */
+#include "app/commands.h"
+#include "config/simulation.h"
+#include "sim/replay/baselines.h"
+#include "sim/replay/study.h"
+#include "sim/replay/workloads.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char usual_policies[] = "least_delay,cache_aware,loadaware,kvaware,prefixaware,"
+                                     "roundrobin,block_cost,product,weighted_scores";
+static const struct objective usual_objective = {.ttft_s = 5, .tpot_s = 0.1};
+
+enum {
+    REQUESTS_PER_ENGINE = 500,
+    REQUESTS_MIN = 3000
+};
+
+struct simulation {
+    struct simulation_options flags;
+    struct options router;
+    const struct workload *workload; /* NULL with a trace. */
+    struct trace trace;
+    struct sim_settings *engines;
+    struct study study;
+};
+
+static bool check_flags(const struct simulation *simulation, struct problem *problem)
+{
+    const struct simulation_options *flags = &simulation->flags;
+    if (!flags->trace_path == !flags->workload)
+        return problem_set(problem, "give either --trace FILE, or --workload with one of "
+                                    "shared_prompts, agent_loops, hot_prefix, no_reuse and "
+                                    "mixed_speed");
+    if (flags->finds_capacity && flags->speed != 1)
+        return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
+    if (flags->kv_tokens < flags->block_tokens)
+        return problem_set(problem, "--kv-tokens is less than one block (--block-tokens)");
+    if (simulation->router.engine_requests_max > 0)
+        return problem_set(problem, "--max-engine-requests is not simulated; --max-running is");
+    return true;
+}
+
+static bool add_policy(struct study *study, struct slice name, struct problem *problem)
+{
+    if (study->count == STUDY_POLICIES_MAX)
+        return problem_set(problem, "--policy takes at most %d names", STUDY_POLICIES_MAX);
+    if (slice_starts_with(name, "disaggregated_prefill"))
+        return problem_set(problem, "--policy: split fleets are not simulated");
+    const struct policy *policy = baseline_or_policy_find(name, problem);
+    study->findings[study->count++] = (struct finding){name, policy};
+    return policy || problem_set(problem, "--policy: %s", problem->message);
+}
+
+static bool read_policies(struct simulation *simulation, struct problem *problem)
+{
+    const struct options *router = &simulation->router;
+    struct slice rest = slice_of(router->given[OPTION_policy] ? router->policy : usual_policies);
+    do {
+        if (!add_policy(&simulation->study, slice_trim(slice_cut(&rest, ',')), problem))
+            return false;
+    } while (rest.length > 0);
+    return true;
+}
+
+static bool read_engine_speed(const struct simulation *simulation, size_t engine, double *speed,
+                              struct problem *problem)
+{
+    const struct strings *speeds = &simulation->flags.engine_speeds;
+    if (speeds->count == 0) {
+        *speed = simulation->workload ? workload_engine_speed(simulation->workload, engine) : 1;
+        return true;
+    }
+    const char *text = speeds->items[engine % speeds->count];
+    return (slice_to_double(slice_of(text), speed) && *speed >= 0.001 && *speed <= 1000) ||
+           problem_set(problem, "--engine-speeds cannot hold '%s': each is from 0.001 to 1000",
+                       text);
+}
+
+static bool describe_engines(struct simulation *simulation, struct problem *problem)
+{
+    const struct simulation_options *flags = &simulation->flags;
+    simulation->engines = calloc((size_t)flags->engines, sizeof *simulation->engines);
+    if (!simulation->engines)
+        return problem_set(problem, "out of memory");
+
+    for (size_t i = 0; i < (size_t)flags->engines; i++) {
+        double speed;
+        if (!read_engine_speed(simulation, i, &speed, problem))
+            return false;
+        simulation->engines[i] = (struct sim_settings){
+            .step_tokens_max = (uint32_t)flags->step_tokens_max,
+            .running_max = (uint32_t)flags->running_max,
+            .block_tokens = (uint32_t)flags->block_tokens,
+            .cache_tokens = (uint32_t)flags->kv_tokens,
+            .step_s = flags->step_s / speed,
+            .prefill_tokens_per_s = flags->prefill_tokens_per_s * speed,
+            .context_token_s = flags->context_s / 1e6 / speed,
+        };
+    }
+    return true;
+}
+
+static double first_given(double scored_s, double told_s, double usual_s)
+{
+    if (scored_s > 0)
+        return scored_s;
+    return told_s > 0 ? told_s : usual_s;
+}
+
+static bool read_arguments(struct simulation *simulation, int count, const char *const *arguments,
+                           struct problem *problem)
+{
+    /* Options are not complete without engines. */
+    static const char *const implied[] = {"--worker-urls=http://unused"};
+    const struct simulation_options *flags = &simulation->flags;
+    struct options *router = &simulation->router;
+    if (!simulation_options_read(&simulation->flags, router, count, arguments, problem) ||
+        !check_flags(simulation, problem) || !read_policies(simulation, problem) ||
+        !options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
+        !options_complete(router, problem))
+        return false;
+
+    if (!router->given[OPTION_engine_cache_tokens])
+        router->engine_cache_tokens = flags->kv_tokens;
+    if (flags->workload)
+        simulation->workload = workload_find(flags->workload);
+    if (!describe_engines(simulation, problem))
+        return false;
+
+    simulation->study.source = flags->workload ? flags->workload : flags->trace_path;
+    simulation->study.experiment = (struct experiment){
+        .trace = &simulation->trace,
+        .engines = simulation->engines,
+        .engine_count = (size_t)flags->engines,
+        .options = router,
+        .scored.ttft_s =
+            first_given(flags->score_ttft_s, router->ttft_objective_s, usual_objective.ttft_s),
+        .scored.tpot_s =
+            first_given(flags->score_tpot_s, router->tpot_objective_s, usual_objective.tpot_s),
+        .scored.share = flags->score_share,
+        .has_feed = flags->has_feed,
+        .streamed_share = flags->streamed_share,
+        .seed = (uint64_t)flags->seed,
+    };
+    return true;
+}
+
+static bool load_requests(struct simulation *simulation, struct problem *problem)
+{
+    const struct simulation_options *flags = &simulation->flags;
+    struct trace *trace = &simulation->trace;
+    size_t engines = (size_t)flags->engines;
+    size_t count = (size_t)flags->requests;
+    trace->block_tokens = (uint32_t)flags->block_tokens;
+
+    if (!simulation->workload)
+        return trace_read(trace, flags->trace_path, problem) &&
+               trace_finish(trace, count > 0 ? count : SIZE_MAX, problem);
+    if (count == 0)
+        count = MAX(REQUESTS_PER_ENGINE * engines, REQUESTS_MIN);
+    workload_generate(simulation->workload, trace, count, engines, (uint64_t)flags->seed);
+    return trace_finish(trace, count, problem);
+}
+
+static void show_progress(const struct finding *finding, double speed)
+{
+    fprintf(stderr, "\r\033[KReplaying under %.*s at speed %.3g", SLICE_PRINT(finding->name),
+            speed);
+}
+
+static bool run_study(struct simulation *simulation, struct problem *problem)
+{
+    const struct simulation_options *flags = &simulation->flags;
+    struct study *study = &simulation->study;
+    study->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+
+    bool done =
+        study_ceilings(study) &&
+        (flags->finds_capacity ? study_capacities(study) : study_at_speed(study, flags->speed)) &&
+        (!flags->report_path || study_curves(study));
+    if (study->progress)
+        fputs("\r\033[K", stderr);
+    return done || problem_set(problem, "out of memory");
+}
+
+static bool save_report(const struct study *study, const char *path, struct problem *problem)
+{
+    struct buffer page = {0};
+    study_write_report(study, &page);
+    FILE *file = page.failed ? NULL : fopen(path, "we");
+    bool saved = file && fwrite(page.data, 1, page.length, file) == page.length;
+    if (file && fclose(file) != 0)
+        saved = false;
+    if (!saved)
+        problem_set(problem, "cannot write %s: %s", path, strerror(errno));
+    buffer_free(&page);
+    return saved;
+}
+
+static int simulate(struct simulation *simulation, int count, const char *const *arguments)
+{
+    struct problem problem;
+    if (!read_arguments(simulation, count, arguments, &problem))
+        return command_refuse(EXIT_USAGE, &problem);
+    if (!load_requests(simulation, &problem) || !run_study(simulation, &problem))
+        return command_refuse(EXIT_FAILURE, &problem);
+
+    /* The figures come first, so that a report that cannot be saved does not lose them. */
+    const struct simulation_options *flags = &simulation->flags;
+    struct buffer text = {0};
+    (flags->prints_json ? study_write_json : study_write_table)(&simulation->study, &text);
+    int status = command_print(&text);
+    if (flags->report_path && !save_report(&simulation->study, flags->report_path, &problem))
+        return command_refuse(EXIT_FAILURE, &problem);
+    return status;
+}
+
+int command_simulate(int count, const char *const *arguments)
+{
+    struct simulation simulation = {0};
+    int status = simulate(&simulation, count, arguments);
+    trace_free(&simulation.trace);
+    free(simulation.engines);
+    simulation_options_free(&simulation.flags);
+    options_free(&simulation.router);
+    return status;
+}

@@ -1,0 +1,87 @@
+#include "config/simulation.h"
+
+#include "config/spec.h"
+
+static const struct option_spec specs[] = {
+#define AS_SPEC(kind_name, field, flag_name, initial_value, ...) \
+    {.kind = &option_kind_##kind_name,                           \
+     .offset = offsetof(struct simulation_options, field),       \
+     .flag = flag_name,                                          \
+     .initial = initial_value,                                   \
+     .help = __VA_ARGS__},
+    SIMULATION_OPTIONS(AS_SPEC)
+#undef AS_SPEC
+};
+
+static bool assign(struct simulation_options *options, const struct option_spec *spec,
+                   struct slice text, struct problem *problem)
+{
+    return spec->kind->parse(spec, text, (char *)options + spec->offset, problem) ||
+           problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
+                       SLICE_PRINT(slice_first(text, 200)), problem->message);
+}
+
+/* Leaves in `argument` what follows an equals sign. */
+static const struct option_spec *find_spec(struct slice *argument)
+{
+    struct slice name = slice_cut(argument, '=');
+    if (!slice_skip(&name, "--"))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (slice_is(name, specs[i].flag))
+            return &specs[i];
+    }
+    return NULL;
+}
+
+bool simulation_options_read(struct simulation_options *options, struct options *router, int count,
+                             const char *const *arguments, struct problem *problem)
+{
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (specs[i].initial && !assign(options, &specs[i], slice_of(specs[i].initial), problem))
+            return false;
+    }
+
+    int start = 0; /* Of the router's flags that are yet to be read. */
+    for (int next = 0; next < count;) {
+        struct slice value = slice_of(arguments[next++]);
+        const struct option_spec *spec = find_spec(&value);
+        if (!spec)
+            continue;
+        if (!options_read_arguments(router, next - 1 - start, arguments + start, problem))
+            return false;
+
+        if (!value.data && spec->kind->arity == TAKES_NOTHING)
+            value = SLICE("true");
+        if (!value.data && next < count && !slice_starts_with(slice_of(arguments[next]), "--"))
+            value = slice_of(arguments[next++]);
+        if (!value.data)
+            return problem_set(problem, "--%s needs a value", spec->flag);
+        if (!assign(options, spec, value, problem))
+            return false;
+        start = next;
+    }
+    return options_read_arguments(router, count - start, arguments + start, problem);
+}
+
+void simulation_options_free(struct simulation_options *options)
+{
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (specs[i].kind->release)
+            specs[i].kind->release((char *)options + specs[i].offset);
+    }
+}
+
+void simulation_options_write_help(struct buffer *out)
+{
+    buffer_append_text(out, "\nOnly for kvroute simulate:\n");
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        option_write_help(out, &specs[i]);
+}
+
+void simulation_options_describe(struct buffer *out)
+{
+    buffer_append_text(out, "\n## Only for `kvroute simulate`\n\n| Flag | Meaning |\n|---|---|\n");
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        option_describe(out, &specs[i]);
+}

@@ -1,0 +1,67 @@
+/* The flags of `kvroute simulate`. Rows are as in table.h; the router's own flags apply as well. */
+#pragma once
+
+#include "config/options.h"
+
+/* clang-format off */
+#define SIMULATION_OPTIONS(X) \
+    X(text, trace_path, "trace", NULL, "The requests to replay, in the Mooncake format.") \
+    X(choice, workload, "workload", NULL, "Generated requests, in place of a trace.", \
+      .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed") \
+    X(integer, requests, "requests", NULL, \
+      "How many to generate (500 for each engine, and at least 3,000), or the most to replay.", \
+      .minimum = 1, .maximum = 1e7) \
+    X(integer, seed, "seed", "1", "Of the workload, and of policies that draw lots.") \
+    X(number, speed, "speed", "1", "How many times faster the requests arrive.", \
+      .minimum = 1e-3, .maximum = 1e6) \
+    X(toggle, finds_capacity, "find-capacity", NULL, \
+      "Search for each policy's highest speed that meets the scored objective.") \
+    X(seconds, score_ttft_s, "score-ttft", NULL, \
+      "The time to first token that is scored: else --ttft-objective, else 5s. No policy is " \
+      "told it.", .minimum = 1e-6) \
+    X(seconds, score_tpot_s, "score-tpot", NULL, \
+      "The same for the mean time of each later token: else --tpot-objective, else 100ms.", \
+      .minimum = 1e-6) \
+    X(number, score_share, "score-share", "0.9", "The share of requests that must meet both.", \
+      .minimum = 0.01, .maximum = 1) \
+    X(toggle, has_feed, "feed", NULL, \
+      "Give every policy an exact feed of the caches. kvaware and loadaware always have one.") \
+    X(number, streamed_share, "streamed", "1", \
+      "The share of replies that are streamed, and so show the router their tokens.", \
+      .maximum = 1) \
+    X(toggle, prints_json, "json", NULL, "Print a line of JSON for each policy, and no table.") \
+    X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.") \
+    X(integer, engines, "engines", "8", "How many engines.", .minimum = 1, .maximum = 1024) \
+    X(list, engine_speeds, "engine-speeds", NULL, \
+      "How fast each engine is beside the model, such as 1,0.5. The list repeats.") \
+    X(integer, kv_tokens, "kv-tokens", "1000000", \
+      "Each engine's KV cache. The router is told it, unless --engine-cache-tokens is given.", \
+      .minimum = 1, .maximum = 1e9) \
+    X(integer, block_tokens, "block-tokens", "512", \
+      "Tokens in a block, of the trace and of the caches.", .minimum = 1, .maximum = 65536) \
+    X(number, prefill_tokens_per_s, "prefill-rate", "12000", "Prompt tokens computed a second.", \
+      .minimum = 1) \
+    X(seconds, step_s, "step-time", "12ms", "What a step takes, however little it carries.", \
+      .minimum = 1e-6) \
+    X(seconds, context_s, "context-time", "30ms", \
+      "What a step takes for each million tokens of decoding requests' context.") \
+    X(integer, step_tokens_max, "step-tokens", "2048", "The most tokens in a step.", .minimum = 1) \
+    X(integer, running_max, "max-running", "256", "The most requests that an engine runs.", \
+      .minimum = 1)
+/* clang-format on */
+
+/* Those without a default are zero unless given. */
+struct simulation_options {
+#define AS_FIELD(kind, field, ...) option_##kind field;
+    SIMULATION_OPTIONS(AS_FIELD)
+#undef AS_FIELD
+};
+
+/* Both start as all zeros. Flags that are not in the table above go to `router`. */
+bool simulation_options_read(struct simulation_options *options, struct options *router, int count,
+                             const char *const *arguments, struct problem *problem);
+void simulation_options_free(struct simulation_options *options);
+
+/* As options_write_help and options_describe. */
+void simulation_options_write_help(struct buffer *out);
+void simulation_options_describe(struct buffer *out);

@@ -1,0 +1,22 @@
+/* Plays a trace through the router's own placement to simulated engines, on a virtual clock. */
+#pragma once
+
+#include "policy/policy.h"
+#include "sim/engine.h"
+#include "sim/replay/score.h"
+
+/* All of it is borrowed. */
+struct experiment {
+    const struct trace *trace;
+    const struct sim_settings *engines;
+    size_t engine_count;
+    const struct options *options; /* The router's, with any objective that policies are told. */
+    struct objective scored;
+    bool has_feed;
+    double streamed_share;
+    uint64_t seed;
+};
+
+/* Starts from empty caches. False means out of memory. */
+bool replay(const struct experiment *experiment, const struct policy *policy, double speed,
+            struct score *score);

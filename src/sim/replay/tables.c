@@ -1,0 +1,111 @@
+/* A study as text, for a terminal and for programs. */
+#include "sim/replay/study.h"
+
+#include "base/json.h"
+
+#include <inttypes.h>
+
+static void write_told(const struct options *options, struct buffer *out)
+{
+    if (options->ttft_objective_s == 0 && options->tpot_objective_s == 0) {
+        buffer_append_text(out, "Told to least_delay: no objective (--ttft-objective, "
+                                "--tpot-objective).\n");
+        return;
+    }
+    buffer_append_text(out, "Told to least_delay:");
+    if (options->ttft_objective_s > 0)
+        buffer_printf(out, " a first token within %g s%c", options->ttft_objective_s,
+                      options->tpot_objective_s > 0 ? ',' : '.');
+    if (options->tpot_objective_s > 0)
+        buffer_printf(out, " %g ms for each later token.", 1000 * options->tpot_objective_s);
+    buffer_append_byte(out, '\n');
+}
+
+void study_write_setting(const struct study *study, struct buffer *out)
+{
+    const struct experiment *experiment = &study->experiment;
+    size_t count = trace_count(experiment->trace);
+    buffer_printf(
+        out, "%s: %zu requests over %.0f s, on %zu simulated engines of %" PRIu32 " KV tokens.\n",
+        study->source, count, trace_at(experiment->trace, count - 1)->arrival_s,
+        experiment->engine_count, experiment->engines[0].cache_tokens);
+    buffer_printf(out,
+                  "Scored: %g%% of requests get a first token within %g s, and %g ms for each "
+                  "later token.\n",
+                  100 * experiment->scored.share, experiment->scored.ttft_s,
+                  1000 * experiment->scored.tpot_s);
+    write_told(experiment->options, out);
+    if (study->findings[0].score.refused > 0)
+        buffer_printf(out, "%zu requests can never fit in a cache, and count as misses.\n",
+                      study->findings[0].score.refused);
+}
+
+static void write_row(const struct finding *finding, struct buffer *out)
+{
+    const struct score *score = &finding->score;
+    buffer_printf(out, "%-20.*s", SLICE_PRINT(finding->name));
+    if (finding->capacity == CAPACITY_NONE) {
+        buffer_printf(out, "%8s   (misses the objective even at speed %.2g)\n", "none",
+                      score->speed);
+        return;
+    }
+    buffer_printf(out, "%8.2f%c %7.1f%% %7.2f %7.2f %7.2f %7.2f %7.0f %7.0f %7.1f%% %6.2f\n",
+                  score->speed, finding->capacity == CAPACITY_UNREACHED ? '+' : ' ',
+                  100 * score->hit_rate, score->ttft_s.mean, score->ttft_s.p50, score->ttft_s.p90,
+                  score->ttft_s.p99, 1000 * score->tpot_s.mean, 1000 * score->tpot_s.p90,
+                  100 * score->within_objective, score->load_skew);
+}
+
+void study_write_table(const struct study *study, struct buffer *out)
+{
+    study_write_setting(study, out);
+    buffer_printf(out, "\n%38s %31s %15s %8s %6s\n", "hit", "---- first token, seconds ----",
+                  "per token, ms", "within", "load");
+    buffer_printf(out, "%-20s%8s  %8s %7s %7s %7s %7s %7s %7s %8s %6s\n", "policy",
+                  study->findings[0].capacity == CAPACITY_NOT_SOUGHT ? "speed" : "capacity", "rate",
+                  "mean", "p50", "p90", "p99", "mean", "p90", "scored", "skew");
+    for (size_t i = 0; i < study->count; i++)
+        write_row(&study->findings[i], out);
+    buffer_printf(out, "%-30s%7.1f%%\n%-30s%7.1f%%\n", "one pooled cache",
+                  100 * study->pooled_hit_rate, "an endless cache", 100 * study->endless_hit_rate);
+}
+
+static void write_spread(struct buffer *out, const char *name, const struct spread *spread)
+{
+    buffer_printf(out,
+                  ",\"%s_mean_s\":%.6g,\"%s_p50_s\":%.6g,\"%s_p90_s\":%.6g,\"%s_p99_s\":%.6g,"
+                  "\"%s_max_s\":%.6g",
+                  name, spread->mean, name, spread->p50, name, spread->p90, name, spread->p99, name,
+                  spread->max);
+}
+
+static void write_line(const struct study *study, const struct finding *finding, struct buffer *out)
+{
+    static const char *const capacities[] = {"not_sought", "found", "none", "unreached"};
+    const struct experiment *experiment = &study->experiment;
+    const struct score *score = &finding->score;
+
+    buffer_append_text(out, "{\"policy\":");
+    json_write_string(out, finding->name);
+    buffer_printf(out, ",\"speed\":%.6g,\"capacity\":\"%s\",\"hit_rate\":%.6g",
+                  finding->capacity == CAPACITY_NONE ? 0 : score->speed,
+                  capacities[finding->capacity], score->hit_rate);
+    write_spread(out, "ttft", &score->ttft_s);
+    write_spread(out, "tpot", &score->tpot_s);
+    buffer_printf(out,
+                  ",\"within_objective\":%.6g,\"within_ttft\":%.6g,\"within_tpot\":%.6g,"
+                  "\"load_skew\":%.6g,\"held_share\":%.6g,\"requests\":%zu,\"refused\":%zu",
+                  score->within_objective, score->within_ttft, score->within_tpot, score->load_skew,
+                  score->held_share, trace_count(experiment->trace), score->refused);
+    buffer_printf(out,
+                  ",\"scored_ttft_s\":%.6g,\"scored_tpot_s\":%.6g,\"pooled_hit_rate\":%.6g,"
+                  "\"endless_hit_rate\":%.6g}\n",
+                  experiment->scored.ttft_s, experiment->scored.tpot_s, study->pooled_hit_rate,
+                  study->endless_hit_rate);
+}
+
+void study_write_json(const struct study *study, struct buffer *out)
+{
+    for (size_t i = 0; i < study->count; i++)
+        write_line(study, &study->findings[i], out);
+}
