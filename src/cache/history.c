@@ -203,9 +203,10 @@ static struct history_trail follow(const struct history *history, const struct r
     struct history_trail trail = {count_homes(history, key, key->count, UINT64_MAX, &last)};
 
     const struct tenancy *tenancy = &history->tenancies[slot_of(last)];
-    bool is_current = stamp_of(last, now) >= tenancy->first_stamp;
+    trail.stamp = stamp_of(last, now);
+    bool is_current = trail.stamp >= tenancy->first_stamp;
     trail.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
-    trail.was_evicted = is_current && stamp_of(last, now) < tenancy->horizon;
+    trail.was_evicted = is_current && trail.stamp < tenancy->horizon;
 
     trail.shared_blocks = last & shared_bit
                               ? trail.blocks

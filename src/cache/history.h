@@ -28,6 +28,7 @@ struct history_trail {
 
     /* Who was last sent the last of them. The identity is zero if that one has been succeeded. */
     struct holder holder;
+    uint64_t stamp;
     bool was_evicted;     /* By that holder, to make room. */
     uint32_t sharer_slot; /* Who was last sent the last shared block. */
 };

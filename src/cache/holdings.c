@@ -69,7 +69,8 @@ static void report(const struct walk *walk, size_t aisle, uint64_t shelves, size
     size_t tokens = MIN(blocks * walk->scheme.block_tokens, walk->prompt->count);
     for (; shelves && tokens; shelves &= shelves - 1) {
         const struct place *place = &walk->holdings->aisles[aisle].places[__builtin_ctzll(shelves)];
-        struct exact_match match = {place->holder, (uint32_t)MIN(tokens, UINT32_MAX)};
+        struct exact_match match = {place->holder, (uint32_t)MIN(tokens, UINT32_MAX),
+                                    walk->scheme.feed};
         if (place->first_epoch <= walk->epoch)
             BUFFER_PUSH(walk->matches, match);
     }
@@ -178,6 +179,8 @@ static void extend_token_chain(const struct chain_scheme *scheme, const struct t
 
 struct chain_scheme chain_scheme_of_tokens(uint64_t seed, uint32_t block_tokens)
 {
-    return (struct chain_scheme){
-        .extend = extend_token_chain, .root = seed, .block_tokens = block_tokens};
+    return (struct chain_scheme){.extend = extend_token_chain,
+                                 .feed = "kv_events",
+                                 .root = seed,
+                                 .block_tokens = block_tokens};
 }

@@ -22,6 +22,7 @@ bool holdings_are_empty(const struct holdings *holdings);
 struct exact_match {
     struct holder holder; /* Identity zero for a shelf that is bound to no target. */
     uint32_t tokens;
+    const char *feed;
 };
 
 /*
@@ -40,6 +41,7 @@ struct chain_scheme {
     void (*extend)(const struct chain_scheme *scheme, const struct token_prompt *prompt,
                    size_t first, size_t count, uint64_t previous, uint64_t *keys);
 
+    const char *feed; /* Its name, for explanations. */
     uint64_t root;
     uint32_t variant; /* Like `root`, for `extend` to interpret. */
     uint32_t block_tokens;

@@ -13,12 +13,44 @@ const struct pool *fleet_view_find(const struct fleet_view *view, struct slice m
     return bsearch(&model, view->pools, view->pool_count, sizeof *view->pools, compare_to_pool);
 }
 
+struct target *pool_find(const struct pool *pool, uint32_t slot)
+{
+    if (pool->count > POOL_SMALL_MAX) {
+        struct target *target = pool->targets[slot < pool->slot_count ? pool->positions[slot] : 0];
+        return target->slot == slot ? target : NULL;
+    }
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool->targets[i]->slot == slot)
+            return pool->targets[i];
+    }
+    return NULL;
+}
+
+static bool index_slots(struct pool *pool)
+{
+    if (pool->count <= POOL_SMALL_MAX)
+        return true;
+    uint32_t highest = 0;
+    for (size_t i = 0; i < pool->count; i++)
+        highest = MAX(highest, pool->targets[i]->slot);
+
+    pool->slot_count = highest + 1;
+    pool->positions = calloc(pool->slot_count, sizeof *pool->positions);
+    for (size_t i = 0; pool->positions && i < pool->count; i++)
+        pool->positions[pool->targets[i]->slot] = (uint16_t)i;
+    return pool->positions != NULL;
+}
+
 void fleet_view_release(struct fleet_view *view)
 {
     if (!view || atomic_fetch_sub(&view->references, 1) > 1)
         return;
     for (size_t i = 0; i < view->engine_count; i++)
         engine_release(view->engines[i]);
+    for (size_t i = 0; i < view->pool_count; i++)
+        free(view->pools[i].positions);
+    free(view->everyone.positions);
+    free(view->unlisted.positions);
     free(view->engines);
     free(view->pools);
     free(view->storage);
@@ -99,7 +131,11 @@ static bool build_pools(struct fleet_view *view)
     for (size_t i = 0; i < view->pool_count; i++)
         next = assign_storage(&view->pools[i], next);
     fill_pools(view);
-    return true;
+
+    bool is_indexed = index_slots(&view->everyone) && index_slots(&view->unlisted);
+    for (size_t i = 0; i < view->pool_count && is_indexed; i++)
+        is_indexed = index_slots(&view->pools[i]);
+    return is_indexed;
 }
 
 struct fleet_view *fleet_view_build(struct engine *const *engines, size_t engine_count,

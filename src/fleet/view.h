@@ -3,12 +3,21 @@
 
 #include "fleet/engine.h"
 
+enum {
+    POOL_SMALL_MAX = 64
+};
+
 /* The targets that can serve a model, available or not, in order of URL. */
 struct pool {
     struct model *model;
     struct target **targets;
     size_t count;
+    uint16_t *positions; /* By slot, unless the pool is small. */
+    uint32_t slot_count;
 };
+
+/* NULL if the pool has no target in that slot. */
+struct target *pool_find(const struct pool *pool, uint32_t slot);
 
 struct fleet_view {
     _Atomic size_t references;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "placement/breaker.h"
+#include "placement/reuse.h"
 #include "policy/decision.h"
 
 #include <pthread.h>
@@ -34,6 +35,7 @@ struct lease {
     struct decision decision;
     uint32_t prompt_tokens;
     uint32_t cached_tokens; /* As predicted. */
+    struct reuse reuse;
 
     uint32_t backlog_tokens;
     bool prefilling;

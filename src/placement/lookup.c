@@ -37,7 +37,7 @@ static uint32_t ask_history(struct survey *survey, const struct history *history
         uint64_t superseded = defer_to_feeds ? feed_supersedes(&target->feed, now_s) : 0;
         survey->matches[i].since = MAX(superseded, target->restart_stamp);
     }
-    history_match(history, key, survey->matches, count);
+    survey->trail = history_match(history, key, survey->matches, count);
 
     uint32_t longest = 0;
     for (size_t i = 0; i < count; i++)
@@ -82,7 +82,11 @@ static void credit_holders(struct survey *survey, struct placer *placer,
         if (position < query->count &&
             survey->matches[position].holder.identity == match->holder.identity) {
             uint32_t *cached = &survey->candidates[position].cached_tokens;
-            *cached = MAX(*cached, MIN(match->tokens, query->prompt_tokens));
+            uint32_t tokens = MIN(match->tokens, query->prompt_tokens);
+            if (tokens >= *cached) {
+                *cached = tokens;
+                survey->sources[position] = match->feed;
+            }
         } else {
             query->held_elsewhere = true;
         }
@@ -118,17 +122,20 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     measure_prompt(query, key, exact);
     if (!(survey->needs & NEEDS_CACHE))
         return;
-    if (exact->asked && !request->is_retry && request->role != ROLE_DECODE)
+    if (exact->asked && !request->is_retry && !request->is_rehearsal &&
+        request->role != ROLE_DECODE)
         weigh_doubt(survey, placement, request, key);
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */
     bool use_feeds = exact->known && key == request->key;
-    if (!use_feeds || !(request->policy->needs & NEEDS_FEED)) {
-        bool trusted = placement->feeds_have_matched || placement->doubt < DOUBT_MAX;
-        ask_history(survey, placement->history, key, use_feeds && trusted, request->now_s);
-        for (size_t i = 0; i < query->count; i++)
-            survey->candidates[i].cached_tokens =
-                routing_key_tokens(key, survey->matches[i].blocks, query->tokens_per_byte);
+    bool use_history = !use_feeds || !(request->policy->needs & NEEDS_FEED);
+    bool trusted = placement->feeds_have_matched || placement->doubt < DOUBT_MAX;
+    ask_history(survey, placement->history, key, use_feeds && trusted, request->now_s);
+    for (size_t i = 0; i < query->count; i++) {
+        uint32_t blocks = use_history ? survey->matches[i].blocks : 0;
+        survey->candidates[i].cached_tokens =
+            routing_key_tokens(key, blocks, query->tokens_per_byte);
+        survey->sources[i] = blocks > 0 ? "history" : NULL;
     }
     if (use_feeds)
         credit_holders(survey, placer, exact);
@@ -138,4 +145,45 @@ void survey_look_up(struct survey *survey, struct placer *placer,
             MAX(query->longest_match_tokens, survey->candidates[i].cached_tokens);
     if (query->longest_match_tokens > 0)
         locate_branch(survey, key);
+}
+
+/* Why the engine that was last sent more of the prompt than any candidate holds is of no use. */
+static enum use find_why_gone(const struct survey *survey, const struct placement *placement,
+                              const struct placement_request *request)
+{
+    const struct history_trail *trail = &survey->trail;
+    if (trail->was_evicted)
+        return USE_EVICTED;
+    const struct target *target = pool_find(request->pool, trail->holder.slot);
+    if (!target || target->identity != trail->holder.identity ||
+        trail->stamp < target->restart_stamp)
+        return USE_LOST;
+
+    switch (placement_exclusion(placement, request, target)) {
+    case EXCLUSION_FULL:
+        return USE_BUSY;
+    case EXCLUSION_NONE: /* Its feed knows better than the history. */
+    case EXCLUSION_ROLE: /* It only decoded, so the engine that prefilled has dropped it. */
+        return USE_EVICTED;
+    default:
+        return USE_LOST;
+    }
+}
+
+struct reuse survey_reuse(const struct survey *survey, const struct placement *placement,
+                          const struct placement_request *request, const struct routing_key *key)
+{
+    const struct policy_query *query = &survey->query;
+    if (!(survey->needs & NEEDS_CACHE))
+        return (struct reuse){0};
+
+    uint32_t seen = routing_key_tokens(key, survey->trail.blocks, query->tokens_per_byte);
+    uint32_t held = query->longest_match_tokens;
+    return (struct reuse){
+        .cached_tokens = survey->candidates[survey->chosen].cached_tokens,
+        .held_tokens = held,
+        .seen_tokens = MAX(seen, held),
+        .prompt_tokens = query->prompt_tokens,
+        .gone = seen > held ? find_why_gone(survey, placement, request) : USE_EVICTED,
+    };
 }

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+_Static_assert((int)TARGETS_MAX <= (int)HISTORY_SLOTS_MAX,
+               "the history can tell all targets apart");
+
 struct placement *placement_create(const struct options *options)
 {
     struct placement *placement = calloc(1, sizeof *placement);
@@ -38,102 +41,18 @@ void placer_free(struct placer *placer)
 
 static bool make_space(struct placer *placer, size_t count, struct survey *survey)
 {
-    size_t each = sizeof(struct target *) + sizeof *survey->matches + sizeof *survey->candidates;
+    size_t each = sizeof(struct target *) + sizeof *survey->matches + sizeof *survey->sources +
+                  sizeof *survey->query.costs_s + sizeof *survey->candidates;
     buffer_clear(&placer->space);
     if (!buffer_reserve(&placer->space, (count + 1) * each))
         return false;
     survey->targets = (void *)placer->space.data;
     survey->matches = (void *)(survey->targets + count);
-    survey->candidates = (void *)(survey->matches + count);
+    survey->sources = (void *)(survey->matches + count);
+    survey->query.costs_s = (void *)(survey->sources + count);
+    survey->candidates = (void *)(survey->query.costs_s + count);
     survey->query.candidates = survey->candidates;
     return true;
-}
-
-static bool has_failed(const struct placement_request *request, const struct engine *engine)
-{
-    for (size_t i = 0; i < request->failed_count; i++) {
-        if (request->failed[i] == engine)
-            return true;
-    }
-    return false;
-}
-
-static bool is_available(const struct placement_request *request, const struct target *target)
-{
-    const struct engine *engine = target->engine;
-    return engine->healthy && !engine->drained && !engine->asleep &&
-           (engine->roles >> request->role & 1) &&
-           breaker_admits(&engine->breaker, request->now_s) &&
-           (target->has_engine_id || !request->needs_engine_id) && !has_failed(request, engine);
-}
-
-static bool has_room(const struct options *options, const struct target *target)
-{
-    return options->engine_requests_max == 0 ||
-           target->load.in_flight < options->engine_requests_max;
-}
-
-bool placement_has_candidate(const struct placement_request *request)
-{
-    for (size_t i = 0; i < request->pool->count; i++) {
-        if (is_available(request, request->pool->targets[i]))
-            return true;
-    }
-    return false;
-}
-
-bool placement_has_room(const struct placement *placement, const struct placement_request *request)
-{
-    for (size_t i = 0; i < request->pool->count; i++) {
-        const struct target *target = request->pool->targets[i];
-        if (is_available(request, target) && has_room(placement->options, target))
-            return true;
-    }
-    return false;
-}
-
-/* Engines that could not be reached become candidates only if no other is available. */
-static enum placement_result filter(const struct placement_request *request, struct survey *survey)
-{
-    size_t count = 0;
-    bool any_available = false;
-    bool any_reachable = false;
-    for (size_t i = 0; i < request->pool->count; i++) {
-        struct target *target = request->pool->targets[i];
-        bool reachable = !target->engine->unreachable;
-        if ((any_reachable && !reachable) || !is_available(request, target))
-            continue;
-        if (reachable && !any_reachable)
-            count = 0;
-        any_available = true;
-        any_reachable |= reachable;
-        if (!has_room(survey->query.options, target))
-            continue;
-
-        survey->matches[count].holder = target_holder(target);
-        survey->candidates[count] =
-            (struct candidate){.name = target->name, .joined = target->joined};
-        survey->targets[count++] = target;
-    }
-
-    survey->query.count = count;
-    if (count > 0)
-        return PLACEMENT_MADE;
-    return any_available ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
-}
-
-static bool keep_those_who_hold_enough(struct survey *survey, int64_t uncached_tokens_max)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < survey->query.count; i++) {
-        if (survey->query.prompt_tokens - survey->candidates[i].cached_tokens > uncached_tokens_max)
-            continue;
-        survey->targets[kept] = survey->targets[i];
-        survey->matches[kept] = survey->matches[i];
-        survey->candidates[kept++] = survey->candidates[i];
-    }
-    survey->query.count = kept;
-    return kept > 0;
 }
 
 static bool provide_rings(struct survey *survey)
@@ -162,10 +81,9 @@ static struct decision explain(const struct placement_request *request, struct c
     return decision;
 }
 
-/* Returns the chosen candidate, or NULL if another thread took its last room meanwhile. */
-static const struct history_match *choose_and_reserve(struct placement *placement,
-                                                      const struct placement_request *request,
-                                                      struct survey *survey, struct lease *lease)
+/* False means that another thread took the chosen target's last room meanwhile. */
+static bool choose_and_reserve(struct placement *placement, const struct placement_request *request,
+                               struct survey *survey, struct lease *lease)
 {
     struct lessor *lessor = &placement->lessor;
     const struct policy *policy = request->policy;
@@ -182,12 +100,11 @@ static const struct history_match *choose_and_reserve(struct placement *placemen
         choice = policy->choose(&survey->query);
     }
 
+    survey->chosen = choice.candidate;
     struct target *target = survey->targets[choice.candidate];
-    bool granted = has_room(placement->options, target) &&
+    bool granted = target_has_room(placement->options, target) &&
                    breaker_admits(&target->engine->breaker, request->now_s);
     if (granted) {
-        /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
-        *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry;
         *lease = (struct lease){
             .target = target,
             .decision = explain(request, choice),
@@ -195,12 +112,16 @@ static const struct history_match *choose_and_reserve(struct placement *placemen
             .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
             .stamp = history_clock(placement->history) + 1,
         };
+    }
+    if (granted && !request->is_rehearsal) {
+        /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
+        *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry;
         struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
                                     request->now_s};
         lessor_grant(lessor, lease, &terms);
     }
     pthread_mutex_unlock(&lessor->lock);
-    return granted ? &survey->matches[choice.candidate] : NULL;
+    return granted;
 }
 
 /* For a policy that matches a chat's session id whole, that id is one block as long as the chat. */
@@ -219,7 +140,8 @@ static const struct routing_key *key_to_match(const struct placement_request *re
 
 static enum placement_result survey_pool(struct placer *placer,
                                          const struct placement_request *request,
-                                         const struct routing_key *key, struct survey *survey)
+                                         const struct pool *pool, const struct routing_key *key,
+                                         struct survey *survey)
 {
     const struct options *options = placer->placement->options;
     *survey = (struct survey){
@@ -235,17 +157,16 @@ static enum placement_result survey_pool(struct placer *placer,
     if (request->role == ROLE_DECODE && options->given[OPTION_direct_tokens_max])
         survey->needs |= NEEDS_CACHE;
 
-    if (!make_space(placer, request->pool->count, survey))
+    if (!make_space(placer, pool->count, survey))
         return PLACEMENT_NO_MEMORY;
-    enum placement_result result = filter(request, survey);
+    enum placement_result result = survey_filter(survey, request, pool);
     if (result != PLACEMENT_MADE)
         return result;
     if ((survey->needs & NEEDS_RINGS) && !provide_rings(survey))
         return PLACEMENT_NO_MEMORY;
 
     survey_look_up(survey, placer, request, key);
-    if (request->uncached_tokens_max &&
-        !keep_those_who_hold_enough(survey, *request->uncached_tokens_max))
+    if (request->uncached_tokens_max && !survey_keep_holders(survey, request))
         return PLACEMENT_NO_CANDIDATE;
     survey_foreign_load(survey, request->now_s);
     return PLACEMENT_MADE;
@@ -258,17 +179,28 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     struct key_block block;
     const struct routing_key *key = key_to_match(request, &stand_in, &block);
 
+    struct shortlist shortlist;
     struct survey survey;
-    const struct history_match *chosen = NULL;
-    while (!chosen) {
-        enum placement_result result = survey_pool(placer, request, key, &survey);
+    bool is_shortlisted = false;
+    do {
+        is_shortlisted = shortlist_draw(&shortlist, placer, request);
+        const struct pool *pool = is_shortlisted ? &shortlist.pool : request->pool;
+        enum placement_result result = survey_pool(placer, request, pool, key, &survey);
         if (result != PLACEMENT_MADE)
             return result;
-        chosen = choose_and_reserve(placer->placement, request, &survey, lease);
+    } while (!choose_and_reserve(placer->placement, request, &survey, lease));
+
+    survey_explain(&survey, request, lease);
+    lease->reuse = survey_reuse(&survey, placer->placement, request, key);
+    if (request->is_rehearsal) {
+        lease->target = NULL;
+        return PLACEMENT_MADE;
     }
 
+    if (is_shortlisted)
+        shortlist_remember(&shortlist, placer, lease->target);
     if (survey.needs & NEEDS_CACHE)
-        history_record(placer->placement->history, key, chosen->holder,
+        history_record(placer->placement->history, key, survey.matches[survey.chosen].holder,
                        survey.query.tokens_per_byte, lease->target->cache_tokens);
     if (lease->lessor->outbox)
         outbox_add_placement(lease->lessor->outbox, lease, survey.needs & NEEDS_CACHE ? key : NULL,

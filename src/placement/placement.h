@@ -11,7 +11,9 @@
 #include "cache/history.h"
 #include "cache/holdings.h"
 #include "fleet/view.h"
+#include "placement/explanation.h"
 #include "placement/lease.h"
+#include "placement/shortlist.h"
 #include "policy/policy.h"
 
 /* Shared by all threads. */
@@ -20,6 +22,7 @@ struct placement {
     struct history *history;
     struct holdings *holdings;
     struct lessor lessor;
+    struct regulars regulars;
 
     _Atomic bool feeds_have_matched;
     _Atomic uint32_t doubt; /* That they ever will. */
@@ -66,6 +69,9 @@ struct placement_request {
     bool is_retry;
     const struct engine *const *failed; /* Compared, and never followed. */
     size_t failed_count;
+
+    struct explanation *explanation; /* May be NULL. Filled in whatever the result. */
+    bool is_rehearsal;               /* It changes nothing, and the lease is not held. */
 };
 
 enum placement_result {

@@ -3,19 +3,50 @@
 
 #include "placement/placement.h"
 
-/* The three arrays run in parallel. */
+/* The arrays run in parallel. */
 struct survey {
     struct target **targets;
     struct history_match *matches;
+    const char **sources; /* Of what each candidate is taken to hold. */
     struct candidate *candidates;
     struct policy_query query;
     unsigned needs;
     uint64_t branch_hash;
+    struct history_trail trail;
+    size_t chosen;
 };
+
+static inline bool target_has_room(const struct options *options, const struct target *target)
+{
+    return options->engine_requests_max == 0 ||
+           target->load.in_flight < options->engine_requests_max;
+}
+
+enum exclusion placement_exclusion(const struct placement *placement,
+                                   const struct placement_request *request,
+                                   const struct target *target);
+
+/* Takes its candidates from `pool`, which is the request's or a part of it. */
+enum placement_result survey_filter(struct survey *survey, const struct placement_request *request,
+                                    const struct pool *pool);
+
+/* Drops those that lack more than the request allows. False means that none is left. */
+bool survey_keep_holders(struct survey *survey, const struct placement_request *request);
 
 /* Fills in what each candidate holds of `key`, and the query's account of the prompt. */
 void survey_look_up(struct survey *survey, struct placer *placer,
                     const struct placement_request *request, const struct routing_key *key);
+
+/* After the choice. */
+struct reuse survey_reuse(const struct survey *survey, const struct placement *placement,
+                          const struct placement_request *request, const struct routing_key *key);
+void survey_explain(const struct survey *survey, const struct placement_request *request,
+                    const struct lease *lease);
+
+/* These accept NULL. */
+void explanation_begin(struct explanation *explanation);
+void explanation_exclude(struct explanation *explanation, const struct target *target,
+                         enum exclusion exclusion);
 
 void survey_foreign_load(struct survey *survey, double now_s);
 

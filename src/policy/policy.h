@@ -73,7 +73,8 @@ struct policy {
     enum algorithm algorithm;
     const char *alias; /* Another spelling of its name, or NULL. */
     unsigned needs;
-    bool ignores_load; /* It is then asked before the lock is taken. */
+    bool takes_shortlist; /* In a large fleet: likely holders and a random few, in no order. */
+    bool ignores_load;    /* It is then asked before the lock is taken. */
     bool has_costs; /* In seconds of weighted delay: the request's own, and what it adds to others'.
                      */
     struct choice (*choose)(const struct policy_query *query);

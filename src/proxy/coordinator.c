@@ -53,7 +53,8 @@ static void credit(const struct fleet_view *view, uint64_t server, uint32_t toke
 {
     size_t before = matches->length;
     for (size_t i = 0; i < view->everyone.count; i++) {
-        struct exact_match match = {target_holder(view->everyone.targets[i]), tokens};
+        struct exact_match match = {target_holder(view->everyone.targets[i]), tokens,
+                                    "lmcache_coordinator"};
         if (view->everyone.targets[i]->engine->cache_server == server)
             BUFFER_PUSH(matches, match);
     }

@@ -77,6 +77,7 @@ bool lmcache_scheme(const struct options *options, struct chain_scheme *scheme, 
     enum lmcache_algorithm algorithm = find_algorithm(options->lmcache_hash);
     *scheme = (struct chain_scheme){
         .extend = extend,
+        .feed = "lmcache",
         .variant = algorithm | (quirks.none_extra_keys ? none_extra_keys_flag : 0),
         .block_tokens = (uint32_t)options->lmcache_chunk_tokens,
         .short_last_block = true, /* If workers do not save it, it is simply never found. */

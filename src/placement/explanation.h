@@ -1,0 +1,58 @@
+/* Why a placement came out as it did. Its targets are borrowed from the pool. */
+#pragma once
+
+#include "fleet/engine.h"
+#include "policy/decision.h"
+
+/* clang-format off */
+#define EXCLUSIONS(X) \
+    X(NONE, NULL) \
+    X(UNHEALTHY, "unhealthy") \
+    X(DRAINED, "drained") \
+    X(ASLEEP, "asleep") \
+    X(BREAKER, "breaker_open") \
+    X(UNREACHABLE, "unreachable") \
+    X(FAILED, "failed_this_request") \
+    X(NO_ENGINE_ID, "bootstrap_pending") \
+    X(FULL, "at_request_limit") \
+    X(ROLE, "other_role") \
+    X(HOLDS_TOO_LITTLE, "holds_too_little") \
+    X(NOT_SHORTLISTED, "not_shortlisted") \
+    X(MODEL, "other_model")
+
+#define AS_EXCLUSION(identifier, name) EXCLUSION_##identifier,
+enum exclusion { EXCLUSIONS(AS_EXCLUSION) EXCLUSION_COUNT };
+/* clang-format on */
+
+enum {
+    CONTENDERS_MAX = 4,
+    ABSENTEES_MAX = 8
+};
+
+struct contender {
+    const struct target *target;
+    const char *source; /* Of `cached_tokens`; NULL if it is not known to hold any. */
+    uint32_t cached_tokens;
+    uint32_t in_flight;
+    double backlog_tokens; /* These two are NAN if the policy has no use for them. */
+    double cost_s;
+};
+
+struct absentee {
+    const struct target *target;
+    enum exclusion exclusion;
+};
+
+struct explanation {
+    struct decision decision;
+    uint32_t prompt_tokens;
+    uint32_t candidate_count;
+    uint32_t excluded[EXCLUSION_COUNT];
+
+    uint32_t contender_count;
+    uint32_t absentee_count;
+    struct contender contenders[CONTENDERS_MAX]; /* The chosen one, and then the next best. */
+    struct absentee absentees[ABSENTEES_MAX];    /* The first of those that were left out. */
+};
+
+const char *exclusion_name(enum exclusion exclusion);

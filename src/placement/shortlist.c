@@ -1,0 +1,125 @@
+#include "placement/survey.h"
+
+enum {
+    DRAWN = 8,
+    DRAWS_MAX = 8 * DRAWN,
+    FEED_HOLDERS_MAX = 8,
+    TAG_SHIFT = 16,
+};
+_Static_assert(SHORTLIST_MAX >= DRAWN + 2 + REGULAR_WAYS + FEED_HOLDERS_MAX, "all sources fit");
+
+static bool enlist(struct shortlist *shortlist, struct target *target)
+{
+    for (size_t i = 0; i < shortlist->pool.count; i++) {
+        if (shortlist->targets[i] == target)
+            return false;
+    }
+    if (!target)
+        return false;
+    shortlist->targets[shortlist->pool.count++] = target;
+    return true;
+}
+
+static bool enlist_at_random(struct shortlist *shortlist, struct placer *placer,
+                             const struct placement_request *request)
+{
+    const struct pool *pool = request->pool;
+    size_t drawn = 0;
+    for (size_t draws = 0; draws < DRAWS_MAX && drawn < DRAWN; draws++) {
+        struct target *target = pool->targets[random_next(&placer->random) % pool->count];
+        if (placement_exclusion(placer->placement, request, target) == EXCLUSION_NONE)
+            drawn += enlist(shortlist, target);
+    }
+    return drawn == DRAWN;
+}
+
+static _Atomic uint32_t *row_of(struct placer *placer, uint64_t branch_hash)
+{
+    return placer->placement->regulars.entries[branch_hash % REGULAR_ROWS];
+}
+
+static uint32_t tag_of(uint64_t branch_hash)
+{
+    return (uint32_t)(branch_hash >> 48) | 1;
+}
+
+static void add_regular(struct placer *placer, uint64_t branch_hash, uint32_t slot)
+{
+    _Atomic uint32_t *row = row_of(placer, branch_hash);
+    uint32_t entry = tag_of(branch_hash) << TAG_SHIFT | slot;
+    size_t victim = random_next(&placer->random) % REGULAR_WAYS;
+    for (size_t way = 0; way < REGULAR_WAYS; way++) {
+        uint32_t other = row[way];
+        if (other == entry)
+            return;
+        if (other >> TAG_SHIFT != entry >> TAG_SHIFT)
+            victim = way;
+    }
+    atomic_store_explicit(&row[victim], entry, memory_order_relaxed);
+}
+
+static void enlist_by_history(struct shortlist *shortlist, struct placer *placer,
+                              const struct placement_request *request)
+{
+    const struct routing_key *key = request->key;
+    struct history_trail trail = history_match(placer->placement->history, key, NULL, 0);
+    if (trail.blocks == 0)
+        return;
+    enlist(shortlist, pool_find(request->pool, trail.holder.slot));
+    if (trail.shared_blocks > 0)
+        enlist(shortlist, pool_find(request->pool, trail.sharer_slot));
+
+    shortlist->branch_hash = hash_scramble(key->blocks[trail.blocks - 1].hash ^ key->scope);
+    const _Atomic uint32_t *row = row_of(placer, shortlist->branch_hash);
+    for (size_t way = 0; way < REGULAR_WAYS; way++) {
+        uint32_t entry = row[way];
+        if (entry >> TAG_SHIFT == tag_of(shortlist->branch_hash))
+            enlist(shortlist, pool_find(request->pool, (uint16_t)entry));
+    }
+    shortlist->latest_slot = trail.holder.slot;
+}
+
+static void enlist_by_feeds(struct shortlist *shortlist, struct placer *placer,
+                            const struct placement_request *request)
+{
+    const struct exact_knowledge *exact = &request->exact;
+    uint32_t longest = 0;
+    for (size_t i = 0; i < exact->count; i++) {
+        if (exact->matches[i].tokens > longest &&
+            pool_find(request->pool, exact->matches[i].holder.slot))
+            longest = exact->matches[i].tokens;
+    }
+
+    /* From a random start, so that all the holders of a common prefix get their turn. */
+    uint64_t start = (uint32_t)random_next(&placer->random);
+    for (size_t i = 0, added = 0; i < exact->count && added < FEED_HOLDERS_MAX; i++) {
+        const struct exact_match *match = &exact->matches[(start + i) % exact->count];
+        if (match->tokens == longest)
+            added += enlist(shortlist, pool_find(request->pool, match->holder.slot));
+    }
+}
+
+bool shortlist_draw(struct shortlist *shortlist, struct placer *placer,
+                    const struct placement_request *request)
+{
+    if (request->pool->count <= POOL_SMALL_MAX || !request->policy->takes_shortlist)
+        return false;
+
+    shortlist->pool = (struct pool){request->pool->model, shortlist->targets};
+    shortlist->branch_hash = 0;
+    if (!enlist_at_random(shortlist, placer, request))
+        return false;
+    enlist_by_history(shortlist, placer, request);
+    enlist_by_feeds(shortlist, placer, request);
+    return true;
+}
+
+void shortlist_remember(const struct shortlist *shortlist, struct placer *placer,
+                        const struct target *chosen)
+{
+    /* A prefix with one holder is found by the history alone. */
+    if (!shortlist->branch_hash || chosen->slot == shortlist->latest_slot)
+        return;
+    add_regular(placer, shortlist->branch_hash, shortlist->latest_slot);
+    add_regular(placer, shortlist->branch_hash, chosen->slot);
+}
