@@ -2,7 +2,8 @@
 include(CheckSymbolExists)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libuv libxxhash simdjson libzmq libcrypto libssl
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libnghttp2
+                  libuv libxxhash simdjson libzmq libcrypto libssl
                   jansson yaml-0.1)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 

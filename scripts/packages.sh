@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: which Debian packages they need, and how to get them.
 
-build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
+build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libnghttp2-dev libuv1-dev libsimdjson-dev
     libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev llhttp)
 test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git)
 

@@ -1,5 +1,6 @@
 """Fixtures that start routers and engines, and check at the end of a test that all went well."""
 
+import os
 from contextlib import ExitStack
 from itertools import count
 
@@ -20,6 +21,8 @@ POLICY_OPTIONS = {
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 #include "api/endpoint.h"
 
 #include "api/fields.h"
+#include "base/url.h"
 
 #define CHAT (FIELD_BIT(TOOLS) | FIELD_BIT(FUNCTIONS) | FIELD_BIT(DOCUMENTS) | FIELD_BIT(MESSAGES))
 #define MESSAGES (FIELD_BIT(TOOLS) | FIELD_BIT(SYSTEM) | FIELD_BIT(MESSAGES))
@@ -63,21 +64,6 @@ const struct endpoint *endpoint_find(struct slice path)
     return NULL;
 }
 
-static char take_decoded(struct slice *rest)
-{
-    bool escape = rest->length >= 3 && rest->data[0] == '%';
-    int high = escape ? hex_digit_value(rest->data[1]) : -1;
-    int low = escape ? hex_digit_value(rest->data[2]) : -1;
-
-    char byte = rest->data[0];
-    if (high >= 0 && low >= 0) {
-        byte = (char)(high << 4 | low);
-        *rest = slice_after(*rest, 2);
-    }
-    *rest = slice_after(*rest, 1);
-    return byte;
-}
-
 /* Drops the segment that ends `path`, with its slash, if it leads nowhere; ".." takes two. */
 static size_t settle_segment(const char *path, size_t length)
 {
@@ -103,7 +89,7 @@ struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX])
 
     size_t length = 0;
     while (rest.length > 0) {
-        char byte = take_decoded(&rest);
+        char byte = url_take_decoded(&rest);
         if (byte == '/')
             length = settle_segment(storage, length);
         storage[length++] = byte;
@@ -120,6 +106,6 @@ struct slice path_parameter(struct slice target, size_t depth, char storage[PATH
 
     size_t length = 0;
     while (rest.length > 0)
-        storage[length++] = take_decoded(&rest);
+        storage[length++] = url_take_decoded(&rest);
     return (struct slice){storage, length};
 }

@@ -5,6 +5,7 @@
 #include "app/process.h"
 #include "app/worker.h"
 #include "base/log.h"
+#include "control/otlp/exporter.h"
 #include "http/listener.h"
 
 #include <stdlib.h>
@@ -231,6 +232,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
     if (!router_init(&service->router, options, problem) ||
         !create_alarms(service, loop, problem) ||
+        !exporter_start(options, &service->router.tracer, problem) ||
         !certificates_start(&service->certificates, loop, options, problem) ||
         !start_control(service, loop, problem) || !claim_ports(service, problem) ||
         !start_workers(service, problem)) {
@@ -261,6 +263,7 @@ void service_stop(struct service *service)
         close_listeners(service);
     for (size_t i = 0; i < service->worker_count; i++)
         worker_stop(&service->workers[i]);
+    exporter_stop(service->router.tracer);
 
     parts_stop(&service->parts);
     monitor_stop(&service->monitor);

@@ -99,3 +99,18 @@ bool url_parse(struct slice text, struct url *url, struct problem *problem)
     return !fault ||
            problem_set(problem, "'%.*s' is not a usable URL: %s", SLICE_PRINT(text), fault);
 }
+
+char url_take_decoded(struct slice *rest)
+{
+    bool escape = rest->length >= 3 && rest->data[0] == '%';
+    int high = escape ? hex_digit_value(rest->data[1]) : -1;
+    int low = escape ? hex_digit_value(rest->data[2]) : -1;
+
+    char byte = rest->data[0];
+    if (high >= 0 && low >= 0) {
+        byte = (char)(high << 4 | low);
+        *rest = slice_after(*rest, 2);
+    }
+    *rest = slice_after(*rest, 1);
+    return byte;
+}

@@ -20,3 +20,6 @@ struct url {
 };
 
 bool url_parse(struct slice text, struct url *url, struct problem *problem);
+
+/* Takes one byte, or one percent escape, from `rest`, which is not empty. */
+char url_take_decoded(struct slice *rest);

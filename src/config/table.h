@@ -358,15 +358,43 @@
       "Networks, such as 10.0.0.0/8, that may use those routes without it.") \
     \
     SECTION("Tracing") \
-    X(text, otel_endpoint, "otel-endpoint", NULL, "Export spans to this collector.") \
-    X(text, otel_service, "otel-service-name", "vllm-router", "The service that they name.") \
-    X(toggle, otel_secure, "otel-secure", NULL, "Reach the collector over TLS.") \
-    X(toggle, enable_trace, "enable-trace", NULL, "Export spans to --otlp-traces-endpoint.") \
-    X(text, otlp_endpoint, "otlp-traces-endpoint", NULL, "The collector for --enable-trace.", \
-      .environment = "OTEL_EXPORTER_OTLP_ENDPOINT") \
+    X(text, otel_endpoint, "otel-endpoint", NULL, \
+      "Export OpenTelemetry spans to this collector: HOST:PORT or a URL.", .needs_restart = true) \
+    X(toggle, enable_trace, "enable-trace", NULL, \
+      "Export spans to --otlp-traces-endpoint.", .needs_restart = true) \
+    X(text, otlp_endpoint, "otlp-traces-endpoint", NULL, \
+      "The collector for --enable-trace. Without it: OTEL_EXPORTER_OTLP_ENDPOINT, then localhost.", \
+      .needs_restart = true) \
+    X(choice, otel_protocol, "otel-protocol", NULL, \
+      "How spans travel. Without it: OTEL_EXPORTER_OTLP_PROTOCOL, then grpc.", \
+      .choices = "grpc,http/protobuf", .needs_restart = true) \
+    X(text, otel_headers, "otel-headers", NULL, \
+      "NAME=VALUE,NAME=VALUE: headers for the collector, with values percent-encoded. Without " \
+      "it: OTEL_EXPORTER_OTLP_HEADERS.", .is_secret = true, .needs_restart = true) \
+    X(text, otel_service, "otel-service-name", "vllm-router", "The service that spans belong to.", \
+      .environment = "OTEL_SERVICE_NAME", .needs_restart = true) \
+    X(toggle, otel_secure, "otel-secure", NULL, \
+      "Reach the collector over TLS, as an https:// URL also does.", .needs_restart = true) \
+    X(text, otel_authority, "otel-tls-ca", NULL, \
+      "A PEM file of the authorities to trust for the collector, instead of the system's.", \
+      .needs_restart = true) \
+    X(text, otel_certificate, "otel-tls-cert", NULL, \
+      "A PEM certificate chain to show to the collector.", .needs_restart = true) \
+    X(text, otel_key, "otel-tls-key", NULL, "The PEM key of --otel-tls-cert.", \
+      .needs_restart = true) \
     X(number, otel_sampling, "otel-sampling-ratio", "1", \
-      "The share of requests to trace, where the client has not decided.", .maximum = 1) \
-    X(words, otel_excluded_paths, "otel-excluded-paths", NULL, "Paths not to trace.") \
+      "The share of requests to trace, where the client has not decided.", .maximum = 1, \
+      .needs_restart = true) \
+    X(words, otel_excluded_paths, "otel-excluded-paths", NULL, \
+      "Paths not to trace, besides those that the router answers itself.") \
+    X(seconds, otel_interval_s, "otel-export-interval", "0.5", \
+      "Time between exports, unless a batch fills sooner.", .minimum = 0.001, \
+      .needs_restart = true) \
+    X(seconds, otel_timeout_s, "otel-export-timeout", "10", "Time allowed for one export.", \
+      .minimum = 0.001, .needs_restart = true) \
+    X(size, otel_buffer_bytes, "otel-buffer-memory", "8M", \
+      "Memory for spans that wait to be exported. Further spans are dropped and counted.", \
+      .minimum = 16384, .needs_restart = true) \
     \
     SECTION("Logging") \
     X(toggle, log_stats, "log-stats", NULL, "Log a summary of each engine from time to time.") \

@@ -68,6 +68,10 @@
       "Prompts that an engine was asked to tokenize.") \
     X(COORDINATOR_LOOKUPS, COUNTER, "kvroute_coordinator_lookups_total", "outcome", \
       "Lookups at LMCache's coordinator: success, failure or late.") \
+    X(SPANS, COUNTER, "kvroute_spans_total", "outcome", \
+      "Spans: exported, rejected by the collector, failed on every try, or overflowed.") \
+    X(SPAN_EXPORTS, COUNTER, "kvroute_span_exports_total", "outcome", \
+      "Tries at sending a batch of spans: success or failure.") \
     X(FEED_LOOKUPS, COUNTER, "kvroute_feed_lookups_total", "outcome", \
       "Prompts looked up in what feeds report: match or miss.") \
     X(FEED_BLOCKS, GAUGE, "kvroute_feed_blocks", "server", \

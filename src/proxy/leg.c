@@ -23,7 +23,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     bool has_own_key = options->api_key && options->api_key[0];
     bool replaces_key = incoming->credential_is_ours;
 
-    const char *dropped[8] = {"host", "expect"};
+    const char *dropped[12] = {"host", "expect"};
     size_t count = 2;
     if (wire_id)
         dropped[count++] = "x-request-id";
@@ -31,6 +31,10 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
         dropped[count++] = "x-data-parallel-rank";
     if (request->split)
         dropped[count++] = "accept-encoding"; /* Both replies have to be read. */
+    if (request->trace) {
+        dropped[count++] = "traceparent";
+        dropped[count++] = "tracestate";
+    }
     if (replaces_key) {
         dropped[count++] = "authorization";
         dropped[count++] = "x-api-key";
@@ -40,6 +44,8 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     buffer_reserve(&head, incoming->head.text.length + 256);
     http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
     http_forward_headers(&head, headers, dropped);
+    if (request->trace)
+        trace_attempt_begin(leg, &head);
 
     if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
         http_write_bearer(&head, options->api_key);
@@ -95,6 +101,8 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
         leg->call = NULL;
     if (head)
         engine_reached(leg->lease.target->engine);
+    if (head && request->trace)
+        trace_attempt_answered(leg, head->status);
 
     if (head ? !should_hold(leg, head->status) : !leg->held) {
         relay_receive(request, head, body, last);
@@ -162,6 +170,8 @@ void leg_end_attempt(struct leg *leg, enum verdict verdict)
     leg->held = NULL;
     if (!leg->lease.target)
         return;
+    if (leg->request->trace)
+        trace_attempt_end(leg);
 
     double now_s = clock_now_s();
     if (leg->started_s > 0)

@@ -27,6 +27,7 @@ struct router {
     struct placement *placement;
     struct token_memory *token_memory;
     struct url coordinator;
+    struct tracer *tracer; /* NULL unless tracing is on. */
 
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */

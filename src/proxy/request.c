@@ -75,6 +75,8 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
     };
     request_id_assign(&request->id, &request->incoming, proxy->router->options->dialect,
                       &proxy->random);
+    if (proxy->router->tracer)
+        request->trace = trace_begin(request);
 
     metrics_record(METRIC_REQUESTS_IN_FLIGHT, NO_LABELS, 1);
     http_exchange_watch(exchange, &events, request);
@@ -101,6 +103,8 @@ void request_settle(struct request *request, enum outcome outcome)
     leg_end_attempt(&request->leg, VERDICT_NONE);
     request_free_input(request);
     request_release_admission(request);
+    if (request->trace)
+        trace_end(request, outcomes[outcome].label, outcomes[outcome].status);
 
     const char *route = request->endpoint->route;
     if (outcome == OUTCOME_SUCCESS)

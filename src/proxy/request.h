@@ -21,6 +21,7 @@
 #include "proxy/held_reply.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
+#include "proxy/trace.h"
 
 enum {
     QUOTED_MODEL_BYTES_MAX = 200
@@ -91,6 +92,7 @@ struct request {
     struct http_exchange *exchange; /* NULL once the client has left. */
     const struct endpoint *endpoint;
     struct request_id id;
+    struct trace *trace; /* NULL unless it is traced. */
     double arrived_s;
 
     /* Freed when the reply begins, so that an open stream costs the same whatever its prompt. */

@@ -133,6 +133,8 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     log_warning("request %s failed on %s: %s", request->id.text, engine->url.text, cause);
     metrics_count(METRIC_ATTEMPT_ERRORS,
                   LABELS(engine->url.text, request->model->name, http_failure_name(failure)));
+    if (request->trace)
+        trace_attempt_failed(leg, failure, cause);
 
     /* An engine's own word is worth more to the client than a later failure to reach another. */
     bool unconnected = http_failed_to_connect(failure);
