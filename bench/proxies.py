@@ -39,6 +39,7 @@ def kvroute_settings(site: Site) -> list[str]:
     return [
         *("--host", "127.0.0.1"),
         *("--port", str(site.port)),
+        *("--prometheus-port", "0"),
         *("--threads", "1"),
         *("--policy", "least_delay"),
         *("--log-level", "warning"),

@@ -7,11 +7,7 @@ static struct slice take_value(struct slice *rest)
     if (!slice_skip(rest, "\""))
         return slice_trim(slice_cut(rest, ';'));
 
-    size_t length = 0;
-    while (length < rest->length && rest->data[length] != '"')
-        length += rest->data[length] == '\\' ? 2 : 1;
-    struct slice value = slice_first(*rest, length);
-    *rest = slice_after(*rest, value.length);
+    struct slice value = slice_take_quoted(rest);
     slice_cut(rest, ';');
     return value;
 }

@@ -246,7 +246,7 @@ static bool read_arguments(struct options *options, struct demo_flags *flags, in
 
 static int complete_options(struct options *options, bool split)
 {
-    const char *implied[4];
+    const char *implied[5];
     int count = 0;
 
     /* Options are not complete without engines, which have no addresses until a round begins. */
@@ -259,6 +259,8 @@ static int complete_options(struct options *options, bool split)
     }
     if (!options->given[OPTION_log_level])
         implied[count++] = "--log-level=warning";
+    if (!options->given[OPTION_prometheus_port])
+        implied[count++] = "--prometheus-port=0"; /* Leaves the usual one to a real router. */
     return command_read_options(options, count, implied);
 }
 

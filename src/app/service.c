@@ -47,6 +47,22 @@ struct service {
     struct problem problem;
 };
 
+static bool asks_for_metrics_port(const struct options *options)
+{
+    return options->given[OPTION_prometheus_host] || options->given[OPTION_prometheus_port];
+}
+
+/* Whether the router may go on. Two on one host would both want the default port. */
+static bool forgo_metrics_port(struct service *service, const struct problem *problem)
+{
+    if (asks_for_metrics_port(service->router.options))
+        return false;
+    log_warning("%s; /metrics is only on the main port (--prometheus-port)", problem->message);
+    http_listener_close(service->metrics_listener);
+    service->metrics_listener = NULL;
+    return true;
+}
+
 static bool start_listeners(void *context)
 {
     struct service *service = context;
@@ -54,7 +70,8 @@ static bool start_listeners(void *context)
                                &service->problem) &&
            (!service->metrics_listener ||
             http_listener_start(service->metrics_listener, &service->metrics_server, 1,
-                                &service->problem));
+                                &service->problem) ||
+            forgo_metrics_port(service, &service->problem));
 }
 
 static bool close_listeners(void *context)
@@ -117,12 +134,12 @@ static bool claim_ports(struct service *service, struct problem *problem)
     service->listener = claim_port(options, options->host, options->port, problem);
     if (!service->listener)
         return false;
-    if (!options->given[OPTION_prometheus_host] && !options->given[OPTION_prometheus_port])
+    if (!asks_for_metrics_port(options) && options->dialect != DIALECT_VLLM_ROUTER)
         return true;
 
     service->metrics_listener =
         claim_port(options, options->prometheus_host, options->prometheus_port, problem);
-    return service->metrics_listener != NULL;
+    return service->metrics_listener || forgo_metrics_port(service, problem);
 }
 
 static bool start_workers(struct service *service, struct problem *problem)

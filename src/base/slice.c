@@ -39,6 +39,16 @@ struct slice slice_cut(struct slice *rest, char separator)
     return slice_between(whole.data, found);
 }
 
+struct slice slice_take_quoted(struct slice *rest)
+{
+    size_t length = 0;
+    while (length < rest->length && rest->data[length] != '"')
+        length += rest->data[length] == '\\' ? 2 : 1;
+    struct slice inside = slice_first(*rest, length);
+    *rest = slice_after(*rest, inside.length);
+    return inside;
+}
+
 const char *slice_find(struct slice haystack, struct slice needle)
 {
     if (haystack.length == 0)

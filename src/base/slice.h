@@ -89,6 +89,9 @@ struct slice slice_trim(struct slice slice);
  */
 struct slice slice_cut(struct slice *rest, char separator);
 
+/* Takes the inside of a quoted string, with its escapes, and leaves its closing quote if any. */
+struct slice slice_take_quoted(struct slice *rest);
+
 /* The first occurrence, or NULL. */
 const char *slice_find(struct slice haystack, struct slice needle);
 

@@ -69,7 +69,8 @@
     X(text, prometheus_host, "prometheus-host", "127.0.0.1", \
       "Address of a second listener, which serves only /metrics.") \
     X(integer, prometheus_port, "prometheus-port", "29000", \
-      "Its port. It opens when this flag or --prometheus-host is given.", .maximum = 65535) \
+      "Its port. With neither flag, it opens only under vllm-project/router's defaults, and only " \
+      "if the port is free.", .maximum = 65535) \
     X(integer, threads, "threads", "0", \
       "Event loops; 0 means one for each CPU that the process may use.", .maximum = 256) \
     \
@@ -239,6 +240,9 @@
       .minimum = 0.001) \
     X(seconds, health_timeout_s, "health-check-timeout-secs", "5", \
       "Time allowed for a probe, a model listing or a scrape.", .minimum = 0.001) \
+    X(seconds, query_timeout_s, "backend-health-check-timeout-seconds", NULL, \
+      "Time allowed instead for a model listing, or for asking whether an engine sleeps.", \
+      .minimum = 0.001) \
     X(integer, health_failures, "health-failure-threshold", "3", \
       "Failed probes in a row that take an engine out.", .minimum = 1) \
     X(integer, health_successes, "health-success-threshold", "2", \

@@ -4,17 +4,93 @@
 
 #include <math.h>
 
+/* What a series tells. An old name has a fact of its own, so that it is never added to the new. */
+enum fact {
+    FACT_RUNNING,
+    FACT_WAITING,
+    FACT_CAPACITY,
+    FACT_GEOMETRY,
+    FACT_SWAPPED,
+    FACT_USAGE,
+    FACT_OLD_USAGE,
+    FACT_HITS,
+    FACT_OLD_HITS,
+    FACT_QUERIES,
+    FACT_OLD_QUERIES,
+    FACT_HIT_RATE,
+    FACT_PROMPT_TOKENS,
+    FACT_SLEEP,
+    FACT_STARTED,
+    FACT_COUNT,
+};
+
+static const struct {
+    const char *prefix;
+    enum engine_make make;
+} prefixes[] = {
+    {"vllm:", MAKE_VLLM},          {"sglang:", MAKE_SGLANG},   {"sglang_", MAKE_SGLANG},
+    {"llamacpp:", MAKE_LLAMA_CPP}, {"process_", MAKE_UNKNOWN},
+};
+
+static const struct source {
+    enum engine_make make;
+    enum fact fact;
+    const char *name; /* Less its prefix. */
+} sources[] = {
+    {MAKE_VLLM, FACT_RUNNING, "num_requests_running"},
+    {MAKE_VLLM, FACT_WAITING, "num_requests_waiting"},
+    {MAKE_VLLM, FACT_SWAPPED, "num_requests_swapped"},
+    {MAKE_VLLM, FACT_GEOMETRY, "cache_config_info"},
+    {MAKE_VLLM, FACT_USAGE, "kv_cache_usage_perc"},
+    {MAKE_VLLM, FACT_OLD_USAGE, "gpu_cache_usage_perc"},
+    {MAKE_VLLM, FACT_HITS, "prefix_cache_hits_total"},
+    {MAKE_VLLM, FACT_OLD_HITS, "gpu_prefix_cache_hits_total"},
+    {MAKE_VLLM, FACT_QUERIES, "prefix_cache_queries_total"},
+    {MAKE_VLLM, FACT_OLD_QUERIES, "gpu_prefix_cache_queries_total"},
+    {MAKE_VLLM, FACT_HIT_RATE, "gpu_prefix_cache_hit_rate"},
+    {MAKE_VLLM, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
+    {MAKE_VLLM, FACT_SLEEP, "engine_sleep_state"},
+
+    {MAKE_SGLANG, FACT_RUNNING, "num_running_reqs"},
+    {MAKE_SGLANG, FACT_WAITING, "num_queue_reqs"},
+    {MAKE_SGLANG, FACT_CAPACITY, "max_total_num_tokens"},
+    {MAKE_SGLANG, FACT_GEOMETRY, "cache_config_info"},
+    {MAKE_SGLANG, FACT_USAGE, "token_usage"},
+    {MAKE_SGLANG, FACT_HITS, "cached_tokens_total"},
+    {MAKE_SGLANG, FACT_HIT_RATE, "cache_hit_rate"},
+    {MAKE_SGLANG, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
+
+    {MAKE_LLAMA_CPP, FACT_RUNNING, "requests_processing"},
+    {MAKE_LLAMA_CPP, FACT_WAITING, "requests_deferred"},
+    {MAKE_LLAMA_CPP, FACT_USAGE, "kv_cache_usage_ratio"},
+    {MAKE_LLAMA_CPP, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
+
+    {MAKE_UNKNOWN, FACT_STARTED, "start_time_seconds"},
+};
+
+/* All the samples of one fact. */
+struct fold {
+    bool seen;
+    double sum;
+    double highest;
+};
+
 static double read_amount(struct slice text)
 {
     double value;
     return slice_to_double(text, &value) ? MIN(MAX(value, 0), 1e18) : 0;
 }
 
-/* NULL if the sample has no rank, or there are too many. */
-static struct cache_stats *find_rank(struct engine_stats *stats, const struct sample *sample)
+static double read_label(const struct sample *sample, const char *name)
+{
+    return read_amount(sample_label(sample, name));
+}
+
+/* NULL if that is no rank, or there are too many. */
+static struct cache_stats *find_rank(struct engine_stats *stats, struct slice label)
 {
     uint64_t number;
-    if (!slice_to_unsigned(sample_label(sample, "engine"), &number) || number > INT16_MAX)
+    if (!slice_to_unsigned(label, &number) || number > INT16_MAX)
         return NULL;
 
     size_t position = 0;
@@ -34,41 +110,132 @@ static struct cache_stats *find_rank(struct engine_stats *stats, const struct sa
     return &stats->of_rank[position];
 }
 
+static void add_to(struct cache_stats *sum, struct cache_stats part)
+{
+    sum->running += part.running;
+    sum->waiting += part.waiting;
+    sum->cache_tokens += part.cache_tokens;
+}
+
+/*
+ * SGLang repeats a figure for each tensor and pipeline rank, and breaks it down again by priority.
+ * So within a data-parallel rank only the highest counts.
+ */
+static void add_repeated(struct engine_stats *stats, const struct sample *sample,
+                         struct cache_stats part)
+{
+    struct slice label = sample_label(sample, "dp_rank");
+    struct cache_stats *rank = find_rank(stats, label.length > 0 ? label : SLICE("0"));
+    if (!rank)
+        return;
+    rank->running = MAX(rank->running, part.running);
+    rank->waiting = MAX(rank->waiting, part.waiting);
+    rank->cache_tokens = MAX(rank->cache_tokens, part.cache_tokens);
+}
+
 static void add(struct engine_stats *stats, const struct sample *sample, struct cache_stats part)
 {
-    struct cache_stats *sums[] = {&stats->total, find_rank(stats, sample)};
-    for (size_t i = 0; i < COUNT_OF(sums) && sums[i]; i++) {
-        sums[i]->running += part.running;
-        sums[i]->waiting += part.waiting;
-        sums[i]->cache_tokens += part.cache_tokens;
+    if (stats->make == MAKE_SGLANG) {
+        add_repeated(stats, sample, part);
+        return;
+    }
+    struct cache_stats *rank = find_rank(stats, sample_label(sample, "engine"));
+    add_to(rank ? rank : &stats->total, part);
+}
+
+/* Blocks times their size overstates the cache of a hybrid model, so newer vLLM gives it whole. */
+static double read_geometry(const struct sample *sample)
+{
+    double tokens = read_label(sample, "kv_cache_size_tokens");
+    if (tokens == 0)
+        tokens = read_label(sample, "block_size") * read_label(sample, "num_gpu_blocks");
+    if (tokens == 0)
+        tokens = read_label(sample, "page_size") * read_label(sample, "num_pages");
+    return tokens;
+}
+
+static void take_sample(struct engine_stats *stats, const struct sample *sample, enum fact fact,
+                        struct fold *fold)
+{
+    double value = read_amount(sample->value);
+    *fold = (struct fold){true, fold->sum + value, MAX(fold->highest, value)};
+
+    if (fact == FACT_RUNNING) {
+        add(stats, sample, (struct cache_stats){.running = value});
+    } else if (fact == FACT_WAITING) {
+        add(stats, sample, (struct cache_stats){.waiting = value});
+    } else if (fact == FACT_CAPACITY) {
+        add(stats, sample, (struct cache_stats){.cache_tokens = value});
+    } else if (fact == FACT_GEOMETRY) {
+        add(stats, sample, (struct cache_stats){.cache_tokens = read_geometry(sample)});
+    } else if (fact == FACT_SLEEP && slice_is(sample_label(sample, "sleep_state"), "awake")) {
+        stats->tells_of_sleep = true;
+        stats->asleep |= value == 0;
     }
 }
 
-static void read_sample(struct engine_stats *stats, const struct sample *sample)
+/* NULL for a series that is of no use here. */
+static const struct source *find_source(struct slice name)
 {
-    if (slice_is(sample->name, "vllm:num_requests_running")) {
-        add(stats, sample, (struct cache_stats){.running = read_amount(sample->value)});
-        stats->process.has_load = true;
-    } else if (slice_is(sample->name, "vllm:num_requests_waiting")) {
-        add(stats, sample, (struct cache_stats){.waiting = read_amount(sample->value)});
-        stats->process.has_load = true;
-    } else if (slice_is(sample->name, "vllm:cache_config_info")) {
-        double tokens = read_amount(sample_label(sample, "block_size")) *
-                        read_amount(sample_label(sample, "num_gpu_blocks"));
-        add(stats, sample, (struct cache_stats){.cache_tokens = tokens});
-    } else if (slice_is(sample->name, "vllm:prompt_tokens_total")) {
-        stats->process.prompt_tokens += read_amount(sample->value);
-    } else if (slice_is(sample->name, "process_start_time_seconds")) {
-        stats->process.started_unix_s = read_amount(sample->value);
+    size_t kind = 0;
+    while (kind < COUNT_OF(prefixes) && !slice_skip(&name, prefixes[kind].prefix))
+        kind++;
+    for (size_t i = 0; kind < COUNT_OF(prefixes) && i < COUNT_OF(sources); i++) {
+        if (sources[i].make == prefixes[kind].make && slice_is(name, sources[i].name))
+            return &sources[i];
     }
+    return NULL;
+}
+
+static struct fold either(struct fold preferred, struct fold other)
+{
+    return preferred.seen ? preferred : other;
+}
+
+static void find_figures(struct engine_stats *stats, const struct fold *folds)
+{
+    struct fold usage = either(folds[FACT_USAGE], folds[FACT_OLD_USAGE]);
+    struct fold hits = either(folds[FACT_HITS], folds[FACT_OLD_HITS]);
+    struct fold queries = stats->make == MAKE_SGLANG
+                              ? folds[FACT_PROMPT_TOKENS]
+                              : either(folds[FACT_QUERIES], folds[FACT_OLD_QUERIES]);
+
+    double *figures = stats->figures;
+    figures[FIGURE_WAITING] = stats->process.has_load ? stats->total.waiting : NAN;
+    figures[FIGURE_SWAPPED] = stats->process.has_load ? folds[FACT_SWAPPED].sum : NAN;
+    figures[FIGURE_CACHE_USAGE] = usage.seen ? usage.highest : NAN;
+    figures[FIGURE_CACHE_HITS] = queries.seen ? hits.sum : NAN;
+    figures[FIGURE_CACHE_QUERIES] = queries.seen ? queries.sum : NAN;
+    if (queries.seen)
+        figures[FIGURE_HIT_RATE] = hits.sum / MAX(queries.sum, 1);
+    else
+        figures[FIGURE_HIT_RATE] = folds[FACT_HIT_RATE].seen ? folds[FACT_HIT_RATE].highest : NAN;
 }
 
 void engine_stats_read(struct slice page, struct engine_stats *stats)
 {
     *stats = (struct engine_stats){0};
+    struct fold folds[FACT_COUNT] = {0};
     struct sample sample;
-    while (sample_next(&page, &sample))
-        read_sample(stats, &sample);
+    while (sample_next(&page, &sample)) {
+        const struct source *source = find_source(sample.name);
+        if (!source) {
+            sample_skip_namesakes(&page, &sample);
+            continue;
+        }
+        if (source->make != MAKE_UNKNOWN)
+            stats->make = source->make;
+        take_sample(stats, &sample, source->fact, &folds[source->fact]);
+    }
+
+    for (size_t i = 0; i < stats->rank_count; i++)
+        add_to(&stats->total, stats->of_rank[i]);
+    stats->process = (struct process_stats){
+        .has_load = folds[FACT_RUNNING].seen || folds[FACT_WAITING].seen,
+        .started_unix_s = folds[FACT_STARTED].highest,
+        .prompt_tokens = folds[FACT_PROMPT_TOKENS].sum,
+    };
+    find_figures(stats, folds);
 }
 
 bool process_stats_show_restart(const struct process_stats *before,

@@ -1,7 +1,14 @@
-/* What an engine's metrics page says. */
+/* What an engine's metrics page says, whether the engine is vLLM, SGLang or llama.cpp. */
 #pragma once
 
 #include "fleet/engine.h"
+
+enum engine_make {
+    MAKE_UNKNOWN,
+    MAKE_VLLM,
+    MAKE_SGLANG,
+    MAKE_LLAMA_CPP,
+};
 
 struct cache_stats {
     double running;
@@ -17,10 +24,14 @@ struct process_stats {
 };
 
 struct engine_stats {
+    enum engine_make make;
     struct process_stats process;
     struct cache_stats total;
+    double figures[FIGURE_COUNT]; /* NAN for each that the page does not give. */
+    bool tells_of_sleep;
+    bool asleep;
 
-    /* By the `engine` label, in rising order. */
+    /* By data-parallel rank, in rising order. */
     int ranks[RANKS_MAX];
     struct cache_stats of_rank[RANKS_MAX];
     size_t rank_count;

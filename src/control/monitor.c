@@ -1,11 +1,25 @@
+/*
+ * Each interval is cut into turns, and engines are dealt to them. So a large fleet's calls neither
+ * come all at once nor wake the loop one by one. An engine's scrape falls between two of its
+ * probes, which keeps one connection in use, where otherwise every call would open its own.
+ */
 #include "control/watch.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define REPLY_BYTES_MAX (16 * MIB)
+
+enum {
+    TURNS = 50,
+    SCRAPE_LAG_TURNS = 20
+};
 static const double shortage_pause_s = 1;
 
-void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done)
+/* Spans the gaps between those calls, and ends before the 5 s after which engines hang up. */
+static const double connection_life_s = 4;
+
+void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_fetch_done *done)
 {
     struct monitor *monitor = cycle->watch->monitor;
     struct http_fetch_plan plan = {
@@ -13,11 +27,26 @@ void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done)
         .path = path,
         .bearer = monitor->options->api_key,
         .reply_bytes_max = REPLY_BYTES_MAX,
-        .timeout_s = monitor->options->health_timeout_s,
+        .timeout_s = timeout_s,
     };
     cycle->fetch = http_fetch_start(&monitor->pool, &plan, done, cycle->watch);
     if (!cycle->fetch)
         cycle_rest(cycle, shortage_pause_s);
+}
+
+double watch_query_timeout_s(const struct watch *watch)
+{
+    const struct options *options = watch->monitor->options;
+    return options->given[OPTION_query_timeout_s] ? options->query_timeout_s
+                                                  : options->health_timeout_s;
+}
+
+double cycle_wait_s(const struct cycle *cycle, double interval_s)
+{
+    const struct monitor *monitor = cycle->watch->monitor;
+    double intervals = (loop_now_s(monitor->pool.loop) - monitor->started_s) / interval_s;
+    double since_turn = intervals - (double)cycle->turn / TURNS;
+    return (round(since_turn) + 1 - since_turn) * interval_s;
 }
 
 void cycle_rest(struct cycle *cycle, double pause_s)
@@ -74,8 +103,11 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
                   void (*settled)(void *owner), void *owner)
 {
     *monitor = (struct monitor){.options = options, .settled = settled, .owner = owner};
+    monitor->started_s = loop_now_s(loop);
     list_init(&monitor->watches);
-    http_pool_init(&monitor->pool, loop, options->pool_idle_timeout_s);
+    http_pool_init(&monitor->pool, loop,
+                   options->given[OPTION_pool_idle_timeout_s] ? options->pool_idle_timeout_s
+                                                              : connection_life_s);
 }
 
 void monitor_forget(struct monitor *monitor, const struct engine *engine)
@@ -90,6 +122,7 @@ void monitor_refresh(struct monitor *monitor, const struct engine *engine)
     (void)monitor;
     if (!engine->watch)
         return;
+    engine->watch->lacks_sleep_route = 0;
     cycle_hasten(&engine->watch->probe);
     cycle_hasten(&engine->watch->scrape);
 }
@@ -105,6 +138,8 @@ bool monitor_watch(struct monitor *monitor, struct engine *engine)
     *watch = (struct watch){.monitor = monitor, .engine = engine_retain(engine)};
     list_append(&monitor->watches, &watch->link);
     engine->watch = watch;
+    watch->probe.turn = monitor->watches_begun++ % TURNS;
+    watch->scrape.turn = watch->probe.turn + SCRAPE_LAG_TURNS;
     ranks_set(watch, &(struct engine_stats){0});
 
     if (cycle_start(&watch->probe, watch, probe_run) &&

@@ -9,6 +9,8 @@ struct monitor {
     const struct options *options;
     struct http_pool pool;
     struct list watches;
+    unsigned watches_begun;
+    double started_s;
 
     /* Called when every engine has been asked once. */
     void (*settled)(void *owner);

@@ -5,16 +5,32 @@
 #include "base/json.h"
 #include "base/log.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* An engine that is down is probed this often at least, so that its return is seen soon. */
 static const double recovery_pause_s = 1;
 
+static bool is_well(const struct engine *engine)
+{
+    return engine->healthy && !engine->unreachable;
+}
+
+/* Requests may find the engine unreachable at any time, so look in on it until it is due. */
+static void doze(struct watch *watch, double left_s)
+{
+    cycle_rest(&watch->probe, left_s - (ceil(left_s / recovery_pause_s) - 1) * recovery_pause_s);
+}
+
 static void rest(struct watch *watch)
 {
     double interval_s = watch->monitor->options->health_interval_s;
-    watch->probe_due_s = clock_now_s() + interval_s;
-    cycle_rest(&watch->probe, MIN(interval_s, recovery_pause_s));
+    double wait_s = cycle_wait_s(&watch->probe, interval_s);
+    watch->probe_due_s = loop_now_s(watch->monitor->pool.loop) + wait_s;
+    if (is_well(watch->engine))
+        doze(watch, wait_s);
+    else
+        cycle_rest(&watch->probe, MIN(interval_s, recovery_pause_s));
 }
 
 /* `fault` is NULL if the probe passed. */
@@ -38,6 +54,8 @@ static void judge(struct watch *watch, const char *fault)
         engine->returned_s = clock_now_s();
     watch->was_ever_healthy = true;
     engine->healthy = passed;
+    if (passed && watch->scrape.has_run && !watch->has_page)
+        cycle_hasten(&watch->scrape);
     if (passed)
         log_info("engine %s is healthy", engine->url.text);
     else
@@ -109,7 +127,7 @@ static void on_health(void *owner, const struct http_fetched *result)
     if (result->status != 0 && result->status < 500) {
         if (watch->engine->declared)
             judge(watch, NULL);
-        cycle_fetch(&watch->probe, "/v1/models", on_models);
+        cycle_fetch(&watch->probe, "/v1/models", watch_query_timeout_s(watch), on_models);
         return;
     }
 
@@ -123,13 +141,20 @@ static void on_health(void *owner, const struct http_fetched *result)
 void probe_run(void *owner)
 {
     struct watch *watch = owner;
-    bool is_well = watch->engine->healthy && !watch->engine->unreachable;
-    double left_s = watch->probe.is_urgent ? 0 : watch->probe_due_s - clock_now_s();
-    watch->probe.is_urgent = false;
+    struct monitor *monitor = watch->monitor;
+    struct engine *engine = watch->engine;
+    double left_s = watch->probe_due_s - loop_now_s(monitor->pool.loop);
+    if (is_well(engine) && !watch->probe.is_urgent && left_s > 0.002) {
+        doze(watch, left_s);
+        return;
+    }
 
-    /* Requests may find the engine unreachable at any time, so look in on it meanwhile. */
-    if (is_well && left_s > 0.002)
-        cycle_rest(&watch->probe, MIN(left_s, recovery_pause_s));
-    else
-        cycle_fetch(&watch->probe, watch->monitor->options->health_path, on_health);
+    /* An old connection that still works does not show that a new one can be made. */
+    struct stream *kept;
+    while (engine->unreachable && (kept = http_pool_take(&monitor->pool, &engine->url)))
+        stream_close(kept);
+
+    watch->probe.is_urgent = false;
+    cycle_fetch(&watch->probe, monitor->options->health_path, monitor->options->health_timeout_s,
+                on_health);
 }

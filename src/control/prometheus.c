@@ -14,11 +14,7 @@ static bool next_label(struct slice *rest, struct slice *name, struct slice *val
     if (!slice_skip(rest, "\""))
         return false;
 
-    size_t length = 0;
-    while (length < rest->length && rest->data[length] != '"')
-        length += rest->data[length] == '\\' ? 2 : 1;
-    *value = slice_first(*rest, length);
-    *rest = slice_after(*rest, value->length);
+    *value = slice_take_quoted(rest);
     return slice_skip(rest, "\"");
 }
 
@@ -51,6 +47,14 @@ bool sample_next(struct slice *page, struct sample *sample)
             return true;
     }
     return false;
+}
+
+void sample_skip_namesakes(struct slice *page, const struct sample *sample)
+{
+    struct slice name = sample->name;
+    while (page->length > name.length && page->data[name.length] == '{' &&
+           slice_equal(slice_first(*page, name.length), name))
+        slice_cut(page, '\n');
 }
 
 struct slice sample_label(const struct sample *sample, const char *name)

@@ -56,8 +56,9 @@ void ranks_set(struct watch *watch, const struct engine_stats *stats)
         }
     }
 
-    /* A page with no ranks on it, as while an engine starts, changes nothing. */
-    size_t count = options->rank_count ? (size_t)options->rank_count : stats->rank_count;
+    /* A page with no ranks, as while an engine starts, changes nothing. SGLang deals to its own. */
+    size_t shown = stats->make == MAKE_VLLM ? stats->rank_count : 0;
+    size_t count = options->rank_count ? (size_t)options->rank_count : shown;
     if (count == 1)
         fleet_set_ranks(engine, NULL, 0);
     else if (count > 1 && count == stats->rank_count)

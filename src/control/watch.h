@@ -13,6 +13,7 @@ struct cycle {
     struct watch *watch;
     struct alarm *alarm;
     struct http_fetch *fetch;
+    unsigned turn; /* Its place within each interval. */
     bool has_run;
     bool is_urgent; /* The next run is due at once. It clears this. */
 };
@@ -32,6 +33,12 @@ struct watch {
     struct process_stats process;
     uint64_t process_identity;
     uint32_t in_flight_before_scrape[RANKS_MAX + 1];
+    uint64_t sleep_settings_before_scrape;
+    bool has_page; /* The last scrape was answered. */
+
+    /* The processes, by identity, that have been asked for these once and for all. */
+    uint64_t lacks_sleep_route;
+    uint64_t gave_slots;
 };
 
 /* Gives the engine the ranks that the options say, or else that `stats` does. */
@@ -42,6 +49,13 @@ void probe_run(void *owner);
 void scrape_run(void *owner);
 
 /* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
-void cycle_fetch(struct cycle *cycle, const char *path, http_fetch_done *done);
+void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_fetch_done *done);
+
+/* For a model listing, or a question about sleep. */
+double watch_query_timeout_s(const struct watch *watch);
+
+/* The time until its next turn, which is about one interval. */
+double cycle_wait_s(const struct cycle *cycle, double interval_s);
+
 void cycle_rest(struct cycle *cycle, double pause_s);
 void cycle_hasten(struct cycle *cycle);

@@ -2,7 +2,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "fleet/state.h"
 #include "metrics/metrics.h"
+
+#include <math.h>
 
 uint64_t identity_create(void)
 {
@@ -43,7 +46,8 @@ void engine_restarted(struct engine *engine)
     metrics_count(METRIC_ENGINE_RESTARTS, LABELS(engine->url.text));
 }
 
-void engine_set_asleep(struct engine *engine, bool asleep)
+/* Needs the fleet's lock. */
+static void change_sleep(struct engine *engine, bool asleep)
 {
     if (atomic_exchange(&engine->asleep, asleep) == asleep)
         return;
@@ -52,6 +56,27 @@ void engine_set_asleep(struct engine *engine, bool asleep)
         engine_restarted(engine);
     else
         engine->returned_s = clock_now_s();
+}
+
+void engine_set_asleep(struct engine *engine, bool asleep)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    engine->sleep_settings++;
+    change_sleep(engine, asleep);
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
+void engine_found_asleep(struct engine *engine, bool asleep, uint64_t sleep_settings)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    if (engine->sleep_settings == sleep_settings)
+        change_sleep(engine, asleep);
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
+double engine_figure(const struct engine *engine, enum figure figure, double now_s)
+{
+    return now_s < engine->figures_expire_s ? engine->figures[figure] : NAN;
 }
 
 void engine_reached(struct engine *engine)

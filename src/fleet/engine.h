@@ -53,6 +53,17 @@ struct foreign_load {
     _Atomic double expires_s;
 };
 
+/* What an engine's metrics say of it as a whole, kept only to be shown. */
+enum figure {
+    FIGURE_WAITING,
+    FIGURE_SWAPPED,
+    FIGURE_CACHE_USAGE,
+    FIGURE_CACHE_HITS,
+    FIGURE_CACHE_QUERIES,
+    FIGURE_HIT_RATE,
+    FIGURE_COUNT,
+};
+
 /* What exact feeds have said of a target's cache. */
 struct feed_state {
     _Atomic bool live;
@@ -145,9 +156,13 @@ struct engine {
 
     _Atomic bool drained; /* By an operator. */
     _Atomic bool asleep;
+    _Atomic uint64_t sleep_settings; /* How often engine_set_asleep has been called. */
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;
+
+    _Atomic double figures[FIGURE_COUNT]; /* Read by engine_figure. */
+    _Atomic double figures_expire_s;
 
     struct breaker breaker;
     _Atomic double returned_s; /* When it joined or recovered; zero if it was there at the start. */
@@ -191,6 +206,12 @@ void engine_restarted(struct engine *engine);
 
 /* A sleeping engine takes no requests, and wakes with an empty cache. */
 void engine_set_asleep(struct engine *engine, bool asleep);
+
+/* The same, for an answer asked for when `sleep_settings` was as given. A later setting stands. */
+void engine_found_asleep(struct engine *engine, bool asleep, uint64_t sleep_settings);
+
+/* NAN if the engine does not give it, or has not lately. */
+double engine_figure(const struct engine *engine, enum figure figure, double now_s);
 
 void engine_reached(struct engine *engine);
 

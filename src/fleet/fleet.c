@@ -71,12 +71,15 @@ void engine_release(struct engine *engine)
 static struct engine *find_or_insert(struct fleet *fleet, const struct url *url)
 {
     size_t position = 0;
-    for (; position < fleet->engine_count; position++) {
-        int order = strcmp(fleet->engines[position]->url.text, url->text);
+    for (size_t end = fleet->engine_count; position < end;) {
+        size_t middle = (position + end) / 2;
+        int order = strcmp(fleet->engines[middle]->url.text, url->text);
         if (order == 0)
-            return fleet->engines[position];
+            return fleet->engines[middle];
         if (order > 0)
-            break;
+            end = middle;
+        else
+            position = middle + 1;
     }
 
     struct engine *engine = create_engine(fleet, url);

@@ -33,6 +33,7 @@ class Engine:
             "/health": reply_with(),
             "/v1/models": lambda probe: probe.reply({"object": "list", "data": self.cards()}),
             "/metrics": vllm_metrics(),
+            "/is_sleeping": reply_with(status=404),
         }
         self.exchanges = []
         self.probes = defaultdict(list)

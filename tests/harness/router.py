@@ -58,13 +58,18 @@ def run_kvroute(*arguments, timeout=PATIENCE_SECS):
 
 
 class Router(Process):
-    """A kvroute process. Options become flags: `index_memory="1M"`, `disable_retries=True`."""
+    """A kvroute process. Options become flags: `index_memory="1M"`, `disable_retries=True`.
+
+    An option that is None is left out.
+    """
 
     def __init__(self, log_path, arguments, *, host="127.0.0.1", port=0, **options):
         self.host, self.port = host, port
         self._clients = []
         flags = []
-        for name, value in {"host": host, "port": port, **options}.items():
+        for name, value in {"host": host, "port": port, "prometheus_port": 0, **options}.items():
+            if value is None:
+                continue
             flag = "--" + name.replace("_", "-")
             flags += [flag] if value is True else [flag, value]
         super().__init__([BINARY, *arguments, *flags], log_path)

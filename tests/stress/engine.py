@@ -20,6 +20,7 @@ from .receiver import Receiver
 SLOW_PAUSE_SECS = 0.01
 PROBES = {
     b"/health": b"",
+    b"/is_sleeping": b'{"is_sleeping":false}',
     b"/metrics": b"vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n",
     b"/v1/models": b'{"object":"list","data":[{"id":"tiny-model"},{"id":"other-model"}]}',
 }
