@@ -2,9 +2,11 @@
 #include "admin/admin.h"
 
 #include "base/clock.h"
-#include "metrics/metrics.h"
+#include "metrics/host.h"
+#include "placement/activity.h"
 #include "proxy/respond.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 struct page {
@@ -18,17 +20,7 @@ struct page {
 static void read_target(struct readings *readings, const struct target *target)
 {
     struct labels server = LABELS(target->engine->url.text);
-    uint32_t in_flight = target->load.in_flight;
-    uint32_t prefilling = target->load.prefilling;
-    prefilling = MIN(prefilling, in_flight);
-
-    readings_add(readings, METRIC_RUNNING, server, in_flight);
-    readings_add(readings, METRIC_PREFILLING, server, prefilling);
-    readings_add(readings, METRIC_DECODING, server, in_flight - prefilling);
-    if (target->retired)
-        return;
-
-    readings_add(readings, METRIC_WORKER_RUNNING, LABELS(target->name), in_flight);
+    readings_add(readings, METRIC_WORKER_RUNNING, LABELS(target->name), target->load.in_flight);
     readings_add(readings, METRIC_WORKER_HEALTH, LABELS(target->name), target->engine->healthy);
     readings_add(readings, METRIC_BREAKER_STATE, LABELS(target->name),
                  target->engine->breaker.state);
@@ -39,22 +31,71 @@ static void read_target(struct readings *readings, const struct target *target)
         readings_add(readings, METRIC_FEED_BLOCKS, server, (double)target->feed.blocks);
 }
 
-static void read_engine(struct readings *readings, const struct engine *engine)
+static void read_activity(struct readings *readings, struct labels server, struct activity activity)
+{
+    readings_add(readings, METRIC_RUNNING, server, activity.prefilling + activity.decoding);
+    readings_add(readings, METRIC_PREFILLING, server, activity.prefilling);
+    readings_add(readings, METRIC_DECODING, server, activity.decoding);
+    readings_add(readings, METRIC_REQUEST_RATE, server, activity.requests_per_s);
+    readings_add(readings, METRIC_MEAN_LATENCY, server, activity.latency_s);
+    readings_add(readings, METRIC_MEAN_DECODING, server, activity.decoding_s);
+    readings_add(readings, METRIC_MEAN_TOKEN_GAP, server, activity.token_gap_s);
+}
+
+static void read_figures(struct readings *readings, const struct engine *engine, double now_s)
+{
+    static const enum metric metrics[FIGURE_COUNT] = {
+        [FIGURE_WAITING] = METRIC_ENGINE_WAITING,
+        [FIGURE_SWAPPED] = METRIC_ENGINE_SWAPPED,
+        [FIGURE_CACHE_USAGE] = METRIC_ENGINE_CACHE_USAGE,
+        [FIGURE_CACHE_HITS] = METRIC_ENGINE_HITS,
+        [FIGURE_CACHE_QUERIES] = METRIC_ENGINE_QUERIES,
+        [FIGURE_HIT_RATE] = METRIC_ENGINE_HIT_RATE,
+    };
+    for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
+        double value = engine_figure(engine, figure, now_s);
+        if (!isnan(value))
+            readings_add(readings, metrics[figure], LABELS(engine->url.text), value);
+    }
+}
+
+static void read_engine(struct readings *readings, struct lessor *lessor,
+                        const struct engine *engine)
 {
     double sampled_s = 0;
     double heard_s = 0;
     for (size_t i = 0; i < engine->target_count; i++) {
         const struct target *target = engine->targets[i];
-        read_target(readings, target);
+        if (!target->retired)
+            read_target(readings, target);
         sampled_s = MAX(sampled_s, target->foreign.sampled_s);
         heard_s = MAX(heard_s, target->feed.heard_s);
     }
 
     struct labels server = LABELS(engine->url.text);
+    double now_s = clock_now_s();
+    read_activity(readings, server, activity_of(lessor, engine, now_s));
+    read_figures(readings, engine, now_s);
     readings_add(readings, METRIC_HEALTHY_PODS, server, engine->healthy);
-    readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, server, clock_now_s() - sampled_s);
+    readings_add(readings, METRIC_ENGINE_ASLEEP, server, engine->asleep);
+    readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, server, now_s - sampled_s);
     if (heard_s > 0)
-        readings_add(readings, METRIC_FEED_AGE, server, clock_now_s() - heard_s);
+        readings_add(readings, METRIC_FEED_AGE, server, now_s - heard_s);
+}
+
+static void read_balance(struct readings *readings, const struct pool *everyone)
+{
+    uint32_t most = 0;
+    uint32_t fewest = UINT32_MAX;
+    for (size_t i = 0; i < everyone->count; i++) {
+        if (!everyone->targets[i]->engine->healthy)
+            continue;
+        uint32_t in_flight = everyone->targets[i]->load.in_flight;
+        most = MAX(most, in_flight);
+        fewest = MIN(fewest, in_flight);
+    }
+    readings_add(readings, METRIC_MOST_RUNNING, NO_LABELS, most);
+    readings_add(readings, METRIC_FEWEST_RUNNING, NO_LABELS, MIN(fewest, most));
 }
 
 static void write_page(uv_work_t *work)
@@ -69,7 +110,15 @@ static void write_page(uv_work_t *work)
 
     struct readings readings = {0};
     for (size_t i = 0; i < view->engine_count; i++)
-        read_engine(&readings, view->engines[i]);
+        read_engine(&readings, &router->placement->lessor, view->engines[i]);
+
+    /* rate() sees no rise in a series that starts at 1, and an autoscaler would wait for another.
+     */
+    for (size_t i = 0; i < view->pool_count; i++)
+        readings_add(&readings, METRIC_INCOMING_REQUESTS, LABELS(view->pools[i].model->name), 0);
+
+    host_read(&readings);
+    read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
     readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS, (double)router->queue.count);
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);

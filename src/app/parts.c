@@ -7,11 +7,12 @@
 #include "control/model_probes.h"
 #include "control/registrations.h"
 #include "control/static_fleet.h"
+#include "control/stats_log.h"
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
     &static_fleet_part, &model_probes_part, &registrations_part, &bootstrap_part,
-    &kv_events_part,    &lmcache_part,      &cache_servers_part,
+    &kv_events_part,    &lmcache_part,      &cache_servers_part, &stats_log_part,
 };
 _Static_assert(COUNT_OF(table) <= PARTS_MAX, "struct parts has room for every part");
 

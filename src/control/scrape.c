@@ -107,8 +107,7 @@ static void on_sleep(void *owner, const struct http_fetched *result)
         struct json root;
         json_parse(result->status == 200 ? result->body : SLICE("{}"), &root, NULL);
         struct json answer = json_get(root, "is_sleeping");
-        engine_found_asleep(engine, slice_is(json_text(answer), "true"),
-                            watch->sleep_settings_before_scrape);
+        engine_found_asleep(engine, json_is_true(answer), watch->sleep_settings_before_scrape);
         if (json_type(answer) != JSON_BOOLEAN)
             watch->lacks_sleep_route = engine->targets[0]->identity;
         json_done();
@@ -126,9 +125,8 @@ static void on_slots(void *owner, const struct http_fetched *result)
         struct json slot = json_get(root, "default_generation_settings");
         uint64_t slots;
         uint64_t slot_tokens;
-        if (slice_to_unsigned(json_text(json_get(root, "total_slots")), &slots) &&
-            slice_to_unsigned(json_text(json_get(slot, "n_ctx")), &slot_tokens) && slots > 0 &&
-            slot_tokens > 0)
+        if (json_to_unsigned(json_get(root, "total_slots"), &slots) &&
+            json_to_unsigned(json_get(slot, "n_ctx"), &slot_tokens) && slots > 0 && slot_tokens > 0)
             target->cache_tokens = (uint32_t)MIN((double)slots * (double)slot_tokens, UINT32_MAX);
         json_done();
         watch->gave_slots = target->identity;

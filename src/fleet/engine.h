@@ -22,6 +22,13 @@ struct rate {
     uint32_t previous;
 };
 
+/* Of recent values. */
+struct mean {
+    double sum;
+    double weight;
+    double observed_s;
+};
+
 /* This router's own work on a target. Changed only under the placement lock. */
 struct load {
     _Atomic uint32_t in_flight;
@@ -32,6 +39,9 @@ struct load {
     double failures; /* Recent ones, as they weighed at `failed_s`. */
     double failed_s;
     struct rate rate;
+    struct mean latency_s;
+    struct mean decoding_s;
+    struct mean token_gap_s;
     struct list prefills;   /* Leases that have no first token yet, oldest first. */
     struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
 };

@@ -117,8 +117,12 @@ void fleet_remove(struct engine *engine)
     fleet->view_is_stale = true;
     pthread_mutex_unlock(&fleet->lock);
 
-    if (removed)
-        engine_release(engine);
+    if (!removed)
+        return;
+
+    /* Not left to the last release, since an old view or a long stream can put that off. */
+    metrics_forget(engine->url.text);
+    engine_release(engine);
 }
 
 struct fleet_view *fleet_view(struct fleet *fleet)

@@ -4,7 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *const type_names[] = {"counter", "gauge", "histogram"};
+static const char *type_name(enum metric metric)
+{
+    if (metric_bounds(metric))
+        return "histogram";
+    return metric_specs[metric].type == METRIC_TYPE_COUNTER ? "counter" : "gauge";
+}
 
 void readings_add(struct readings *readings, enum metric metric, struct labels labels, double value)
 {
@@ -18,8 +23,11 @@ static int compare_series(const void *left_pointer, const void *right_pointer)
     const struct series *right = right_pointer;
 
     int order = (int)left->metric - (int)right->metric;
-    for (size_t i = 0; order == 0 && i < METRIC_LABELS_MAX; i++)
-        order = slice_compare(slice_of(left->labels.values[i]), slice_of(right->labels.values[i]));
+    for (size_t i = 0; order == 0 && i < METRIC_LABELS_MAX; i++) {
+        const char *first = left->labels.values[i];
+        const char *second = right->labels.values[i];
+        order = first == second ? 0 : strcmp(first ? first : "", second ? second : "");
+    }
     return order;
 }
 
@@ -56,17 +64,18 @@ static void write_sample(struct buffer *out, const struct series *series, const 
 
 static void write_series(struct buffer *out, const struct series *series)
 {
-    if (metric_specs[series->metric].type != METRIC_TYPE_HISTOGRAM) {
+    const struct bounds *bounds = metric_bounds(series->metric);
+    if (!bounds) {
         write_sample(out, series, "", NULL, series->sum);
         return;
     }
 
     uint64_t count = 0;
-    for (size_t i = 0; i < BUCKET_COUNT; i++) {
-        /* Whole bounds read "1.0", as queries written for production-stack expect. */
+    for (size_t i = 0; i <= bounds->count; i++) {
         char bound[16] = "+Inf";
-        if (i < BUCKET_COUNT - 1)
-            snprintf(bound, sizeof bound, bucket_bounds[i] < 1 ? "%g" : "%.1f", bucket_bounds[i]);
+        if (i < bounds->count)
+            snprintf(bound, sizeof bound, bounds->values[i] < 1 ? "%g" : bounds->whole_format,
+                     bounds->values[i]);
         count += series->buckets[i];
         write_sample(out, series, "_bucket", bound, (double)count);
     }
@@ -81,7 +90,7 @@ static void write_sorted(struct buffer *out, const struct series *all, size_t co
         if (next == 0 || all[next - 1].metric != total.metric) {
             const struct metric_spec *spec = &metric_specs[total.metric];
             buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", spec->name, spec->help, spec->name,
-                          type_names[spec->type]);
+                          type_name(total.metric));
         }
 
         for (next++; next < count && compare_series(&total, &all[next]) == 0; next++) {
@@ -95,13 +104,14 @@ static void write_sorted(struct buffer *out, const struct series *all, size_t co
 
 void metrics_expose(struct readings *readings, struct buffer *out)
 {
+    struct buffer *all = &readings->series;
+    series_collect(all);
+    series_derive(all);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         if (metric_specs[metric].label_names[0] == '\0')
             readings_add(readings, metric, NO_LABELS, 0);
     }
 
-    struct buffer *all = &readings->series;
-    series_collect(all);
     if (all->failed) {
         out->failed = true;
     } else {
@@ -118,7 +128,7 @@ void metrics_describe(struct buffer *out)
     buffer_append_text(out, "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n");
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         const struct metric_spec *spec = &metric_specs[metric];
-        buffer_printf(out, "| `%s` | %s | ", spec->name, type_names[spec->type]);
+        buffer_printf(out, "| `%s` | %s | ", spec->name, type_name(metric));
         for (struct slice names = slice_of(spec->label_names); names.length > 0;) {
             struct slice name = slice_cut(&names, ',');
             buffer_printf(out, "`%.*s` ", SLICE_PRINT(name));

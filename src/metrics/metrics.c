@@ -12,9 +12,34 @@ const struct metric_spec metric_specs[METRIC_COUNT] = {
 #undef AS_SPEC
 };
 
-/* Includes every bound of production-stack's latency histogram. */
-const double bucket_bounds[] = {0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
-                                1,     2.5,   5,    10,    30,   60,  120,  240};
+const struct bounds *metric_bounds(enum metric metric)
+{
+    static const struct bounds own = {
+        16,
+        {0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 240},
+        "%.1f"};
+    static const struct bounds stack = {
+        11, {0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120}, "%.1f"};
+    static const struct bounds router = {20,
+                                         {0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
+                                          0.5,   1,     2.5,  5,     10,   15,  30,
+                                          45,    60,    90,   120,   180,  240},
+                                         "%g"};
+    static const struct bounds *const by_type[] = {
+        [METRIC_TYPE_HISTOGRAM] = &own,
+        [METRIC_TYPE_STACK_HISTOGRAM] = &stack,
+        [METRIC_TYPE_ROUTER_HISTOGRAM] = &router,
+    };
+    return by_type[metric_specs[metric].type];
+}
+
+uint64_t series_count(const struct series *series)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < BUCKET_COUNT; i++)
+        count += series->buckets[i];
+    return count;
+}
 
 enum {
     CHAIN_COUNT = 2048
@@ -81,9 +106,10 @@ void metrics_record(enum metric metric, struct labels labels, double value)
     struct series *series = find_series(own_shard, metric, labels);
     if (series) {
         series->sum += value;
-        if (metric_specs[metric].type == METRIC_TYPE_HISTOGRAM) {
+        const struct bounds *bounds = metric_bounds(metric);
+        if (bounds) {
             size_t bucket = 0;
-            while (bucket < BUCKET_COUNT - 1 && value > bucket_bounds[bucket])
+            while (bucket < bounds->count && value > bounds->values[bucket])
                 bucket++;
             series->buckets[bucket]++;
         }

@@ -3,6 +3,9 @@
  *
  * Label values are borrowed and told apart by address. Pass string literals, or names that live
  * until they are handed to metrics_forget. That also keeps request data out of labels.
+ *
+ * Values beyond the labels that a metric names are not shown. They are there for derived.c, or to
+ * have the series forgotten with them.
  */
 #pragma once
 
@@ -17,7 +20,7 @@ enum metric {
 };
 
 enum {
-    METRIC_LABELS_MAX = 3
+    METRIC_LABELS_MAX = 4
 };
 
 struct labels {

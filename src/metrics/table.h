@@ -1,6 +1,7 @@
 /*
  * Every metric: identifier, type, name, label names, help. Names that start with `vllm:` or
  * `vllm_router_` are those of the routers that kvroute replaces, so that dashboards keep working.
+ * derived.c lists those that are never recorded, but follow from others.
  */
 #pragma once
 
@@ -14,6 +15,36 @@
       "Requests answered in full with a 2xx status.") \
     X(REQUEST_ERRORS, COUNTER, "vllm_router_request_errors_total", "route,error_type", \
       "Requests that ended in any other way.") \
+    X(GENERATE_SECONDS, ROUTER_HISTOGRAM, "vllm_router_generate_duration_seconds", "", \
+      "Time from the arrival of a request that succeeded to its reply's headers.") \
+    X(EMBEDDINGS, COUNTER, "vllm_router_embeddings_total", "", \
+      "Requests to /v1/embeddings that succeeded.") \
+    X(EMBEDDINGS_SECONDS, ROUTER_HISTOGRAM, "vllm_router_embeddings_duration_seconds", "", \
+      "The time that they took.") \
+    X(EMBEDDINGS_ERRORS, COUNTER, "vllm_router_embeddings_errors_total", "error_type", \
+      "Those that did not succeed, by status, such as http_503.") \
+    X(EMBEDDINGS_IN_FLIGHT, GAUGE, "vllm_router_embeddings_queue_size", "", \
+      "Those not yet finished.") \
+    X(SPLIT_REQUESTS, COUNTER, "vllm_router_pd_requests_total", "route", \
+      "Requests to a split fleet, however they ended.") \
+    X(SPLIT_SECONDS, ROUTER_HISTOGRAM, "vllm_router_pd_request_duration_seconds", "route", \
+      "Time from their arrival to their end.") \
+    X(SPLIT_ERRORS, COUNTER, "vllm_router_pd_errors_total", "error_type", \
+      "Those that found no engine, as server_selection.") \
+    X(PREFILL_DISPATCHES, COUNTER, "vllm_router_pd_prefill_requests_total", "worker", \
+      "Prefill attempts.") \
+    X(PREFILL_ERRORS, COUNTER, "vllm_router_pd_prefill_errors_total", "worker", \
+      "Those that got an error status or no whole reply.") \
+    X(DECODE_DISPATCHES, COUNTER, "vllm_router_pd_decode_requests_total", "worker", \
+      "Decode attempts.") \
+    X(DECODE_ERRORS, COUNTER, "vllm_router_pd_decode_errors_total", "worker", \
+      "Those that got an error status or no whole reply.") \
+    X(POLICY_DISPATCHES, COUNTER, "vllm_router_policy_decisions_total", "policy,worker", \
+      "Dispatches to the worker, by policy.") \
+    X(WORKER_DISPATCHES, COUNTER, "vllm_router_processed_requests_total", "worker", \
+      "Dispatches to the worker.") \
+    X(IMBALANCES, COUNTER, "vllm_router_load_balancing_events_total", "", \
+      "Times that cache_aware went by load because the fleet was out of balance.") \
     X(REQUESTS_IN_FLIGHT, GAUGE, "kvroute_requests_in_flight", "", \
       "Requests read and not yet finished.") \
     X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
@@ -22,13 +53,17 @@
     X(RETRIES, COUNTER, "vllm_router_retries_total", "route", "Attempts after the first.") \
     X(RETRIES_EXHAUSTED, COUNTER, "vllm_router_retries_exhausted_total", "route", \
       "Requests that failed because their attempts or the fleet's retry budget ran out.") \
+    X(BACKOFF_SECONDS, ROUTER_HISTOGRAM, "vllm_router_retry_backoff_duration_seconds", "attempt", \
+      "The wait after a failed attempt.") \
+    X(BREAKER_OUTCOMES, COUNTER, "vllm_router_cb_outcomes_total", "worker,outcome", \
+      "Attempts as the circuit breaker judges them: success or failure.") \
     X(BREAKER_STATE, GAUGE, "vllm_router_cb_state", "worker", \
       "The circuit breaker: 0 closed, 1 open, 2 half open.") \
     X(BREAKER_TRANSITIONS, COUNTER, "vllm_router_cb_state_transitions_total", "worker,from,to", \
       "Changes of that state.") \
     X(ATTEMPT_ERRORS, COUNTER, "vllm:request_errors_total", "server,model,error_type", \
       "Attempts that got no whole reply from the engine.") \
-    X(ATTEMPT_SECONDS, HISTOGRAM, "vllm:request_latency_seconds", "server,model,status", \
+    X(ATTEMPT_SECONDS, STACK_HISTOGRAM, "vllm:request_latency_seconds", "server,model,status", \
       "Time from dispatch to the end of each attempt.") \
     X(FIRST_TOKEN_SECONDS, HISTOGRAM, "kvroute_time_to_first_token_seconds", "server,model", \
       "Time from a request's arrival to the first event of its stream.") \
@@ -44,6 +79,22 @@
       "Those of them that have no reply byte yet.") \
     X(DECODING, GAUGE, "vllm:num_decoding_requests", "server", \
       "Those of them whose reply has begun.") \
+    X(REQUEST_RATE, GAUGE, "vllm:current_qps", "server", \
+      "Dispatches a second, over --request-stats-window.") \
+    X(MEAN_LATENCY, GAUGE, "vllm:avg_latency", "server", \
+      "Mean seconds from dispatch to the end of recent successes; -1 before the first.") \
+    X(MEAN_DECODING, GAUGE, "vllm:avg_decoding_length", "server", \
+      "The same from the first token, for streams.") \
+    X(MEAN_TOKEN_GAP, GAUGE, "vllm:avg_itl", "server", \
+      "The same between tokens, for streams that report usage.") \
+    X(ENGINE_SWAPPED, GAUGE, "vllm:num_requests_swapped", "server", \
+      "Requests that the engine says it has swapped out, as only old ones do.") \
+    X(ENGINE_QUERIES, GAUGE, "vllm:gpu_prefix_cache_queries_total", "server", \
+      "The engine's own count of tokens looked up in its prefix cache.") \
+    X(ENGINE_HITS, GAUGE, "vllm:gpu_prefix_cache_hits_total", "server", \
+      "Its count of those found there.") \
+    X(ENGINE_HIT_RATE, GAUGE, "vllm:gpu_prefix_cache_hit_rate", "server", \
+      "The one over the other, or else the rate that it gives.") \
     X(HEALTHY_PODS, GAUGE, "vllm:healthy_pods_total", "server", \
       "1 if the engine is healthy, else 0.") \
     X(WORKER_RUNNING, GAUGE, "vllm_router_running_requests", "worker", \
@@ -52,6 +103,20 @@
       "1 if the worker is healthy, else 0.") \
     X(ACTIVE_WORKERS, GAUGE, "vllm_router_active_workers", "", \
       "Workers in the fleet, healthy or not.") \
+    X(MOST_RUNNING, GAUGE, "vllm_router_max_load", "", \
+      "This router's requests on the healthy worker that has the most.") \
+    X(FEWEST_RUNNING, GAUGE, "vllm_router_min_load", "", "And on the one that has the fewest.") \
+    X(HOST_CPU, GAUGE, "router_cpu_usage_percent", "", \
+      "The whole machine's CPU use since the last scrape.") \
+    X(HOST_MEMORY, GAUGE, "router_memory_usage_percent", "", "Its memory in use.") \
+    X(HOST_DISK, GAUGE, "router_disk_usage_percent", "", "Its root file system in use.") \
+    X(PROCESS_CPU, COUNTER, "process_cpu_seconds_total", "", "The router's own CPU time.") \
+    X(PROCESS_MEMORY, GAUGE, "process_resident_memory_bytes", "", "Its resident memory.") \
+    X(ENGINE_ASLEEP, GAUGE, "kvroute_engine_asleep", "server", "1 if the engine sleeps, else 0.") \
+    X(ENGINE_WAITING, GAUGE, "kvroute_engine_waiting_requests", "server", \
+      "Requests in the engine's own queue at its last scrape, whoever sent them.") \
+    X(ENGINE_CACHE_USAGE, GAUGE, "kvroute_engine_cache_usage_ratio", "server", \
+      "The share of its KV cache that running requests take, on its fullest rank.") \
     X(ENGINE_CACHE_TOKENS, GAUGE, "kvroute_engine_cache_tokens", "server", \
       "The engine's KV cache size, from its metrics or else --engine-cache-tokens.") \
     X(ENGINE_FOREIGN, GAUGE, "kvroute_engine_foreign_requests", "server", \

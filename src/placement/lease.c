@@ -2,6 +2,8 @@
 
 #include "placement/outbox.h"
 
+#include "placement/activity.h"
+
 #include <math.h>
 
 static const double failure_half_life_s = 5;
@@ -56,6 +58,7 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
 {
     engine_retain(lease->target->engine);
     lease->lessor = lessor;
+    lease->granted_s = terms->now_s;
     lease->prefilling = true;
     lease->is_trial = breaker_enter(lease->target->engine);
     lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
@@ -127,6 +130,7 @@ static void record_verdict(const struct lease *lease, enum verdict verdict, doub
         load->failed_s = now_s;
     } else if (verdict == VERDICT_SUCCESS) {
         load->failures /= 2; /* A few failures among many successes should move no conversation. */
+        activity_record(lease, now_s);
     }
     breaker_record(lease->target->engine, lease->lessor->options, verdict, lease->is_trial, now_s);
 }

@@ -37,6 +37,11 @@ struct lease {
     uint32_t cached_tokens; /* As predicted. */
     struct reuse reuse;
 
+    /* Its holder sets these two, for a stream. */
+    double first_token_s;
+    uint32_t output_tokens;
+
+    double granted_s;
     uint32_t backlog_tokens;
     bool prefilling;
     bool is_trial;

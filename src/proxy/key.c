@@ -65,6 +65,13 @@ static bool lacks_model(const struct request *request)
            request->proxy->router->options->dialect == DIALECT_PRODUCTION_STACK;
 }
 
+/* A known model that has no engine may be tried on the others, but the demand is still its own. */
+static void count_demand(const struct fleet_view *view, const struct pool *pool, struct slice name)
+{
+    const struct pool *known = pool == &view->unlisted ? fleet_view_find(view, name) : NULL;
+    metrics_count(METRIC_INCOMING_REQUESTS, LABELS((known ? known : pool)->model->name));
+}
+
 static void settle_model(struct request *request, const struct fleet_view *view)
 {
     struct slice name = request->inspection.model;
@@ -90,7 +97,7 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     }
 
     routing_key_set_model(&request->inspection.key, name);
-    metrics_count(METRIC_INCOMING_REQUESTS, LABELS(pool->model->name));
+    count_demand(view, pool, name);
     request_admit(request);
 }
 

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "metrics/metrics.h"
 
 #include <inttypes.h>
 
@@ -129,7 +128,7 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     const struct lease *lease = &leg->lease;
 
     request_leave_queue(request);
-    decision_count(lease->decision);
+    leg_count_dispatch(leg);
     log_debug("request %s goes to %s: %s, %s, %s; about %u of %u tokens cached", request->id.text,
               lease->target->name, algorithm_name(lease->decision.algorithm),
               decision_kind_name(lease->decision.kind), reason_name(lease->decision.reason),
@@ -175,10 +174,7 @@ void leg_end_attempt(struct leg *leg, enum verdict verdict)
 
     double now_s = clock_now_s();
     if (leg->started_s > 0)
-        metrics_record(METRIC_ATTEMPT_SECONDS,
-                       LABELS(leg->lease.target->engine->url.text, leg->request->model->name,
-                              verdict == VERDICT_SUCCESS ? "success" : "error"),
-                       now_s - leg->started_s);
+        leg_count_attempt(leg, verdict, now_s);
 
     /* A lease that was never used frees no room that anyone waiting had not seen. */
     bool was_used = leg->started_s > 0;

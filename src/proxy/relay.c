@@ -17,6 +17,7 @@ static void begin_reply(struct request *request, const struct http_head *head)
     struct slice type = http_find_header(head->headers, "content-type");
     bool encoded = http_find_header(head->headers, "content-encoding").data != NULL;
     relay->status = head->status;
+    relay->began_s = clock_now_s();
     relay->events = !encoded && http_is_media_type(type, "text/event-stream");
     relay->readable = relay->events || (!encoded && http_is_media_type(type, "application/json"));
     relay->open_ended = head->length == HTTP_LENGTH_UNDECLARED;
@@ -46,9 +47,11 @@ static void look_for_first_token(struct request *request, struct slice text)
         return;
 
     lease_prefilled(&request->leg.lease);
-    if (relay->events && relay->status < 300)
-        metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
-                       clock_now_s() - request->arrived_s);
+    if (!relay->events || relay->status >= 300)
+        return;
+    request->leg.lease.first_token_s = clock_now_s();
+    metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
+                   request->leg.lease.first_token_s - request->arrived_s);
 }
 
 static void count_usage(struct request *request)
@@ -64,6 +67,7 @@ static void count_usage(struct request *request)
         metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
         metrics_record(METRIC_PREDICTED_TOKENS, labels, request->predicted_cached_tokens);
     }
+    request->leg.lease.output_tokens = usage->output_tokens;
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
 

@@ -78,7 +78,7 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
     if (proxy->router->tracer)
         request->trace = trace_begin(request);
 
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, NO_LABELS, 1);
+    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(endpoint->route), 1);
     http_exchange_watch(exchange, &events, request);
     request_key(request);
 }
@@ -105,13 +105,7 @@ void request_settle(struct request *request, enum outcome outcome)
     request_release_admission(request);
     if (request->trace)
         trace_end(request, outcomes[outcome].label, outcomes[outcome].status);
-
-    const char *route = request->endpoint->route;
-    if (outcome == OUTCOME_SUCCESS)
-        metrics_count(METRIC_REQUESTS, LABELS(route));
-    else
-        metrics_count(METRIC_REQUEST_ERRORS, LABELS(route, outcomes[outcome].label));
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, NO_LABELS, -1);
+    request_count_end(request, outcome, outcomes[outcome].label, outcomes[outcome].status);
 }
 
 void request_destroy(struct request *request)

@@ -75,6 +75,7 @@ struct setback {
 
 struct relay {
     int status; /* Zero until the client has been given a head. */
+    double began_s;
     bool events;
     bool readable; /* Text that may hold usage. */
     bool open_ended;
@@ -135,6 +136,17 @@ void request_destroy(struct request *request);
 void request_fail(struct request *request, enum outcome outcome, const char *format, ...)
     PRINTF_LIKE(3);
 void request_out_of_memory(struct request *request);
+
+/* counting.c */
+
+void leg_count_dispatch(const struct leg *leg);
+void leg_count_attempt(const struct leg *leg, enum verdict verdict, double now_s);
+void leg_count_error(const struct leg *leg); /* For an attempt that fails with no verdict. */
+void request_count_backoff(const struct request *request, double wait_s);
+
+/* `own_status` is the router's answer for that outcome, if no engine's has begun. */
+void request_count_end(const struct request *request, enum outcome outcome, const char *error_type,
+                       int own_status);
 
 /* key.c */
 

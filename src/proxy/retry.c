@@ -71,6 +71,7 @@ static double choose_backoff_s(const struct request *request)
 static void back_off(struct request *request, double wait_s)
 {
     struct setback *setback = &request->setback;
+    request_count_backoff(request, wait_s);
     setback->retries++;
 
     if (!setback->backoff)
@@ -147,8 +148,10 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     leg->call = NULL;
 
     /* Probes, not the breaker, decide when an unreachable engine is back. */
-    if (unconnected)
+    if (unconnected) {
         engine_not_reached(engine, failure == HTTP_FAILURE_REFUSED);
+        leg_count_error(leg);
+    }
     if (failure == HTTP_FAILURE_LOCAL)
         request_report_setback(request);
     else

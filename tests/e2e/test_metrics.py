@@ -1,7 +1,9 @@
 """What the router says about itself."""
 
+import socket
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -17,6 +19,8 @@ from harness import (
     hold,
     multipart,
     reply_with,
+    run_kvroute,
+    static_backends,
     token,
     worker_urls,
 )
@@ -162,3 +166,20 @@ def test_a_second_listener_serves_the_metrics_and_no_inference(engine, start_rou
         assert Metrics(client.request("GET", "/metrics").body.decode()).decisions().total() == 1
         assert client.post(CHAT, chat("hello")).status == 404
     assert len(engine.exchanges) == 1
+
+
+def test_the_default_metrics_port_is_given_up_if_taken(engine, start_router, cleanup):
+    with suppress(OSError):  # Then it is taken already.
+        cleanup.enter_context(socket.create_server(("127.0.0.1", 29000)))
+    router = start_router(worker_urls(engine), prometheus_port=None)
+    assert "port 29000: Address already in use; /metrics is only on the main" in router.output
+    assert router.metrics().value("vllm_router_active_workers") == 1
+
+    router = start_router(static_backends(engine), prometheus_port=None)
+    assert "29000" not in router.output.replace(engine.url, "").split("listening on")[0]
+
+
+def test_a_metrics_port_that_was_asked_for_must_be_free(engine):
+    result = run_kvroute(*worker_urls(engine), "--port", 0, "--prometheus-port", engine.port)
+    assert result.returncode != 0
+    assert f"port {engine.port}: Address already in use" in result.stderr

@@ -41,6 +41,8 @@ static void check_stats(const struct engine_stats *stats)
     INVARIANT(isfinite(stats->total.running + stats->total.waiting + stats->total.cache_tokens));
     INVARIANT(isfinite(stats->process.prompt_tokens + stats->process.started_unix_s));
     check_part(stats->total, stats->total);
+    for (size_t i = 0; i < FIGURE_COUNT; i++)
+        INVARIANT(!isinf(stats->figures[i]) && !(stats->figures[i] < 0));
 
     INVARIANT(stats->rank_count <= RANKS_MAX);
     for (size_t i = 0; i < stats->rank_count; i++) {
