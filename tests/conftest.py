@@ -20,7 +20,8 @@ POLICY_OPTIONS = {
 
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
-    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    for name in ("VLLM_API_KEY", "OPENAI_API_KEY", "RUST_LOG"):
+        monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
 

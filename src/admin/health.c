@@ -27,7 +27,12 @@ void admin_health(struct proxy *proxy, struct http_exchange *exchange)
 
     /* production-stack's manifests use this as a liveness probe, so engines play no part. */
     if (proxy->router->options->dialect == DIALECT_PRODUCTION_STACK) {
-        buffer_append_text(&body, "{\"status\":\"healthy\"}");
+        buffer_append_text(&body, "{\"status\":\"healthy\"");
+        if (options_path(proxy->router->options)) {
+            buffer_append_text(&body, ",\"dynamic_config\":");
+            options_write_dynamic_config(proxy->router->options, &body);
+        }
+        buffer_append_byte(&body, '}');
         respond(proxy, exchange, 200, "application/json", &body);
         return;
     }

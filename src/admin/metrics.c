@@ -109,6 +109,7 @@ static void write_page(uv_work_t *work)
     }
 
     struct readings readings = {0};
+    pthread_rwlock_rdlock(&router->settings_lock);
     for (size_t i = 0; i < view->engine_count; i++)
         read_engine(&readings, &router->placement->lessor, view->engines[i]);
 
@@ -127,6 +128,7 @@ static void write_page(uv_work_t *work)
 
     readings_add(&readings, METRIC_FEED_BYTES, NO_LABELS,
                  (double)holdings_bytes(router->placement->holdings));
+    pthread_rwlock_unlock(&router->settings_lock);
 
     metrics_expose(&readings, &page->text);
     fleet_view_release(view);

@@ -10,6 +10,7 @@ enum {
 };
 
 int command_serve(int count, const char *const *arguments);
+int command_check(int count, const char *const *arguments);
 int command_demo(int count, const char *const *arguments);
 int command_simulate(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);

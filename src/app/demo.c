@@ -194,8 +194,8 @@ static int run(const struct options *options, struct demo_flags flags)
 
     /* Progress should show through a pipe too. */
     setlinebuf(stdout);
-    process_init(&demo.process, options, end_round);
-    queue_round(&demo);
+    if (process_init(&demo.process, options, end_round))
+        queue_round(&demo);
     return process_run(&demo.process);
 }
 
@@ -213,11 +213,18 @@ static bool read_flag(struct demo_flags *flags, const char *argument)
 static bool check_options(const struct options *options, struct problem *problem)
 {
     static const enum option ours[] = {
-        OPTION_worker_urls,          OPTION_service_discovery,
-        OPTION_static_backends,      OPTION_static_models,
-        OPTION_prefill_urls,         OPTION_decode_urls,
-        OPTION_registration_address, OPTION_policy,
-        OPTION_prefill_policy,       OPTION_decode_policy,
+        OPTION_worker_urls,
+        OPTION_service_discovery,
+        OPTION_static_backends,
+        OPTION_static_models,
+        OPTION_prefill_urls,
+        OPTION_decode_urls,
+        OPTION_registration_address,
+        OPTION_policy,
+        OPTION_prefill_policy,
+        OPTION_decode_policy,
+        OPTION_yaml_path,
+        OPTION_json_path,
     };
     for (size_t i = 0; i < COUNT_OF(ours); i++) {
         if (options->given[ours[i]])

@@ -9,6 +9,7 @@ static const struct {
     int (*run)(int count, const char *const *arguments);
     const char *usage;
 } commands[] = {
+    {"check", command_check, "FLAGS                      Validate them, and probe the engines."},
     {"demo", command_demo, "[--once] [--split] [FLAGS]  Route to four simulated engines."},
     {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace."},
     {"reference", command_reference, "options|metrics        Print a reference page."},
@@ -36,6 +37,7 @@ static int print_help(void)
                               "Usage:\n"
                               "  kvroute --worker-urls URL URL... [FLAGS]\n"
                               "  kvroute --static-backends URL,URL --static-models M,M [FLAGS]\n");
+    buffer_append_text(&text, "  kvroute --config FILE [FLAGS]\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         buffer_printf(&text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
     buffer_append_text(&text, "  kvroute --help | --version\n");

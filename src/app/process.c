@@ -43,7 +43,7 @@ size_t process_cpu_count(void)
     return (size_t)count;
 }
 
-static void start_log(const struct options *options)
+enum log_level process_log_level(const struct options *options)
 {
     static const struct {
         const char *name;
@@ -57,7 +57,16 @@ static void start_log(const struct options *options)
         if (strcmp(options->log_level, levels[i].name) == 0)
             level = levels[i].level;
     }
-    log_start(level, strcmp(options->log_format, "json") == 0 ? LOG_JSON : LOG_TEXT);
+    return level;
+}
+
+void process_log_notices(const struct options *options, const struct options *earlier)
+{
+    for (struct slice rest = buffer_slice(&options->notices); rest.length > 0;) {
+        struct slice notice = slice_cut(&rest, '\n');
+        if (!earlier || !slice_find(buffer_slice(&earlier->notices), notice))
+            log_warning("%.*s", SLICE_PRINT(notice));
+    }
 }
 
 static void tune(void)
@@ -80,6 +89,7 @@ static void end(struct task *task)
 {
     struct process *process = CONTAINER_OF(task, struct process, ending);
     process->stop(process);
+    log_file_stop(&process->log_file);
     for (size_t i = 0; i < COUNT_OF(process->signals); i++) {
         uv_close((uv_handle_t *)&process->signals[i], NULL);
         signal(signal_numbers[i], SIG_IGN); /* One that came now would spoil the exit status. */
@@ -125,11 +135,12 @@ void process_handle_signals(struct process *process, void (*drain)(struct proces
     process->reload = reload;
 }
 
-void process_init(struct process *process, const struct options *options,
+bool process_init(struct process *process, const struct options *options,
                   void (*stop)(struct process *process))
 {
     tune();
-    start_log(options);
+    log_start(process_log_level(options),
+              strcmp(options->log_format, "json") == 0 ? LOG_JSON : LOG_TEXT);
     *process = (struct process){.ending.run = end, .stop = stop};
     INVARIANT(loop_init(&process->loop));
     for (size_t i = 0; i < COUNT_OF(signal_numbers); i++) {
@@ -137,6 +148,15 @@ void process_init(struct process *process, const struct options *options,
         process->signals[i].data = process;
         uv_signal_start(&process->signals[i], on_signal, signal_numbers[i]);
     }
+
+    struct problem problem;
+    if (options->log_folder &&
+        !log_file_start(&process->log_file, &process->loop, options->log_folder, &problem)) {
+        process_exit(process, &problem);
+        return false;
+    }
+    process_log_notices(options, NULL);
+    return true;
 }
 
 int process_run(struct process *process)

@@ -1,7 +1,8 @@
 /* What a serving process asks of, and learns from, the operating system. */
 #pragma once
 
-#include "base/loop.h"
+#include "app/log_file.h"
+#include "base/log.h"
 #include "config/options.h"
 
 /* CPUs that this process may use, by its affinity and its container's quota. */
@@ -11,6 +12,7 @@ size_t process_cpu_count(void);
 struct process {
     struct loop loop;
     uv_signal_t signals[3];
+    struct log_file log_file;
     struct task ending;
     bool is_ending;
     void (*stop)(struct process *process);  /* Must close all else that is on the loop. */
@@ -19,9 +21,14 @@ struct process {
     int status;
 };
 
-/* Also starts the log. */
-void process_init(struct process *process, const struct options *options,
+/* Also starts the log. False means that the process is ending, and only process_run is left. */
+bool process_init(struct process *process, const struct options *options,
                   void (*stop)(struct process *process));
+
+enum log_level process_log_level(const struct options *options);
+
+/* Leaves out those that `earlier`, which may be NULL, had too. */
+void process_log_notices(const struct options *options, const struct options *earlier);
 
 /* The first SIGTERM is to call `drain`, which leads to process_exit; and SIGHUP, `reload`. */
 void process_handle_signals(struct process *process, void (*drain)(struct process *process),

@@ -1,28 +1,37 @@
 /* What `kvroute` does without a subcommand. */
 #include "app/commands.h"
 #include "app/process.h"
-#include "app/service.h"
+#include "app/reload.h"
 #include "policy/selection.h"
 
 #include <stdlib.h>
 
 struct serving {
     struct process process;
+    struct reloader reloader;
     struct service *service;
 };
+
+static int refuse_setting(const struct options *options, int status, struct problem *problem)
+{
+    options_locate(options, problem);
+    return command_refuse(status, problem);
+}
 
 int command_read_options(struct options *options, int count, const char *const *arguments)
 {
     struct problem problem;
     if (!options_read_arguments(options, count, arguments, &problem))
         return command_refuse(EXIT_USAGE, &problem);
-    if (!options_complete(options, &problem))
+    if (!options_read_file(options, &problem))
         return command_refuse(EXIT_FAILURE, &problem);
+    if (!options_complete(options, &problem))
+        return refuse_setting(options, EXIT_FAILURE, &problem);
 
     struct policy_selection policies;
-    return policy_selection_read(&policies, options, &problem)
-               ? 0
-               : command_refuse(EXIT_USAGE, &problem);
+    if (!policy_selection_read(&policies, options, &problem))
+        return refuse_setting(options, options_path(options) ? EXIT_FAILURE : EXIT_USAGE, &problem);
+    return 0;
 }
 
 static void on_opened(void *owner, const struct problem *problem)
@@ -33,7 +42,9 @@ static void on_opened(void *owner, const struct problem *problem)
 
 static void stop(struct process *process)
 {
-    service_stop(CONTAINER_OF(process, struct serving, process)->service);
+    struct serving *serving = CONTAINER_OF(process, struct serving, process);
+    reloader_stop(&serving->reloader);
+    service_stop(serving->service);
 }
 
 static void on_drained(void *owner)
@@ -43,34 +54,43 @@ static void on_drained(void *owner)
 
 static void drain(struct process *process)
 {
-    service_drain(CONTAINER_OF(process, struct serving, process)->service, on_drained);
+    struct serving *serving = CONTAINER_OF(process, struct serving, process);
+    reloader_stop(&serving->reloader);
+    service_drain(serving->service, on_drained);
 }
 
 static void reload(struct process *process)
 {
-    service_reload(CONTAINER_OF(process, struct serving, process)->service);
+    struct serving *serving = CONTAINER_OF(process, struct serving, process);
+    service_reload_certificates(serving->service);
+    reloader_run(&serving->reloader);
 }
 
-static int serve(const struct options *options)
+static void start(struct serving *serving, const struct options *options)
 {
-    struct serving serving;
-    struct process *process = &serving.process;
+    struct process *process = &serving->process;
     struct problem problem;
 
-    process_init(process, options, stop);
     process_handle_signals(process, drain, reload);
-    serving.service = service_start(&process->loop, options, on_opened, process, &problem);
-    if (!serving.service)
+    if (reloader_start(&serving->reloader, &process->loop, &problem))
+        serving->service = service_start(&process->loop, options, on_opened, process, &problem);
+    serving->reloader.service = serving->service;
+    if (!serving->service) {
+        options_locate(options, &problem);
         process_exit(process, &problem);
-    return process_run(process);
+    }
 }
 
 int command_serve(int count, const char *const *arguments)
 {
     struct options options = {0};
     int status = command_read_options(&options, count, arguments);
-    if (status == 0)
-        status = serve(&options);
+    if (status == 0) {
+        struct serving serving = {.reloader = {&options, NULL, count, arguments}};
+        if (process_init(&serving.process, &options, stop))
+            start(&serving, &options);
+        status = process_run(&serving.process);
+    }
     options_free(&options);
     return status;
 }

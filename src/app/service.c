@@ -105,6 +105,11 @@ static void on_settled(void *owner)
         alarm_set(service->opening, 0);
 }
 
+static bool policy_needs_feed(const struct router *router)
+{
+    return (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator;
+}
+
 static bool start_control(struct service *service, struct loop *loop, struct problem *problem)
 {
     const struct router *router = &service->router;
@@ -115,10 +120,10 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .monitor = &service->monitor,
         .placement = router->placement,
         .hash_seed = router->hash_seed,
-        .policy_needs_feed =
-            (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator,
+        .policy_needs_feed = policy_needs_feed(router),
     };
-    return parts_start(&service->parts, &service->control, problem);
+    return parts_check(router->options, problem) &&
+           parts_start(&service->parts, &service->control, problem);
 }
 
 static struct http_listener *claim_port(const struct options *options, const char *host,
@@ -169,7 +174,6 @@ static void close_ports(struct service *service)
         worker_drain(&service->workers[i]);
 
     parts_stop(&service->parts);
-    service->parts = (struct parts){0};
     log_info("no longer listening");
 }
 
@@ -223,9 +227,47 @@ void service_drain(struct service *service, void (*drained)(void *owner))
         alarm_set(service->shutdown.alarm, service->router.options->shutdown_delay_s);
 }
 
-void service_reload(struct service *service)
+void service_reload_certificates(struct service *service)
 {
     certificates_reload(&service->certificates);
+}
+
+static void exchange_settings(struct service *service, struct options *live, struct options *other,
+                              struct router *draft, const struct option_changes *changes)
+{
+    options_exchange(live, other, changes);
+    router_exchange_settings(&service->router, draft);
+    service->monitor.pool.idle_timeout_s = live->pool_idle_timeout_s;
+    service->control.policy_needs_feed = policy_needs_feed(&service->router);
+}
+
+bool service_reconfigure(struct service *service, struct options *live, struct options *fresh,
+                         const struct option_changes *changes, struct problem *problem)
+{
+    struct router *router = &service->router;
+    if (router->draining)
+        return problem_set(problem, "the router is shutting down");
+
+    struct router draft = {0};
+    bool valid = router_read_settings(&draft, fresh, problem) && parts_check(fresh, problem);
+    if (valid) {
+        pthread_barrier_t pause;
+        pthread_rwlock_wrlock(&router->settings_lock);
+        workers_pause(service->workers, service->worker_count, &pause);
+
+        /* A part can still fail, on a port or a file. No request sees what came before that. */
+        exchange_settings(service, live, fresh, &draft, changes);
+        valid = parts_follow(&service->parts, &service->control, changes, problem);
+        if (!valid) {
+            exchange_settings(service, live, fresh, &draft, changes);
+            parts_revert(&service->parts, &service->control);
+        }
+
+        workers_resume(&pause);
+        pthread_rwlock_unlock(&router->settings_lock);
+    }
+    router_free_settings(&draft);
+    return valid;
 }
 
 static bool create_alarms(struct service *service, struct loop *loop, struct problem *problem)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "config/options.h"
+#include "config/changes.h"
 
 struct service;
 
@@ -15,8 +15,14 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
 const char *service_url(const struct service *service);
 
-/* Reads the TLS files again. */
-void service_reload(struct service *service);
+void service_reload_certificates(struct service *service);
+
+/*
+ * All or nothing. `live` is what the service was started with. On success the two have exchanged
+ * the options that differ.
+ */
+bool service_reconfigure(struct service *service, struct options *live, struct options *fresh,
+                         const struct option_changes *changes, struct problem *problem);
 
 /* Call at most once. Lets open requests end, and then calls `drained` on the loop. */
 void service_drain(struct service *service, void (*drained)(void *owner));

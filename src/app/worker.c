@@ -17,6 +17,42 @@ static void stop(struct task *task)
     proxy_stop(&worker->proxy);
 }
 
+static void take_limits(struct http_server_settings *settings, const struct options *options)
+{
+    settings->body_bytes_max = options->body_bytes_max;
+    settings->stall_timeout_s = options->client_timeout_s;
+    settings->idle_timeout_s = options->client_idle_timeout_s;
+}
+
+static void stand_still(struct task *task)
+{
+    struct worker *worker = CONTAINER_OF(task, struct worker, pause);
+    pthread_barrier_t *barrier = worker->barrier;
+    pthread_barrier_wait(barrier);
+    pthread_barrier_wait(barrier);
+
+    const struct options *options = worker->proxy.router->options;
+    take_limits(&worker->server.settings, options);
+    take_limits(&worker->metrics_server.settings, options);
+    worker->proxy.pool.idle_timeout_s = options->pool_idle_timeout_s;
+}
+
+void workers_pause(struct worker *workers, size_t count, pthread_barrier_t *barrier)
+{
+    pthread_barrier_init(barrier, NULL, (unsigned)count + 1);
+    for (size_t i = 0; i < count; i++) {
+        workers[i].barrier = barrier;
+        loop_post(&workers[i].loop, &workers[i].pause);
+    }
+    pthread_barrier_wait(barrier);
+}
+
+void workers_resume(pthread_barrier_t *barrier)
+{
+    pthread_barrier_wait(barrier);
+    pthread_barrier_destroy(barrier);
+}
+
 bool worker_start(struct worker *worker, struct router *router, struct tls_context *tls,
                   struct problem *problem)
 {
@@ -24,6 +60,7 @@ bool worker_start(struct worker *worker, struct router *router, struct tls_conte
         return problem_set(problem, "cannot create an event loop: too many open files");
     proxy_init(&worker->proxy, router, &worker->loop);
     worker->stop.run = stop;
+    worker->pause.run = stand_still;
 
     struct http_server_settings settings = {
         .handle = routes_handle,
@@ -32,10 +69,8 @@ bool worker_start(struct worker *worker, struct router *router, struct tls_conte
         .context = &worker->proxy,
         .tls = tls,
         .budget = &router->body_budget,
-        .body_bytes_max = router->options->body_bytes_max,
-        .stall_timeout_s = router->options->client_timeout_s,
-        .idle_timeout_s = router->options->client_idle_timeout_s,
     };
+    take_limits(&settings, router->options);
     http_server_init(&worker->server, &worker->loop, &settings);
     settings.handle = routes_handle_metrics;
     settings.screen = NULL; /* Scrapers need no key. */

@@ -10,6 +10,8 @@ struct worker {
     struct http_server server;
     struct http_server metrics_server;
     struct task stop;
+    struct task pause;
+    pthread_barrier_t *barrier;
 };
 
 /* Borrows `tls`, which is NULL if clients speak plain HTTP. */
@@ -20,6 +22,13 @@ bool worker_start(struct worker *worker, struct router *router, struct tls_conte
 void worker_drain(struct worker *worker);
 void worker_expire(struct worker *worker);
 bool worker_has_connections(struct worker *worker);
+
+/*
+ * From another thread. Between these two, every worker stands still between events. Each then takes
+ * up the options anew.
+ */
+void workers_pause(struct worker *workers, size_t count, pthread_barrier_t *barrier);
+void workers_resume(pthread_barrier_t *barrier);
 
 /* From another thread. Closes every connection, and waits for the thread to end. */
 void worker_stop(struct worker *worker);

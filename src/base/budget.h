@@ -7,14 +7,14 @@
 
 struct budget {
     _Atomic size_t used;
-    size_t limit;
+    size_t limit; /* A reload may put it below what is in use. */
 };
 
 static inline bool budget_take(struct budget *budget, size_t bytes)
 {
     size_t used = atomic_load_explicit(&budget->used, memory_order_relaxed);
     do {
-        if (bytes > budget->limit - used)
+        if (used > budget->limit || bytes > budget->limit - used)
             return false;
     } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
     return true;

@@ -12,10 +12,11 @@ enum {
     MESSAGE_BYTES_MAX = 2048
 };
 
-static enum log_level threshold = LOG_INFO;
+static _Atomic enum log_level threshold = LOG_INFO;
 static enum log_format line_format = LOG_TEXT;
 
 static struct spool *_Atomic spool;
+static struct spool *_Atomic copy;
 
 static void format_line(struct buffer *line, enum log_level level, const char *message)
 {
@@ -59,8 +60,25 @@ void log_start(enum log_level level, enum log_format format)
     spool = spool_start(STDERR_FILENO, report_dropped);
 }
 
+static void report_not_copied(size_t count)
+{
+    log_warning("%zu log lines could not be written to the log file", count);
+}
+
+bool log_copy_to(int descriptor)
+{
+    copy = spool_start(descriptor, report_not_copied);
+    return copy != NULL;
+}
+
+void log_set_level(enum log_level level)
+{
+    threshold = level;
+}
+
 void log_stop(void)
 {
+    spool_stop(atomic_exchange(&copy, NULL));
     spool_stop(atomic_exchange(&spool, NULL));
 }
 
@@ -85,5 +103,9 @@ void log_write(enum log_level level, const char *format, ...)
         spool_add(open, buffer_slice(&line));
     else if (!line.failed)
         fwrite(line.data, 1, line.length, stderr);
+
+    open = copy;
+    if (open && !line.failed)
+        spool_add(open, buffer_slice(&line));
     buffer_free(&line);
 }

@@ -25,6 +25,10 @@ enum log_format {
 void log_start(enum log_level level, enum log_format format);
 void log_stop(void);
 
+/* At most once, after log_start. Borrows the descriptor until log_stop. */
+bool log_copy_to(int descriptor);
+
+void log_set_level(enum log_level level);
 bool log_wants(enum log_level level);
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 

@@ -4,6 +4,12 @@
 #include <stddef.h>
 #include <sys/param.h> /* MIN and MAX */
 
+#define SWAP(left, right)                  \
+    do {                                   \
+        __typeof__(left) swapped = (left); \
+        (left) = (right);                  \
+        (right) = swapped;                 \
+    } while (0)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

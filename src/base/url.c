@@ -59,6 +59,8 @@ static const char *parse(struct slice text, struct url *url)
     struct slice rest = text;
     struct slice scheme = slice_cut(&rest, ':');
     url->tls = slice_is_caseless(scheme, "https");
+    if (slice_is_caseless(scheme, "grpc"))
+        return "kvroute lacks gRPC workers, so give the engine's HTTP address";
     if ((!url->tls && !slice_is_caseless(scheme, "http")) || !slice_skip(&rest, "//"))
         return "it does not start with http:// or https://";
     if (slice_find(rest, SLICE(",")))

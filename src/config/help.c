@@ -33,12 +33,16 @@ static void write_meaning(struct buffer *out, const struct option_spec *spec)
             buffer_printf(out, " %.*s%c", SLICE_PRINT(choice), rest.data ? ',' : '.');
         }
     }
+    if (spec->lacking_choice)
+        buffer_printf(out, " kvroute lacks %s.", spec->lacking_choice);
     if (spec->environment)
         buffer_printf(out, " Also read from %s.", spec->environment);
     if (spec->initial)
         buffer_printf(out, " Default: %s.", spec->initial);
     if (spec->stack_default)
         buffer_printf(out, " With production-stack's flags: %s.", spec->stack_default);
+    if (spec->needs_restart)
+        buffer_append_text(out, " A change needs a restart.");
 }
 
 static void write_wrapped(struct buffer *out, struct slice text)

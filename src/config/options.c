@@ -1,7 +1,5 @@
-/* Defaults, the dialect, and the checks that span several options. */
+/* The dialect, and the checks that span several options. */
 #include "config/spec.h"
-
-#include <stdlib.h>
 
 const struct option_spec option_specs[OPTION_COUNT] = {
 #define AS_SPEC(kind_name, field, flag_name, initial_value, ...) \
@@ -14,42 +12,18 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 #undef AS_SPEC
 };
 
-bool option_assign(struct options *options, enum option option, struct slice text,
-                   struct problem *problem)
-{
-    const struct option_spec *spec = &option_specs[option];
-    if (spec->kind->parse(spec, text, (char *)options + spec->offset, problem))
-        return true;
-
-    /* A URL may hold a password, so its parser decides what to quote. */
-    if (spec->is_url || spec->is_secret)
-        return problem_set(problem, "--%s: %s", spec->flag, problem->message);
-    return problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
-                       SLICE_PRINT(slice_first(text, 200)), problem->message);
-}
-
 const char *dialect_name(enum dialect dialect)
 {
     return dialect == DIALECT_PRODUCTION_STACK ? "production-stack" : "vllm-project/router";
 }
 
-static bool fill_defaults(struct options *options, struct problem *problem)
+void options_notice(struct options *options, const char *format, ...)
 {
-    for (enum option option = 0; option < OPTION_COUNT; option++) {
-        const struct option_spec *spec = &option_specs[option];
-        const char *value = spec->environment ? getenv(spec->environment) : NULL;
-        if (value && value[0] == '\0')
-            value = NULL;
-        if (!value && options->dialect == DIALECT_PRODUCTION_STACK)
-            value = spec->stack_default;
-        if (!value)
-            value = spec->initial;
-
-        if (value && !options->given[option] &&
-            !option_assign(options, option, slice_of(value), problem))
-            return false;
-    }
-    return true;
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&options->notices, format, arguments);
+    va_end(arguments);
+    buffer_append_byte(&options->notices, '\n');
 }
 
 bool strings_contain(const struct strings *strings, const char *text)
@@ -67,12 +41,12 @@ static bool has_role_urls(const struct options *options)
            options->registration_address;
 }
 
-static bool check_plain(const struct options *options, struct problem *problem)
+static bool check_plain(struct options *options, struct problem *problem)
 {
     static const enum option for_split_only[] = {
-        OPTION_prefill_urls,   OPTION_decode_urls,       OPTION_registration_address,
-        OPTION_prefill_policy, OPTION_decode_policy,     OPTION_prefill_labels,
-        OPTION_decode_labels,  OPTION_direct_tokens_max, OPTION_decode_fallback,
+        OPTION_prefill_urls,    OPTION_decode_urls,   OPTION_registration_address,
+        OPTION_prefill_policy,  OPTION_decode_policy, OPTION_direct_tokens_max,
+        OPTION_decode_fallback,
     };
     for (size_t i = 0; i < COUNT_OF(for_split_only); i++) {
         if (options->given[for_split_only[i]])
@@ -81,11 +55,18 @@ static bool check_plain(const struct options *options, struct problem *problem)
                                "disaggregated_prefill routing logic",
                                option_specs[for_split_only[i]].flag);
     }
+
+    /* These stay in a file while its routing logic is switched back and forth. */
+    if (options->prefill_labels.count > 0 || options->decode_labels.count > 0)
+        options_notice(options, "--prefill-model-labels and --decode-model-labels have no effect "
+                                "without a disaggregated_prefill routing logic");
     return true;
 }
 
-static bool check_split(const struct options *options, struct problem *problem)
+static bool check_split(struct options *options, struct problem *problem)
 {
+    if (!options_fill_split_key(options, problem))
+        return false;
     if (options->split_vllm && options->split_sglang)
         return problem_set(problem,
                            "give --vllm-pd-disaggregation or --pd-disaggregation, not both");
@@ -111,7 +92,7 @@ static bool check_static(const struct options *options, struct problem *problem)
 
     if (backends == 0)
         return problem_set(problem, "--service-discovery static needs --static-backends");
-    if (options->given[OPTION_static_labels] && options->static_labels.count != backends)
+    if (options->static_labels.count > 0 && options->static_labels.count != backends)
         return problem_set(problem,
                            "--static-backends has %zu entries but --static-model-labels has %zu",
                            backends, options->static_labels.count);
@@ -122,7 +103,19 @@ static bool check_static(const struct options *options, struct problem *problem)
                        backends, models);
 }
 
-static bool check_engines(const struct options *options, struct problem *problem)
+/* They stay in a file while its kind of discovery is switched back and forth. */
+static void drop_static(struct options *options)
+{
+    if (options->static_backends.count > 0 || options->deep_probes)
+        options_notice(options,
+                       "--static-backends and its health checks have no effect with "
+                       "--service-discovery %s",
+                       options->service_discovery);
+    option_release(options, OPTION_static_backends);
+    options->deep_probes = false;
+}
+
+static bool check_engines(struct options *options, struct problem *problem)
 {
     if (options->dialect == DIALECT_VLLM_ROUTER)
         return options->static_models.count == 0 ||
@@ -134,9 +127,7 @@ static bool check_engines(const struct options *options, struct problem *problem
                                     "name the engines one way");
     if (strcmp(options->service_discovery, "static") == 0)
         return check_static(options, problem);
-    if (options->static_backends.count > 0)
-        return problem_set(problem, "--static-backends needs --service-discovery static, not %s",
-                           options->service_discovery);
+    drop_static(options);
     return strcmp(options->service_discovery, "k8s") == 0 || options->providers_path ||
            problem_set(problem,
                        "--service-discovery external-only needs --external-providers-config");
@@ -177,7 +168,8 @@ static bool check_path(const char *flag, const char *path, struct problem *probl
 
 bool options_complete(struct options *options, struct problem *problem)
 {
-    if (!choose_dialect(options, problem) || !fill_defaults(options, problem))
+    if (!choose_dialect(options, problem) || !options_fill_defaults(options, problem) ||
+        !options_check_foreign(options, problem))
         return false;
 
     options->split = options->split_vllm || options->split_sglang ||
@@ -199,10 +191,8 @@ bool options_complete(struct options *options, struct problem *problem)
 
 void options_free(struct options *options)
 {
-    for (enum option option = 0; option < OPTION_COUNT; option++) {
-        const struct option_spec *spec = &option_specs[option];
-        if (spec->kind->release)
-            spec->kind->release((char *)options + spec->offset);
-    }
+    for (enum option option = 0; option < OPTION_COUNT; option++)
+        option_release(options, option);
+    buffer_free(&options->notices);
     *options = (struct options){0};
 }

@@ -1,4 +1,8 @@
-/* The router's settings. They are complete before any thread starts, and then only read. */
+/*
+ * The router's settings. A reload replaces the changed ones in place, while the workers are paused,
+ * and frees their old strings. So read a field when it is needed, and copy any string that is kept
+ * past one turn of the loop, unless its row needs a restart.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -35,21 +39,48 @@ enum dialect {
     DIALECT_PRODUCTION_STACK,
 };
 
+/* Where a value came from, if not from a flag or a default. */
+struct option_origin {
+    const char
+        *name;   /* The variable, or the spelling of the flag that the file's key stands for. */
+    size_t line; /* In the file; zero for a variable. */
+};
+
 struct options {
 #define AS_FIELD(kind, field, ...) option_##kind field;
     OPTIONS(AS_FIELD, NO_SECTION)
 #undef AS_FIELD
-    bool given[OPTION_COUNT];
+    bool given[OPTION_COUNT]; /* By a flag or by the file. */
+    struct option_origin origins[OPTION_COUNT];
     enum dialect dialect;
     bool split; /* Engines are either prefill or decode engines. */
+
+    struct buffer notices; /* A line for each setting that was accepted but may surprise. */
+    uint64_t file_hash;
+    bool is_file_blank;
 };
 
 /* Start from all zeros. Fails on an unknown flag or a bad value. */
 bool options_read_arguments(struct options *options, int count, const char *const *arguments,
                             struct problem *problem);
 
+/* The configuration file, or NULL. */
+static inline const char *options_path(const struct options *options)
+{
+    return options->yaml_path ? options->yaml_path : options->json_path;
+}
+
+/* After the arguments, which beat it. Does nothing if they name no file. */
+bool options_read_file(struct options *options, struct problem *problem);
+
+/* The same with the file's bytes in hand. */
+bool options_read_text(struct options *options, struct slice text, struct problem *problem);
+
 /* Picks the dialect, fills in defaults, and fails if the settings contradict each other. */
 bool options_complete(struct options *options, struct problem *problem);
+
+/* Has a problem that speaks of flags name the line and key, or the variable. Returns false. */
+bool options_locate(const struct options *options, struct problem *problem);
 
 bool strings_contain(const struct strings *strings, const char *text);
 
@@ -60,3 +91,9 @@ const char *dialect_name(enum dialect dialect);
 /* Append the table of options, for a terminal and as Markdown. */
 void options_write_help(struct buffer *out);
 void options_describe(struct buffer *out);
+
+/* Appends, as YAML, either the options that were set or those left at a default. */
+void options_write_settings(const struct options *options, bool wants_defaults, struct buffer *out);
+
+/* Appends the JSON object that production-stack's /health shows of its file. */
+void options_write_dynamic_config(const struct options *options, struct buffer *out);

@@ -14,9 +14,12 @@ struct option_spec;
 struct option_kind {
     enum option_arity arity;
     const char *placeholder;
+    size_t size;
     bool (*parse)(const struct option_spec *spec, struct slice text, void *field,
                   struct problem *problem);
-    void (*release)(void *field); /* NULL if the field owns nothing. */
+    void (*write)(const void *field, struct buffer *out); /* As JSON. */
+    bool (*is_same)(const void *left, const void *right); /* NULL if the bytes tell. */
+    void (*release)(void *field);                         /* NULL if the field owns nothing. */
 };
 
 extern const struct option_kind option_kind_toggle, option_kind_integer, option_kind_number,
@@ -32,10 +35,15 @@ struct option_spec {
     const char *alias;
     const char *stack_default;
     const char *choices;
+    const char *lacking_choice;
     const char *environment;
+    char joiner;
     bool is_url;
     bool is_secret;
     bool needs_restart;
+    bool may_be_bare;
+    bool is_idle;
+    bool is_lacking;
     double minimum;
     double maximum; /* Zero means the kind's own limit. */
 };
@@ -46,6 +54,46 @@ extern const struct option_spec option_specs[OPTION_COUNT];
 void option_write_help(struct buffer *out, const struct option_spec *spec);
 void option_describe(struct buffer *out, const struct option_spec *spec);
 
+static inline void *option_field(const struct options *options, enum option option)
+{
+    return (char *)options + option_specs[option].offset;
+}
+
+/* values.c */
+
 /* Sets the option from text, or for a list of words adds to it. */
 bool option_assign(struct options *options, enum option option, struct slice text,
                    struct problem *problem);
+
+/* Adds to either kind of list. */
+bool option_append(struct options *options, enum option option, struct slice text,
+                   struct problem *problem);
+
+bool option_is_same(const struct options *left, const struct options *right, enum option option);
+void option_swap(struct options *left, struct options *right,
+                 enum option option); /* And `given`. */
+void option_release(struct options *options, enum option option);
+
+bool toggle_read(struct slice text, bool *value);
+
+/* names.c */
+
+/* A flag may be cut short, and a key may have underscores. `name` is then as the table has it. */
+bool option_find_flag(struct slice name, enum option *option, struct problem *problem);
+bool option_find_key(const char *key, enum option *option, const char **name,
+                     struct problem *problem);
+
+/* origins.c */
+
+void option_write_key(struct buffer *out, const char *flag);
+
+/* Puts keys and variables in place of flags, and returns the line of the first key, or 0. */
+size_t options_rename_flags(const struct options *options, struct problem *problem);
+
+/* The steps of options_complete, from defaults.c and foreign.c */
+
+bool options_fill_defaults(struct options *options, struct problem *problem);
+bool options_fill_split_key(struct options *options, struct problem *problem);
+bool options_check_foreign(struct options *options, struct problem *problem);
+
+void options_notice(struct options *options, const char *format, ...) PRINTF_LIKE(2);

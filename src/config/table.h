@@ -5,23 +5,30 @@
  *     .stack_default   the default when engines are named production-stack's way
  *     .minimum         and .maximum, for numbers
  *     .choices         the words allowed, comma-separated
+ *     .lacking_choice  a word that a replaced router takes, and kvroute refuses
  *     .is_url          each value must be a usable URL
  *     .is_secret       its value is never quoted
  *     .needs_restart   it is read once, so a reload that changes it is refused
+ *     .may_be_bare     a list of words that may have none
+ *     .joiner          its items are pairs, which a file may give as a map
+ *     .is_idle         accepted with a notice, and .is_lacking refused; the help says why
  *     .environment     a variable that is read when the flag is not given
  *
  * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
  */
 #pragma once
 
+#include "config/foreign_table.h"
+
 /* clang-format off */
 #define OPTIONS(X, SECTION) \
     SECTION("Engines") \
     X(words, worker_urls, "worker-urls", NULL, \
       "Engine URLs, separated by spaces. Their models are learnt from the engines.", \
-      .is_url = true) \
+      .is_url = true, .may_be_bare = true) \
     X(choice, service_discovery, "service-discovery", NULL, \
-      "How engines are found.", .choices = "static,k8s,external-only") \
+      "How engines are found. With no value, the same as --watch-pods.", \
+      .choices = "static,k8s,external-only") \
     X(list, static_backends, "static-backends", NULL, \
       "Engine URLs, separated by commas. List a URL once for each model that it serves.", \
       .is_url = true) \
@@ -53,30 +60,40 @@
       "The life of one watch.") \
     \
     SECTION("Routes") \
-    X(list, aliases, "static-aliases", NULL, "ALIAS:MODEL: other names for models.") \
+    X(list, aliases, "static-aliases", NULL, "ALIAS:MODEL: other names for models.", \
+      .joiner = ':') \
     X(text, providers_path, "external-providers-config", NULL, \
       "A YAML file of outside services that serve some models.") \
     X(text, root_path, "root-path", NULL, "A prefix under which the routes are also served.") \
     X(words, request_id_headers, "request-id-headers", NULL, \
-      "The headers in which a client's request id is looked for.") \
+      "The headers in which a client's request id is looked for.", .may_be_bare = true) \
     X(seconds, startup_timeout_s, "worker-startup-timeout-secs", "600", \
       "How long /add_worker waits for the engine to be healthy.", .minimum = 0.001) \
     \
+    SECTION("Configuration file") \
+    X(text, yaml_path, "dynamic-config-yaml", NULL, \
+      "A YAML file whose keys are these flags. It is read again when it changes, and on SIGHUP.", \
+      .alias = "config") \
+    X(text, json_path, "dynamic-config-json", NULL, "The same in JSON.") \
+    \
     SECTION("Listening") \
-    X(text, host, "host", "127.0.0.1", "Address to listen on.", .stack_default = "0.0.0.0") \
+    X(text, host, "host", "127.0.0.1", "Address to listen on.", .stack_default = "0.0.0.0", \
+      .needs_restart = true) \
     X(integer, port, "port", "30000", "Port to listen on; 0 picks a free one.", \
-      .stack_default = "8001", .maximum = 65535) \
+      .stack_default = "8001", .maximum = 65535, .needs_restart = true) \
     X(text, prometheus_host, "prometheus-host", "127.0.0.1", \
-      "Address of a second listener, which serves only /metrics.") \
+      "Address of a second listener, which serves only /metrics.", .needs_restart = true) \
     X(integer, prometheus_port, "prometheus-port", "29000", \
       "Its port. With neither flag, it opens only under vllm-project/router's defaults, and only " \
-      "if the port is free.", .maximum = 65535) \
+      "if the port is free.", .maximum = 65535, .needs_restart = true) \
     X(integer, threads, "threads", "0", \
-      "Event loops; 0 means one for each CPU that the process may use.", .maximum = 256) \
+      "Event loops; 0 means one for each CPU that the process may use.", .maximum = 256, \
+      .needs_restart = true) \
     \
     SECTION("Placement") \
     X(text, policy, "policy", "least_delay", "How an engine is chosen.", .alias = "routing-logic") \
-    X(words, model_policies, "model-policy", NULL, "MODEL=POLICY: a policy for one model.") \
+    X(words, model_policies, "model-policy", NULL, "MODEL=POLICY: a policy for one model.", \
+      .joiner = '=') \
     X(seconds, ttft_objective_s, "ttft-objective", NULL, \
       "least_delay: the time to first token that you promise. It then plans for it, and may " \
       "hold a request in the queue.") \
@@ -84,10 +101,10 @@
       "least_delay: the same for a reply's mean time for each later token.") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
-      .minimum = 4096, .maximum = 0x1p37) \
+      .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \
     X(integer, engine_cache_tokens, "engine-cache-tokens", "500000", \
       "KV cache size assumed for an engine whose metrics do not give it.", \
-      .minimum = 1, .maximum = 4e9) \
+      .minimum = 1, .maximum = 4e9, .needs_restart = true) \
     X(seconds, scrape_interval_s, "engine-stats-interval", "5", \
       "Pause between scrapes of an engine's metrics.", .minimum = 0.001) \
     \
@@ -96,7 +113,7 @@
       "session, and the fallback of kvaware and loadaware: the header, or else the body field, " \
       "that holds the session id.") \
     X(seconds, rate_window_s, "request-stats-window", "60", \
-      "The time over which a request rate is taken.", .minimum = 0.001) \
+      "The time over which a request rate is taken.", .minimum = 0.001, .needs_restart = true) \
     X(integer, prefix_match_bytes_min, "prefix-min-match-length", "0", \
       "prefixaware: the shortest match to follow, in bytes of prompt.") \
     X(integer, kv_aware_threshold_tokens, "kv-aware-threshold", "2000", \
@@ -132,9 +149,10 @@
     X(text, prefill_policy, "prefill-policy", NULL, "For prefill engines, if not --policy.") \
     X(text, decode_policy, "decode-policy", NULL, "For decode engines, if not --policy.") \
     X(choice, connector, "kv-connector", "nixl", "How the engines transfer KV cache.", \
-      .choices = "nixl,mooncake,moriio") \
+      .choices = "nixl,mooncake,moriio", .lacking_choice = "mooncake-v2", .needs_restart = true) \
     X(text, registration_address, "vllm-discovery-address", NULL, \
-      "HOST:PORT on which engines register themselves over ZeroMQ, for P2P NCCL and MoRI-IO.") \
+      "HOST:PORT on which engines register themselves over ZeroMQ, for P2P NCCL and MoRI-IO.", \
+      .needs_restart = true) \
     X(integer, direct_tokens_max, "decode-direct-tokens", NULL, \
       "Skip prefill when a decode engine holds all but this many of the prompt's tokens.") \
     X(toggle, decode_fallback, "decode-fallback", NULL, \
@@ -145,7 +163,7 @@
       "Ranks behind each URL, if not as its metrics say. 1 leaves the choice to the engine.", \
       .minimum = 1, .maximum = 128) \
     X(words, engine_ranks, "engine-ranks", NULL, \
-      "URL=FIRST-LAST: the rank numbers that one engine accepts.") \
+      "URL=FIRST-LAST: the rank numbers that one engine accepts.", .joiner = '=') \
     \
     SECTION("Tokens for feeds") \
     X(seconds, token_wait_s, "token-wait", "30ms", \
@@ -153,63 +171,70 @@
     X(seconds, feed_token_wait_s, "kv-aware-token-wait", "2", \
       "The same for kvaware and loadaware.") \
     X(size, token_memory_bytes, "token-memory", "64M", \
-      "Memory for the token ids of recent prompts.", .maximum = 0x1p37) \
+      "Memory for the token ids of recent prompts.", .maximum = 0x1p37, .needs_restart = true) \
     \
     SECTION("vLLM and SGLang KV events") \
     X(words, event_sources, "kv-event-source", NULL, \
-      "URL=ENDPOINT[,ENDPOINT]: where an engine publishes its KV events, one for each rank.") \
+      "URL=ENDPOINT[,ENDPOINT]: where an engine publishes its KV events, one for each rank.", \
+      .alias = "pd-kv-events", .needs_restart = true, .joiner = '=') \
     X(words, event_replay_sources, "kv-event-replay-source", NULL, \
-      "URL=ENDPOINT[,ENDPOINT]: where it replays them.") \
+      "URL=ENDPOINT[,ENDPOINT]: where it replays them.", .needs_restart = true, .joiner = '=') \
     X(words, event_topics, "kv-event-topic", NULL, \
-      "URL=TOPIC[,TOPIC]: the topics that it publishes under.") \
+      "URL=TOPIC[,TOPIC]: the topics that it publishes under.", .needs_restart = true, \
+      .joiner = '=') \
     X(integer, event_port, "kv-event-port", NULL, \
       "Subscribe to this port on every engine's host. Each further rank adds one.", \
-      .minimum = 1, .maximum = 65535) \
+      .minimum = 1, .maximum = 65535, .needs_restart = true) \
     X(integer, event_replay_port, "kv-event-replay-port", NULL, \
-      "The replay port that goes with --kv-event-port.", .minimum = 1, .maximum = 65535) \
+      "The replay port that goes with --kv-event-port.", .minimum = 1, .maximum = 65535, \
+      .needs_restart = true) \
     X(text, event_bind, "kv-event-bind", NULL, \
       "Listen here, such as tcp://*:5557, for engines that connect to publish. They are told " \
-      "apart by topic: kv@HOST:PORT@MODEL, or --kv-event-topic.") \
+      "apart by topic: kv@HOST:PORT@MODEL, or --kv-event-topic.", .needs_restart = true) \
     X(integer, event_block_tokens, "kv-event-block-size", NULL, \
       "The block size that you expect. The engine's own is used, and a difference is reported.", \
-      .minimum = 1) \
+      .minimum = 1, .needs_restart = true) \
     X(seconds, event_lifetime_s, "kv-event-lifetime", "1h", \
       "How long to trust a block in a tier that reports no evictions.", .minimum = 0.001) \
     X(size, holdings_bytes, "feed-memory", "1G", \
       "Memory for the blocks that KV events and LMCache report, at up to 64 bytes each.", \
-      .minimum = 65536) \
+      .minimum = 65536, .needs_restart = true) \
     \
     SECTION("LMCache") \
     X(integer, lmcache_port, "lmcache-controller-port", "9000", \
       "Port for workers' reports. It opens when given, or when kvaware or loadaware has no " \
-      "other feed.", .maximum = 65535) \
+      "other feed.", .maximum = 65535, .needs_restart = true) \
     X(integer, lmcache_reply_port, "lmcache-controller-reply-port", NULL, \
       "Port for workers' requests. Current workers cannot register without it.", \
-      .maximum = 65535) \
+      .maximum = 65535, .needs_restart = true) \
     X(integer, lmcache_heartbeat_port, "lmcache-controller-heartbeat-port", NULL, \
-      "Port for heartbeats, which otherwise share the reply port.", .maximum = 65535) \
+      "Port for heartbeats, which otherwise share the reply port.", .maximum = 65535, \
+      .needs_restart = true) \
     X(text, lmcache_host, "lmcache-controller-host", NULL, \
-      "Address that those ports listen on, if not --host.") \
+      "Address that those ports listen on, if not --host.", .needs_restart = true) \
     X(text, lmcache_advertised_host, "lmcache-advertise-host", NULL, \
-      "Name to which workers are told to send heartbeats. Give one that outlives this process.") \
+      "Name to which workers are told to send heartbeats. Give one that outlives this process.", \
+      .needs_restart = true) \
     X(words, lmcache_instances, "lmcache-instance", NULL, \
-      "ID=URL: the engine that an instance belongs to, where its IP address does not tell.") \
+      "ID=URL: the engine that an instance belongs to, where its IP address does not tell.", \
+      .needs_restart = true, .joiner = '=') \
     X(seconds, lmcache_sweep_interval_s, "lmcache-health-check-interval", "5", \
       "Pause between checks for silent workers.", .minimum = 0.001) \
     X(seconds, lmcache_worker_timeout_s, "lmcache-worker-timeout", "30", \
       "Silence after which a worker that used to send heartbeats is dropped.", .minimum = 0.001) \
     X(choice, lmcache_hash, "lmcache-hash-algorithm", "builtin", \
       "The workers' pre_caching_hash_algorithm.", \
-      .choices = "builtin,sha256,sha256_cbor,xxhash,xxhash_cbor") \
+      .choices = "builtin,sha256,sha256_cbor,xxhash,xxhash_cbor", .needs_restart = true) \
     X(integer, lmcache_chunk_tokens, "lmcache-chunk-size", "256", "The workers' chunk_size.", \
-      .minimum = 1, .maximum = 1048576) \
+      .minimum = 1, .maximum = 1048576, .needs_restart = true) \
     X(text, lmcache_seed, "lmcache-hash-seed", NULL, "The workers' PYTHONHASHSEED.", \
-      .environment = "PYTHONHASHSEED") \
+      .environment = "PYTHONHASHSEED", .needs_restart = true) \
     X(list, lmcache_quirks, "lmcache-hash-quirks", NULL, \
-      "For older workers, any of: none-extra-keys, python-3.10, zero-root.") \
+      "For older workers, any of: none-extra-keys, python-3.10, zero-root.", \
+      .needs_restart = true) \
     X(text, lmcache_coordinator, "lmcache-coordinator-url", NULL, \
       "For LMCache's multiprocess mode: the coordinator to ask who holds each prompt.", \
-      .is_url = true) \
+      .is_url = true, .needs_restart = true) \
     X(integer, lmcache_world_size, "lmcache-world-size", "1", \
       "The engines' number of ranks, for those lookups.", .minimum = 1) \
     \
@@ -317,7 +342,8 @@
     X(number, backoff_jitter, "retry-jitter-factor", "0.2", "Its random spread.", .maximum = 1) \
     X(number, retry_share, "retry-budget", "0.2", \
       "Retries allowed for each request, over the whole fleet, beyond a small reserve.") \
-    X(toggle, disable_breaker, "disable-circuit-breaker", NULL, "Never open the breaker.") \
+    X(toggle, disable_breaker, "disable-circuit-breaker", NULL, "Never open the breaker.", \
+      .needs_restart = true) \
     X(integer, breaker_failures, "cb-failure-threshold", "10", \
       "Failed requests in a row that open an engine's breaker.", .minimum = 1) \
     X(seconds, breaker_open_s, "cb-timeout-duration-secs", "60", \
@@ -331,16 +357,20 @@
     X(seconds, shutdown_timeout_s, "shutdown-timeout", "300", \
       "How long open requests may then take to finish.") \
     X(toggle, reuse_port, "reuse-port", NULL, \
-      "Share the ports with another process that has this flag, to replace it without a gap.") \
+      "Share the ports with another process that has this flag, to replace it without a gap.", \
+      .needs_restart = true) \
     \
     SECTION("TLS") \
     X(text, tls_certificate, "tls-cert", NULL, \
-      "Serve clients over TLS with this PEM certificate chain. It is read again when it changes.") \
-    X(text, tls_key, "tls-key", NULL, "Its private key.") \
+      "Serve clients over TLS with this PEM certificate chain. It is read again when it changes.", \
+      .needs_restart = true) \
+    X(text, tls_key, "tls-key", NULL, "Its private key.", .needs_restart = true) \
     X(text, engine_authority, "engine-tls-ca", NULL, \
-      "Trust this PEM bundle for https:// engines, instead of the system's.") \
-    X(text, engine_certificate, "engine-tls-cert", NULL, "A client certificate to show them.") \
-    X(text, engine_tls_key, "engine-tls-key", NULL, "Its private key.") \
+      "Trust this PEM bundle for https:// engines, instead of the system's.", \
+      .needs_restart = true) \
+    X(text, engine_certificate, "engine-tls-cert", NULL, "A client certificate to show them.", \
+      .needs_restart = true) \
+    X(text, engine_tls_key, "engine-tls-key", NULL, "Its private key.", .needs_restart = true) \
     \
     SECTION("Access") \
     X(text, client_keys_path, "client-api-keys-file", NULL, \
@@ -350,12 +380,13 @@
       .environment = "KVROUTE_CLIENT_API_KEYS", .is_secret = true) \
     X(words, validation_urls, "api-key-validation-urls", NULL, \
       "Or a key for which a GET of one of these URLs, with that key, gives 200.", \
-      .environment = "API_KEY_VALIDATION_URLS") \
+      .environment = "API_KEY_VALIDATION_URLS", .needs_restart = true) \
     X(seconds, validation_lifetime_s, "api-key-cache-lifetime", "60", \
-      "How long such a verdict stands. A refusal stands for a tenth of that.") \
+      "How long such a verdict stands. A refusal stands for a tenth of that.", \
+      .needs_restart = true) \
     X(words, cors_origins, "cors-allowed-origins", NULL, \
       "Origins whose pages may call the router. Without it: any, or with production-stack's " \
-      "flags, as the engines say.") \
+      "flags, as the engines say.", .may_be_bare = true) \
     X(text, admin_key, "admin-key", NULL, "A key for the routes that change the router's state.", \
       .environment = "KVROUTE_ADMIN_KEY", .is_secret = true) \
     X(words, admin_networks, "admin-allow", NULL, \
@@ -404,7 +435,14 @@
     X(toggle, log_stats, "log-stats", NULL, "Log a summary of each engine from time to time.") \
     X(seconds, log_stats_interval_s, "log-stats-interval", "10", "Pause between summaries.", \
       .minimum = 0.001) \
-    X(choice, log_level, "log-level", "info", "Least severe message to log.", \
+    X(choice, log_level, "log-level", "info", \
+      "Least severe message to log. With vllm-project/router's flags, RUST_LOG overrides it.", \
       .choices = "trace,debug,info,warn,warning,error,critical") \
-    X(choice, log_format, "log-format", "text", "Shape of log lines.", .choices = "text,json")
+    X(choice, log_format, "log-format", "text", "Shape of log lines.", .choices = "text,json", \
+      .needs_restart = true) \
+    X(text, log_folder, "log-dir", NULL, \
+      "Also write the log here, to a file for each day: vllm-router.YYYY-MM-DD.", \
+      .needs_restart = true) \
+    \
+    FOREIGN_OPTIONS(X, SECTION)
 /* clang-format on */

@@ -18,4 +18,16 @@ struct control_part {
     /* Leaves `state` NULL if the options do not ask for this part. */
     bool (*start)(const struct control *control, void **state, struct problem *problem);
     void (*stop)(void *state);
+
+    /* May be NULL. Finds what is wrong with the options before anything starts or changes. */
+    bool (*check)(const struct options *options, struct problem *problem);
+
+    /*
+     * A reload that changes one of these stops the part and starts it again; the list ends with
+     * OPTION_COUNT, or is NULL. Any reload calls `start` for a part that has no state. The workers
+     * are paused meanwhile, so neither function may wait for one.
+     */
+    const enum option *restarts_on;
+
+    bool finds_engines; /* And opens no port, so `kvroute check` runs it too. */
 };

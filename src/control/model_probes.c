@@ -126,18 +126,38 @@ static void send_probe(void *owner)
         rest(probe);
 }
 
+static const struct kind *find_kind(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcmp(kinds[i].name, name) == 0)
+            return &kinds[i];
+    }
+    return NULL;
+}
+
+static bool check(const struct options *options, struct problem *problem)
+{
+    const struct strings *types = &options->static_model_types;
+    if (!options->deep_probes)
+        return true;
+    if (types->count == 0 || types->count != options->static_backends.count)
+        return problem_set(problem, "--static-backend-health-checks needs one entry in "
+                                    "--static-model-types for each in --static-backends");
+    for (size_t i = 0; i < types->count; i++) {
+        if (!find_kind(types->items[i]))
+            return problem_set(problem, "--static-model-types cannot hold '%s'; see --help",
+                               types->items[i]);
+    }
+    return true;
+}
+
 static bool add_probe(struct prober *prober, const struct control *control, struct problem *problem)
 {
     size_t position = prober->count++;
     const char *type = control->options->static_model_types.items[position];
     struct probe *probe = &prober->probes[position];
     *probe = (struct probe){prober, .model = control->options->static_models.items[position]};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (strcmp(kinds[i].name, type) == 0)
-            probe->kind = &kinds[i];
-    }
-    if (!probe->kind)
-        return problem_set(problem, "--static-model-types cannot hold '%s'; see --help", type);
+    probe->kind = find_kind(type);
 
     struct url url;
     if (!url_parse(slice_of(control->options->static_backends.items[position]), &url, problem))
@@ -161,9 +181,6 @@ static bool start(const struct control *control, void **state, struct problem *p
     size_t count = options->static_backends.count;
     if (!options->deep_probes)
         return true;
-    if (count == 0 || options->static_model_types.count != count)
-        return problem_set(problem, "--static-backend-health-checks needs one entry in "
-                                    "--static-model-types for each in --static-backends");
 
     struct prober *prober = *state = calloc(1, sizeof *prober + count * sizeof(struct probe));
     if (!prober)
@@ -184,10 +201,17 @@ static void stop(void *state)
         http_fetch_cancel(probe->fetch);
         alarm_destroy(probe->alarm);
         buffer_free(&probe->body);
+        if (probe->failing)
+            fleet_suspend_model(probe->engine, slice_of(probe->model), false);
         if (probe->engine)
             engine_release(probe->engine);
     }
     free(prober);
 }
 
-const struct control_part model_probes_part = {start, stop};
+static const enum option restarts_on[] = {
+    OPTION_deep_probes,   OPTION_deep_probe_interval_s, OPTION_static_backends,
+    OPTION_static_models, OPTION_static_model_types,    OPTION_COUNT,
+};
+
+const struct control_part model_probes_part = {start, stop, check, restarts_on};

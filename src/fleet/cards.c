@@ -88,6 +88,25 @@ bool fleet_declare_model(struct engine *engine, struct slice name, struct proble
                        SLICE_PRINT(slice_first(name, 100)), MODELS_MAX, MODEL_NAME_BYTES_MAX);
 }
 
+void fleet_keep_models(struct engine *engine, const char *const *names, size_t count)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    engine->declared = count > 0;
+    size_t kept = 0;
+    for (size_t i = 0; i < engine->card_count; i++) {
+        bool stays = count == 0;
+        for (size_t name = 0; name < count && !stays; name++)
+            stays = strcmp(names[name], engine->cards[i].model->name) == 0;
+        if (stays)
+            engine->cards[kept++] = engine->cards[i];
+        else
+            free(engine->cards[i].json);
+    }
+    engine->fleet->view_is_stale |= kept < engine->card_count;
+    engine->card_count = kept;
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
 void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended)
 {
     pthread_mutex_lock(&engine->fleet->lock);

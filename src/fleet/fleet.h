@@ -38,6 +38,9 @@ void fleet_write_peer(struct target *target, const struct kv_peer *peer);
 
 bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem);
 
+/* Withdraws its other declared models. With none left to keep, its own list counts again. */
+void fleet_keep_models(struct engine *engine, const char *const *names, size_t count);
+
 void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended);
 
 struct listed_model {

@@ -50,6 +50,10 @@
     X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
       "Those of them that wait for a limit or for an engine.") \
     X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", "Time spent in the queue.") \
+    X(RELOADS, COUNTER, "kvroute_config_reloads_total", "result", \
+      "Attempts to reload the settings: success or failure.") \
+    X(LAST_RELOAD_SUCCESSFUL, GAUGE, "kvroute_config_last_reload_successful", "", \
+      "0 if the last one was refused, so that older settings are in force.") \
     X(RETRIES, COUNTER, "vllm_router_retries_total", "route", "Attempts after the first.") \
     X(RETRIES_EXHAUSTED, COUNTER, "vllm_router_retries_exhausted_total", "route", \
       "Requests that failed because their attempts or the fleet's retry budget ran out.") \

@@ -70,7 +70,7 @@ void request_dispatch(struct request *request)
     if (!pool)
         request_unplaced(request, request->leg.role,
                          view ? PLACEMENT_NO_CANDIDATE : PLACEMENT_NO_MEMORY);
-    else if (router->connector)
+    else if (request->connector)
         split_dispatch(request, pool);
     else
         dispatch_whole(request, pool);

@@ -40,10 +40,18 @@ static enum body_format find_format(const struct request *request, struct slice 
     return BODY_OPAQUE;
 }
 
-static void inspect(uv_work_t *work)
+static void inspect(struct keying *keying)
+{
+    keying->status = inspect_body(&keying->input, &keying->request->inspection, &keying->problem);
+}
+
+static void inspect_on_helper(uv_work_t *work)
 {
     struct keying *keying = CONTAINER_OF(work, struct keying, work);
-    keying->status = inspect_body(&keying->input, &keying->request->inspection, &keying->problem);
+    struct router *router = keying->request->proxy->router;
+    pthread_rwlock_rdlock(&router->settings_lock);
+    inspect(keying);
+    pthread_rwlock_unlock(&router->settings_lock);
 }
 
 const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
@@ -131,6 +139,20 @@ static void proceed(const struct keying *keying)
     fleet_view_release(view);
 }
 
+/* A reload may have come meanwhile, with policies that need more of the body. */
+static void proceed_or_repeat(const struct keying *keying)
+{
+    struct request *request = keying->request;
+    const struct router *router = request->proxy->router;
+    if (keying->input.needs == (router->needs | router->policies.needs) &&
+        request->connector == router->connector) {
+        proceed(keying);
+        return;
+    }
+    inspection_free(&request->inspection);
+    request_key(request);
+}
+
 static void after_helper(uv_work_t *work, int status)
 {
     (void)status;
@@ -138,7 +160,7 @@ static void after_helper(uv_work_t *work, int status)
     struct request *request = keying->request;
     budget_return(request->incoming.budget, keying->charged_bytes);
     if (request_back_from_helper(request))
-        proceed(keying);
+        proceed_or_repeat(keying);
     free(keying);
 }
 
@@ -165,13 +187,15 @@ static void hand_to_helper(const struct keying *plan)
     *keying = *plan;
     keying->charged_bytes = charge;
     request->on_helper = true;
-    uv_queue_work(&request->proxy->loop->uv, &keying->work, inspect, after_helper);
+    uv_queue_work(&request->proxy->loop->uv, &keying->work, inspect_on_helper, after_helper);
 }
 
 void request_key(struct request *request)
 {
     const struct router *router = request->proxy->router;
     struct slice content_type = http_find_header(request->incoming.head.headers, "content-type");
+    request->connector = router->connector;
+    request->leg.role = router->connector ? ROLE_DECODE : ROLE_WHOLE;
     request->may_ask_feeds =
         router->options->lmcache_coordinator || !holdings_are_empty(router->placement->holdings);
 
@@ -192,7 +216,7 @@ void request_key(struct request *request)
     if (keying.input.body.length > INLINE_BYTES_MAX) {
         hand_to_helper(&keying);
     } else {
-        inspect(&keying.work);
+        inspect(&keying);
         proceed(&keying);
     }
 }

@@ -2,18 +2,21 @@
 
 #include "base/clock.h"
 
-void limiter_init(struct limiter *limiter, const struct options *options)
+void limiter_set(struct limiter *limiter, const struct options *options)
 {
     /* In vllm-project/router the limit on concurrency is the bucket's size. */
-    double burst = options->given[OPTION_requests_max] ? (double)options->requests_max
-                                                       : MAX(options->requests_per_s, 1);
-    *limiter = (struct limiter){
-        .slots.limit = (size_t)options->requests_max,
-        .rate = options->requests_per_s,
-        .burst = burst,
-        .tokens = burst,
-    };
-    pthread_mutex_init(&limiter->lock, NULL);
+    limiter->burst = options->given[OPTION_requests_max] ? (double)options->requests_max
+                                                         : MAX(options->requests_per_s, 1);
+    if (limiter->rate == 0)
+        limiter->tokens = limiter->burst;
+    limiter->rate = options->requests_per_s;
+    limiter->slots.limit = (size_t)options->requests_max;
+}
+
+void limiter_init(struct limiter *limiter, const struct options *options)
+{
+    *limiter = (struct limiter){.lock = PTHREAD_MUTEX_INITIALIZER};
+    limiter_set(limiter, options);
 }
 
 static bool take_token(struct limiter *limiter)

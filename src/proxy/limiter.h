@@ -17,5 +17,9 @@ struct limiter {
 };
 
 void limiter_init(struct limiter *limiter, const struct options *options);
+
+/* Keeps what is in use. No other thread may be calling. */
+void limiter_set(struct limiter *limiter, const struct options *options);
+
 bool limiter_enter(struct limiter *limiter);
 void limiter_leave(struct limiter *limiter);

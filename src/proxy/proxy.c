@@ -1,9 +1,9 @@
 /* Setting up and taking down what requests share. */
 #include "proxy/proxy.h"
 
-static bool read_access(struct router *router, struct problem *problem)
+static bool read_access(struct router *router, const struct options *options,
+                        struct problem *problem)
 {
-    const struct options *options = router->options;
     if (options->given[OPTION_client_keys] && options->client_keys.count == 0)
         return problem_set(problem, "--client-api-keys is empty");
     for (size_t i = 0; i < options->client_keys.count; i++) {
@@ -14,16 +14,53 @@ static bool read_access(struct router *router, struct problem *problem)
         !key_set_add_file(&router->client_keys, options->client_keys_path, problem))
         return problem_set(problem, "--client-api-keys-file: %s", problem->message);
 
-    return validators_create(options, &router->validators, problem) &&
-           guard_init(&router->guard, options, problem);
+    return guard_init(&router->guard, options, problem);
+}
+
+bool router_read_settings(struct router *router, const struct options *options,
+                          struct problem *problem)
+{
+    router->connector = connector_select(options);
+    if (router->connector)
+        router->needs |= NEEDS_OUTLINE;
+    if (options->given[OPTION_direct_tokens_max])
+        router->needs |= NEEDS_PROMPT | NEEDS_CACHE;
+
+    return read_access(router, options, problem) &&
+           policy_selection_read(&router->policies, options, problem) &&
+           policy_selection_check(&router->policies, options, problem);
+}
+
+void router_exchange_settings(struct router *router, struct router *draft)
+{
+    SWAP(router->connector, draft->connector);
+    SWAP(router->needs, draft->needs);
+    SWAP(router->client_keys, draft->client_keys);
+    SWAP(router->guard, draft->guard);
+    SWAP(router->policies, draft->policies);
+
+    const struct options *options = router->options;
+    limiter_set(&router->limiter, options);
+    router->queue.capacity = (size_t)options->queue_size;
+    router->retry_budget.share = options->retry_share;
+    router->body_budget.limit = options->buffered_bytes_max;
+    queue_call_first(&router->queue, NULL);
+}
+
+void router_free_settings(struct router *router)
+{
+    key_set_free(&router->client_keys);
+    guard_free(&router->guard);
 }
 
 bool router_init(struct router *router, const struct options *options, struct problem *problem)
 {
     router->options = options;
-    if (!read_access(router, problem) ||
-        !policy_selection_read(&router->policies, options, problem) ||
-        !policy_selection_check(&router->policies, options, problem))
+
+    /* A steady run of large bodies must not hold a reload off for ever. */
+    router->settings_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    if (!router_read_settings(router, options, problem) ||
+        !validators_create(options, &router->validators, problem))
         return false;
     if (options->lmcache_coordinator &&
         !url_parse(slice_of(options->lmcache_coordinator), &router->coordinator, problem))
@@ -31,12 +68,6 @@ bool router_init(struct router *router, const struct options *options, struct pr
 
     /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
     router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? 1 : random_seed();
-
-    router->connector = connector_select(options);
-    if (router->connector)
-        router->needs |= NEEDS_OUTLINE;
-    if (options->given[OPTION_direct_tokens_max])
-        router->needs |= NEEDS_PROMPT | NEEDS_CACHE;
 
     limiter_init(&router->limiter, options);
     queue_init(&router->queue, (size_t)options->queue_size);
@@ -51,9 +82,8 @@ bool router_init(struct router *router, const struct options *options, struct pr
 
 void router_free(struct router *router)
 {
-    key_set_free(&router->client_keys);
+    router_free_settings(router);
     validators_destroy(router->validators);
-    guard_free(&router->guard);
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);
     fleet_destroy(router->fleet);

@@ -20,6 +20,7 @@
 /* What all loops share. */
 struct router {
     const struct options *options;
+    pthread_rwlock_t settings_lock; /* For helper threads, which a reload cannot pause. */
     struct policy_selection policies;
     const struct connector *connector; /* NULL unless the fleet is split. */
     unsigned needs;                    /* Of every request, besides those of its policies. */
@@ -44,6 +45,15 @@ struct router {
 /* Starts from all zeros, and borrows `options`. Call router_free whatever the result. */
 bool router_init(struct router *router, const struct options *options, struct problem *problem);
 void router_free(struct router *router);
+
+/*
+ * For a reload: what follows from the options is read into a draft of all zeros, and exchanged once
+ * the router's options have been, while nothing else reads either.
+ */
+bool router_read_settings(struct router *router, const struct options *options,
+                          struct problem *problem);
+void router_exchange_settings(struct router *router, struct router *draft);
+void router_free_settings(struct router *router);
 
 /* One loop's part. */
 struct proxy {

@@ -71,7 +71,6 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
         .arrived_s = clock_now_s(),
         .incoming = http_exchange_take_request(exchange),
         .leg.request = request,
-        .leg.role = proxy->router->connector ? ROLE_DECODE : ROLE_WHOLE,
     };
     request_id_assign(&request->id, &request->incoming, proxy->router->options->dialect,
                       &proxy->random);

@@ -110,6 +110,7 @@ struct request {
     struct waiter *waiter;
 
     struct model *model;
+    const struct connector *connector; /* The router's, when the request came. */
     unsigned needs;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     uint32_t predicted_cached_tokens;

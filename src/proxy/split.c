@@ -90,7 +90,7 @@ static enum placement_result place_decode(struct request *request, const struct 
 static void send_decode(struct request *request)
 {
     struct edits edits = {0};
-    request->proxy->router->connector->write_decode(&request->split->transfer, &edits);
+    request->connector->write_decode(&request->split->transfer, &edits);
     leg_send(&request->leg, &edits, request->split->transfer.request_id);
 }
 
@@ -126,7 +126,7 @@ static bool place_direct(struct request *request, const struct pool *pool)
 static void begin_transfer(struct request *request, const struct pool *pool)
 {
     const struct router *router = request->proxy->router;
-    const struct connector *connector = router->connector;
+    const struct connector *connector = request->connector;
     struct split *split = request->split;
     struct transfer *transfer = &split->transfer;
 
@@ -168,7 +168,7 @@ static void dispatch_prefill(struct request *request, const struct pool *pool)
     }
 
     wanted = leg_wants(&request->split->prefill, pool);
-    wanted.needs_engine_id = router->connector->needs_engine_id;
+    wanted.needs_engine_id = request->connector->needs_engine_id;
     enum placement_result result = leg_place(&request->split->prefill, &wanted);
     if (result == PLACEMENT_MADE)
         begin_transfer(request, pool);
@@ -278,7 +278,7 @@ static void offer_decode_reply(struct request *request)
 static void finish_prefill(struct request *request)
 {
     struct split *split = request->split;
-    const struct connector *connector = request->proxy->router->connector;
+    const struct connector *connector = request->connector;
     split->prefill_reply = split->prefill.held;
     split->prefill.held = NULL;
     leg_end_attempt(&split->prefill, VERDICT_SUCCESS);

@@ -166,8 +166,6 @@ static void stop(void *state)
 static bool start(const struct control *control, void **state, struct problem *problem)
 {
     const struct options *options = control->options;
-    if (!kv_sources_check(options, problem))
-        return false;
     if (!kv_sources_given(options))
         return true;
 
@@ -191,4 +189,4 @@ static bool start(const struct control *control, void **state, struct problem *p
     return true;
 }
 
-const struct control_part kv_events_part = {.start = start, .stop = stop};
+const struct control_part kv_events_part = {start, stop, kv_sources_check};

@@ -1,0 +1,150 @@
+/* `kvroute check`: validates the settings and probes each engine once, with no port open. */
+#include "app/certificates.h"
+#include "app/commands.h"
+#include "app/parts.h"
+#include "app/process.h"
+#include "base/json.h"
+#include "proxy/proxy.h"
+
+#include <stdlib.h>
+
+enum {
+    EXIT_ENGINES_SILENT = 3
+};
+
+struct check {
+    struct process process;
+    struct router router;
+    struct monitor monitor;
+    struct control control;
+    struct parts parts;
+    struct certificates certificates;
+    struct alarm *ending;
+};
+
+static void write_models(struct engine *engine, struct buffer *out)
+{
+    struct buffer card = {0};
+    const char *separator = ", serves ";
+    for (size_t i = 0; i < engine->card_count; i++) {
+        const struct model *model = engine->cards[i].model;
+        buffer_append_text(out, separator);
+        json_write_string(out, slice_of(model->name));
+        if (!fleet_write_card(engine, model, &card))
+            buffer_append_text(out, " (which it does not list)");
+        separator = ", ";
+    }
+    buffer_free(&card);
+}
+
+/* Returns whether all of them answer. */
+static bool write_engines(struct fleet *fleet, struct buffer *out)
+{
+    struct fleet_view *view = fleet_view(fleet);
+    size_t count = view ? view->engine_count : 0;
+    size_t answering = 0;
+    out->failed |= !view;
+
+    buffer_append_text(out, "\n# Engines\n");
+    for (size_t i = 0; i < count; i++) {
+        struct engine *engine = view->engines[i];
+        buffer_printf(out, "%s %s", engine->url.text, engine->healthy ? "answers" : "is not ready");
+        if (engine->healthy)
+            write_models(engine, out);
+        buffer_append_byte(out, '\n');
+        answering += engine->healthy;
+    }
+    buffer_printf(out, "The settings are valid, and %zu of %zu engines answer.\n", answering,
+                  count);
+    fleet_view_release(view);
+    return answering == count;
+}
+
+static void report(void *owner)
+{
+    struct check *check = owner;
+    const struct options *options = check->router.options;
+    struct buffer text = {0};
+
+    buffer_printf(&text, "# Defaults, as for %s\n", dialect_name(options->dialect));
+    options_write_settings(options, true, &text);
+    buffer_append_text(&text, "\n# Set by flags, the file and variables\n");
+    options_write_settings(options, false, &text);
+    bool all_answer = write_engines(check->router.fleet, &text);
+
+    check->process.status = command_print(&text);
+    if (check->process.status == EXIT_SUCCESS && !all_answer)
+        check->process.status = EXIT_ENGINES_SILENT;
+    process_exit(&check->process, NULL);
+}
+
+static void on_settled(void *owner)
+{
+    alarm_set(((struct check *)owner)->ending, 0);
+}
+
+static void stop(struct process *process)
+{
+    struct check *check = CONTAINER_OF(process, struct check, process);
+    parts_stop(&check->parts);
+    monitor_stop(&check->monitor);
+    certificates_stop(&check->certificates);
+    alarm_destroy(check->ending);
+    router_free(&check->router);
+}
+
+static bool start(struct check *check, const struct options *options, struct problem *problem)
+{
+    struct loop *loop = &check->process.loop;
+    monitor_init(&check->monitor, loop, options, on_settled, check);
+    check->ending = alarm_create(loop, report, check);
+    if (!check->ending)
+        return problem_set(problem, "out of memory");
+    if (!router_init(&check->router, options, problem) ||
+        !certificates_start(&check->certificates, loop, options, problem) ||
+        !parts_check(options, problem))
+        return false;
+
+    check->control = (struct control){
+        .loop = loop,
+        .options = options,
+        .fleet = check->router.fleet,
+        .monitor = &check->monitor,
+        .placement = check->router.placement,
+    };
+    if (!parts_start_finders(&check->parts, &check->control, problem))
+        return false;
+
+    /* Time for discovery, a probe and a model listing. */
+    alarm_set(check->ending,
+              check->monitor.first_runs_pending > 0 ? 3 * options->health_timeout_s : 0);
+    return true;
+}
+
+static int run(const struct options *options)
+{
+    /* Warnings say why an engine is not ready, and which flags have no effect. */
+    struct options logging = *options;
+    logging.log_level = "warning";
+    logging.log_folder = NULL;
+
+    struct check check = {0};
+    struct problem problem;
+    process_init(&check.process, &logging, stop);
+    check.process.status = EXIT_FAILURE; /* If a signal comes before the report. */
+    if (!start(&check, options, &problem)) {
+        options_locate(options, &problem);
+        process_exit(&check.process, &problem);
+    }
+    return process_run(&check.process);
+}
+
+int command_check(int count, const char *const *arguments)
+{
+    struct options options = {0};
+    int status = command_read_options(&options, count, arguments);
+    if (status == 0)
+        status = run(&options);
+    options_free(&options);
+    return status;
+}

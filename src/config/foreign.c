@@ -1,0 +1,62 @@
+/* What the replaced routers take and kvroute does not act on: a notice for each, or a refusal. */
+#include "config/spec.h"
+
+#include <stdlib.h>
+
+static bool refuse(enum option option, const char *value, const char *lack, struct problem *problem)
+{
+    return problem_set(problem, "--%s%s%s asks for what kvroute lacks: %s",
+                       option_specs[option].flag, value ? " " : "", value ? value : "", lack);
+}
+
+/* A file may spell out that something is off, with `false`, "" or an empty list. */
+static bool is_asked_for(const struct options *options, enum option option)
+{
+    const struct option_kind *kind = option_specs[option].kind;
+    const void *field = option_field(options, option);
+    if (!options->given[option])
+        return false;
+    if (kind == &option_kind_toggle)
+        return *(const bool *)field;
+    if (kind == &option_kind_text)
+        return **(char *const *)field != '\0';
+    if (kind == &option_kind_list || kind == &option_kind_words)
+        return ((const struct strings *)field)->count > 0;
+    return true;
+}
+
+static bool check_values(const struct options *options, struct problem *problem)
+{
+    static const char sticky[] = "sticky_least_loaded";
+    static const enum option policies[] = {OPTION_policy, OPTION_prefill_policy,
+                                           OPTION_decode_policy};
+    for (size_t i = 0; i < COUNT_OF(policies); i++) {
+        if (slice_is(slice_of(*(char **)option_field(options, policies[i])), sticky))
+            return refuse(policies[i], sticky,
+                          "A table of sessions. To keep each on one engine, use consistent_hash "
+                          "or rendezvous_hash.",
+                          problem);
+    }
+
+    for (size_t i = 0; i < options->feature_gates.count; i++) {
+        struct slice state = slice_of(options->feature_gates.items[i]);
+        if (slice_is(slice_trim(slice_cut(&state, '=')), "SemanticCache") && state.data &&
+            slice_is_caseless(slice_trim(state), "true"))
+            return refuse(OPTION_feature_gates, "SemanticCache", "The semantic cache.", problem);
+    }
+    return true;
+}
+
+bool options_check_foreign(struct options *options, struct problem *problem)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        if (spec->is_lacking && is_asked_for(options, option))
+            return refuse(option, NULL, spec->help, problem);
+        if (spec->is_idle && is_asked_for(options, option))
+            options_notice(options, "--%s has no effect. %s", spec->flag, spec->help);
+    }
+    if (slice_is(slice_of(getenv("VLLM_ROUTER_STAGES")), "1"))
+        options_notice(options, "VLLM_ROUTER_STAGES has no effect. Traces hold a request's times.");
+    return check_values(options, problem);
+}

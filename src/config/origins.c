@@ -1,0 +1,51 @@
+/* Checks speak of flags. For a value that came from elsewhere, this makes them say where. */
+#include "config/spec.h"
+
+#include "config/document.h"
+
+void option_write_key(struct buffer *out, const char *flag)
+{
+    for (; *flag; flag++)
+        buffer_append_byte(out, *flag == '-' ? '_' : *flag);
+}
+
+/* NULL unless the option of that name came from the file or a variable. */
+static const struct option_origin *find_origin(const struct options *options, struct slice name)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        if (slice_is(name, spec->flag) || (spec->alias && slice_is(name, spec->alias)))
+            return options->origins[option].name ? &options->origins[option] : NULL;
+    }
+    return NULL;
+}
+
+size_t options_rename_flags(const struct options *options, struct problem *problem)
+{
+    struct buffer text = {0};
+    size_t first_line = 0;
+    const char *rest = problem->message;
+
+    for (const char *dashes; (dashes = strstr(rest, "--"));) {
+        struct slice name = {dashes + 2,
+                             strspn(dashes + 2, "abcdefghijklmnopqrstuvwxyz0123456789-")};
+        const struct option_origin *origin = find_origin(options, name);
+        buffer_append(&text, slice_between(rest, origin ? dashes : slice_end(name)));
+        if (origin)
+            option_write_key(&text, origin->name);
+        if (origin && first_line == 0)
+            first_line = origin->line;
+        rest = slice_end(name);
+    }
+
+    if (!text.failed)
+        problem_set(problem, "%.*s%s", SLICE_PRINT(buffer_slice(&text)), rest);
+    buffer_free(&text);
+    return first_line;
+}
+
+bool options_locate(const struct options *options, struct problem *problem)
+{
+    size_t line = options_rename_flags(options, problem);
+    return line > 0 && problem_locate(problem, options_path(options), line);
+}
