@@ -10,6 +10,29 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange);
 void admin_drain(struct proxy *proxy, struct http_exchange *exchange);
 void admin_resume(struct proxy *proxy, struct http_exchange *exchange);
 
+/* production-stack's. */
+void admin_engines(struct proxy *proxy, struct http_exchange *exchange);
+void admin_version(struct proxy *proxy, struct http_exchange *exchange);
+void admin_sleep(struct proxy *proxy, struct http_exchange *exchange);
+void admin_wake_up(struct proxy *proxy, struct http_exchange *exchange);
+void admin_is_sleeping(struct proxy *proxy, struct http_exchange *exchange);
+
+/* vllm-project/router's. */
+void admin_list_workers(struct proxy *proxy, struct http_exchange *exchange);
+void admin_workers(struct proxy *proxy, struct http_exchange *exchange);
+void admin_worker(struct proxy *proxy, struct http_exchange *exchange);
+void admin_loads(struct proxy *proxy, struct http_exchange *exchange);
+void admin_add_worker(struct proxy *proxy, struct http_exchange *exchange);
+void admin_remove_worker(struct proxy *proxy, struct http_exchange *exchange);
+void admin_create_worker(struct proxy *proxy, struct http_exchange *exchange);
+void admin_delete_worker(struct proxy *proxy, struct http_exchange *exchange);
+void admin_flush_cache(struct proxy *proxy, struct http_exchange *exchange);
+void admin_model_info(struct proxy *proxy, struct http_exchange *exchange);
+void admin_server_info(struct proxy *proxy, struct http_exchange *exchange);
+void admin_health_generate(struct proxy *proxy, struct http_exchange *exchange);
+void admin_scheduling(struct proxy *proxy, struct http_exchange *exchange);
+void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange);
+
 /* False, with the exchange untouched, if no healthy engine is known to serve it. */
 bool admin_model(struct proxy *proxy, struct http_exchange *exchange);
 

@@ -31,10 +31,9 @@ static void set_drained(struct proxy *proxy, struct http_exchange *exchange, boo
 
     struct buffer body = {0};
     struct fleet_view *view = fleet_view(proxy->router->fleet);
-    for (size_t i = 0; view && i < view->engine_count; i++) {
-        if (strcmp(view->engines[i]->url.text, url.text) != 0)
-            continue;
-        view->engines[i]->drained = drained;
+    struct engine *engine = view ? fleet_view_find_engine(view, url.text) : NULL;
+    if (engine) {
+        engine->drained = drained;
         log_info("engine %s is %s", url.text, drained ? "drained" : "resumed");
         buffer_printf(&body, "{\"url\":\"%s\",\"drained\":%s}", url.text,
                       drained ? "true" : "false");

@@ -3,15 +3,22 @@
 #include "base/json.h"
 #include "proxy/respond.h"
 
+static const char *role_prefix(const struct engine *engine)
+{
+    if (engine->roles >> ROLE_PREFILL & 1)
+        return "Prefill: ";
+    return engine->roles >> ROLE_DECODE & 1 ? "Decode: " : "";
+}
+
 /* Returns the status. One sick engine is no reason for a balancer to drop the router. */
 static int describe_workers(const struct fleet_view *view, struct buffer *body)
 {
     size_t unhealthy = 0;
     for (size_t i = 0; i < view->engine_count; i++) {
-        if (view->engines[i]->healthy)
-            continue;
-        buffer_append_text(body, unhealthy++ == 0 ? "Unhealthy servers: [" : ", ");
-        json_write_string(body, slice_of(view->engines[i]->url.text));
+        const struct engine *engine = view->engines[i];
+        if (!engine->healthy)
+            buffer_printf(body, "%s\"%s%s\"", unhealthy++ == 0 ? "Unhealthy servers: [" : ", ",
+                          role_prefix(engine), engine->url.text);
     }
     buffer_append_text(body, unhealthy == 0 ? "All servers healthy" : "]");
     return unhealthy > 0 && unhealthy == view->engine_count ? 503 : 200;
@@ -76,6 +83,8 @@ static const char *find_obstacle(const struct router *router, const struct censu
 {
     if (router->draining)
         return "the router is shutting down";
+    if (router->providers)
+        return NULL; /* Their models need no engine. */
     if (!router->connector)
         return census->healthy[ROLE_WHOLE] > 0 ? NULL : "no engine is healthy";
     if (census->healthy[ROLE_PREFILL] == 0 && !router->options->decode_fallback)

@@ -30,21 +30,42 @@ static void write_card(const struct pool *pool, struct buffer *body)
                   clock_unix_s());
 }
 
+static void write_provided_card(const struct provided_model *model, struct buffer *body)
+{
+    buffer_append_text(body, "{\"id\":");
+    json_write_string(body, slice_of(model->name));
+    buffer_printf(body, ",\"object\":\"model\",\"created\":%.0f,\"owned_by\":", clock_unix_s());
+    json_write_string(body, slice_of(model->provider->name));
+    buffer_append_text(body, ",\"root\":null,\"parent\":null}");
+}
+
 void admin_models(struct proxy *proxy, struct http_exchange *exchange)
 {
+    const struct providers *providers = proxy->router->providers;
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     struct buffer body = {.failed = !view};
     buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
 
     size_t listed = 0;
     for (size_t i = 0; view && i < view->pool_count; i++) {
-        if (!has_healthy_engine(&view->pools[i]))
+        if (!has_healthy_engine(&view->pools[i]) ||
+            providers_find(providers, slice_of(view->pools[i].model->name)))
             continue;
         if (listed++ > 0)
             buffer_append_byte(&body, ',');
         write_card(&view->pools[i], &body);
     }
     fleet_view_release(view);
+
+    size_t count;
+    const struct provided_model *provided = providers_models(providers, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (provided[i].withdrawn)
+            continue;
+        if (listed++ > 0)
+            buffer_append_byte(&body, ',');
+        write_provided_card(&provided[i], &body);
+    }
 
     buffer_append_text(&body, "]}");
     respond(proxy, exchange, 200, "application/json", &body);
@@ -57,10 +78,14 @@ bool admin_model(struct proxy *proxy, struct http_exchange *exchange)
 
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     const struct pool *pool = view ? fleet_view_find(view, name) : NULL;
-    bool known = pool && has_healthy_engine(pool);
+    const struct provided_model *provided = providers_find(proxy->router->providers, name);
+    bool known = provided || (pool && has_healthy_engine(pool));
     if (known) {
         struct buffer body = {0};
-        write_card(pool, &body);
+        if (provided)
+            write_provided_card(provided, &body);
+        else
+            write_card(pool, &body);
         respond(proxy, exchange, 200, "application/json", &body);
     }
     fleet_view_release(view);

@@ -17,7 +17,7 @@ static const struct endpoint endpoints[] = {
      .output_limit = LIMIT_MAX_TOKENS},
     {"/v1/completions", FIELD_BIT(PROMPT), .prefills = true, .text_field = "prompt",
      .render_bit = 2, .output_limit = LIMIT_MAX_TOKENS},
-    {"/v1/responses", RESPONSES, .prefills = true, .render_bit = 4,
+    {"/v1/responses", RESPONSES, .prefills = true, .stores_responses = true, .render_bit = 4,
      .output_limit = LIMIT_MAX_OUTPUT_TOKENS},
     {"/v1/messages", MESSAGES, .prefills = true, .anthropic = true,
      .output_limit = LIMIT_MAX_TOKENS},
@@ -98,14 +98,29 @@ struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX])
     return length > 0 ? (struct slice){storage, length} : SLICE("/");
 }
 
-struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX])
+static struct slice decode(struct slice rest, char storage[PATH_BYTES_MAX])
 {
-    struct slice rest = slice_first(slice_cut(&target, '?'), PATH_BYTES_MAX);
-    while (depth > 0 && rest.length > 0)
-        depth -= slice_cut(&rest, '/').length > 0;
-
     size_t length = 0;
-    while (rest.length > 0)
+    while (rest.length > 0 && length < PATH_BYTES_MAX)
         storage[length++] = url_take_decoded(&rest);
     return (struct slice){storage, length};
+}
+
+struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX])
+{
+    struct slice rest = slice_cut(&target, '?');
+    while (depth > 0 && rest.length > 0)
+        depth -= slice_cut(&rest, '/').length > 0;
+    return decode(rest, storage);
+}
+
+struct slice query_find(struct slice target, const char *name, char storage[PATH_BYTES_MAX])
+{
+    struct slice found = NO_SLICE;
+    for (slice_cut(&target, '?'); target.length > 0;) {
+        struct slice value = slice_cut(&target, '&');
+        if (slice_is(slice_cut(&value, '='), name))
+            found = value;
+    }
+    return found.data ? decode(found, storage) : NO_SLICE;
 }

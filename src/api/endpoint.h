@@ -20,6 +20,7 @@ struct endpoint {
     uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
     bool prefills;          /* False where the engine only tokenizes, and caches nothing. */
     bool anthropic;         /* Its clients expect errors in Anthropic's shape. */
+    bool stores_responses;  /* Later requests may refer to what it returns. */
     enum output_limit output_limit;
 
     /* How to get its prompt's tokens. */
@@ -42,6 +43,9 @@ struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX]);
  * and nothing else is changed, since a URL or a model's name may hold "//".
  */
 struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX]);
+
+/* The decoded value of the target's last query parameter of that name, cut to fit; or absent. */
+struct slice query_find(struct slice target, const char *name, char storage[PATH_BYTES_MAX]);
 
 /* For a normalised path. NULL means that it is not inference. */
 const struct endpoint *endpoint_find(struct slice path);

@@ -29,6 +29,7 @@
     X(MODEL, "model") \
     X(STREAM, "stream") \
     X(CACHE_SALT, "cache_salt") \
+    X(PREVIOUS_RESPONSE_ID, "previous_response_id") \
     X(SESSION_PARAMS, "session_params") \
     X(SESSION_ID, "session_id") \
     X(USER, "user") \

@@ -74,6 +74,9 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     struct fields fields;
     json_pick(root, field_names, FIELD_COUNT, fields.values);
     result->model = json_string(fields.values[FIELD_MODEL], &result->storage[0]);
+    result->model_json = json_text(fields.values[FIELD_MODEL]);
+    result->previous_response =
+        json_string(fields.values[FIELD_PREVIOUS_RESPONSE_ID], &result->storage[2]);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
     read_policy_inputs(input, root, &fields, &result->key);
     if (reads_prompt(input))
@@ -141,7 +144,7 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
         read_policy_inputs(input, (struct json){0}, &(struct fields){0}, &result->key);
 
     if (!key_builder_finish(&builder, &result->key) || result->storage[0].failed ||
-        result->storage[1].failed)
+        result->storage[1].failed || result->storage[2].failed)
         return INSPECTION_NO_MEMORY;
     return status;
 }
@@ -151,7 +154,8 @@ void inspection_free(struct inspection *inspection)
     routing_key_free(&inspection->key);
     buffer_free(&inspection->token_ids);
     outline_free(&inspection->outline);
-    buffer_free(&inspection->storage[0]);
-    buffer_free(&inspection->storage[1]);
-    inspection->model = inspection->salt = NO_SLICE;
+    for (size_t i = 0; i < COUNT_OF(inspection->storage); i++)
+        buffer_free(&inspection->storage[i]);
+    inspection->model = inspection->model_json = NO_SLICE;
+    inspection->previous_response = inspection->salt = NO_SLICE;
 }

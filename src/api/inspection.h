@@ -26,18 +26,21 @@ struct inspection_input {
     uint64_t seed;
     unsigned needs;
     bool wants_token_ids;
+    bool wants_session_text;
 };
 
 /* Its slices borrow the body or `storage`. */
 struct inspection {
-    struct slice model; /* Absent if the request names none. */
+    struct slice model;      /* Absent if the request names none. */
+    struct slice model_json; /* Its place in a JSON body, with the quotes. */
+    struct slice previous_response;
     struct slice salt;
     bool streamed;
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */
     bool is_uneditable;      /* It has too many members for that. */
-    struct buffer storage[2];
+    struct buffer storage[3];
 };
 
 enum inspection_status {

@@ -11,6 +11,8 @@ enum {
 
     /* A key is hashed once for each engine, so a huge id is hashed down first. */
     HASH_KEY_BYTES_MAX = 1024,
+
+    LOGGED_ID_BYTES_MAX = 200,
 };
 
 /* As Python's str() gives it. */
@@ -48,6 +50,8 @@ static void find_named(const struct inspection_input *input, struct json root,
     session->has_named = id.data != NULL;
     if (id.data)
         session->named_point = ring_hash_md5(id);
+    if (input->wants_session_text)
+        buffer_append(&session->named_text, slice_first(id, LOGGED_ID_BYTES_MAX));
     buffer_free(&storage);
 }
 

@@ -33,6 +33,29 @@ static const struct route {
     ROUTE("GET", "/metrics", FOR_CLIENTS, admin_metrics),
     ROUTE("GET", "/v1/models", FOR_CLIENTS, admin_models),
 
+    /* production-stack's. */
+    ROUTE("GET", "/version", FOR_CLIENTS, admin_version),
+    ROUTE("GET", "/engines", FOR_CLIENTS, admin_engines),
+    ROUTE("GET", "/is_sleeping", FOR_CLIENTS, admin_is_sleeping),
+    ROUTE("POST", "/sleep", FOR_ADMINS, admin_sleep),
+    ROUTE("POST", "/wake_up", FOR_ADMINS, admin_wake_up),
+
+    /* vllm-project/router's. SGLang's server information holds its API key. */
+    ROUTE("GET", "/list_workers", FOR_CLIENTS, admin_list_workers),
+    ROUTE("GET", "/workers", FOR_CLIENTS, admin_workers),
+    ROUTE("POST", "/workers", FOR_ADMINS, admin_create_worker),
+    ROUTE("GET", "/workers/", FOR_CLIENTS, admin_worker),
+    ROUTE("DELETE", "/workers/", FOR_ADMINS, admin_delete_worker),
+    ROUTE("POST", "/add_worker", FOR_ADMINS, admin_add_worker),
+    ROUTE("POST", "/remove_worker", FOR_ADMINS, admin_remove_worker),
+    ROUTE("GET", "/get_loads", FOR_CLIENTS, admin_loads),
+    ROUTE("POST", "/flush_cache", FOR_ADMINS, admin_flush_cache),
+    ROUTE("GET", "/get_model_info", FOR_CLIENTS, admin_model_info),
+    ROUTE("GET", "/get_server_info", FOR_ADMINS, admin_server_info),
+    ROUTE("GET", "/health_generate", FOR_CLIENTS, admin_health_generate),
+    ROUTE("GET", "/scheduling/diagnostics", FOR_CLIENTS, admin_scheduling),
+    ROUTE("POST", "/finish_session", FOR_CLIENTS, admin_finish_session),
+
     /* Ours alone. */
     ROUTE("POST", "/kvroute/drain", FOR_ADMINS, admin_drain),
     ROUTE("POST", "/kvroute/resume", FOR_ADMINS, admin_resume),
@@ -50,9 +73,26 @@ static bool has_method(const struct route *route, struct slice method)
     return slice_is(slice_is(method, "HEAD") ? SLICE("GET") : method, route->method);
 }
 
-/* Failing a row with the request's method, the first with its path. */
-static const struct route *find_route(const struct http_request *request)
+static bool is_passed_through(const struct options *options, struct slice path, bool by_wildcard)
 {
+    for (size_t i = 0; i < options->pass_through.count; i++) {
+        struct slice pattern = slice_of(options->pass_through.items[i]);
+        bool any_ending = by_wildcard && slice_ends_with(pattern, "*");
+        pattern.length -= any_ending || (pattern.length > 1 && slice_ends_with(pattern, "/"));
+        if (slice_equal(any_ending ? slice_first(path, pattern.length) : path, pattern))
+            return true;
+    }
+    return false;
+}
+
+/* Failing a row with the request's method, the first with its path. */
+static const struct route *find_route(const struct options *options,
+                                      const struct http_request *request)
+{
+    /* Engines have routes of the same names, such as /version, and the operator may prefer them. */
+    if (is_passed_through(options, request->path, false))
+        return NULL;
+
     const struct route *first = NULL;
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         if (!has_path(&routes[i], request->path))
@@ -67,7 +107,7 @@ static const struct route *find_route(const struct http_request *request)
 static enum audience find_audience(const struct options *options,
                                    const struct http_request *request)
 {
-    const struct route *route = find_route(request);
+    const struct route *route = find_route(options, request);
     if (route && route->audience == FOR_ADMINS)
         return FOR_ADMINS;
 
@@ -112,18 +152,6 @@ static bool read_path(const struct options *options, struct http_request *reques
     return request->path_copy;
 }
 
-static bool is_passed_through(const struct options *options, struct slice path)
-{
-    for (size_t i = 0; i < options->pass_through.count; i++) {
-        struct slice pattern = slice_of(options->pass_through.items[i]);
-        bool any_ending = slice_ends_with(pattern, "*");
-        pattern.length -= any_ending || (pattern.length > 1 && slice_ends_with(pattern, "/"));
-        if (slice_equal(any_ending ? slice_first(path, pattern.length) : path, pattern))
-            return true;
-    }
-    return false;
-}
-
 static void refuse_method(struct proxy *proxy, struct http_exchange *exchange, struct slice path)
 {
     struct buffer *headers = http_exchange_headers(exchange);
@@ -145,7 +173,7 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
         return;
 
     const struct endpoint *endpoint = endpoint_find(path);
-    if (endpoint || is_passed_through(proxy->router->options, path)) {
+    if (endpoint || is_passed_through(proxy->router->options, path, true)) {
         proxy_serve(proxy, exchange, endpoint ? endpoint : &endpoint_other);
         return;
     }
@@ -160,7 +188,7 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
 static void serve(struct proxy *proxy, struct http_exchange *exchange)
 {
     const struct http_request *request = http_exchange_request(exchange);
-    const struct route *route = find_route(request);
+    const struct route *route = find_route(proxy->router->options, request);
 
     if (!request->path.data)
         routes_refuse(proxy, exchange, 400,

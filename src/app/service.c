@@ -5,8 +5,10 @@
 #include "app/process.h"
 #include "app/worker.h"
 #include "base/log.h"
+#include "control/management.h"
 #include "control/otlp/exporter.h"
 #include "http/listener.h"
+#include "proxy/providers/listing.h"
 
 #include <stdlib.h>
 
@@ -31,6 +33,8 @@ struct service {
     struct monitor monitor;
     struct control control;
     struct parts parts;
+    struct management management;
+    struct provider_listing *provider_listing;
     struct certificates certificates;
     struct shutdown shutdown;
 
@@ -124,6 +128,12 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
     };
     return parts_check(router->options, problem) &&
            parts_start(&service->parts, &service->control, problem);
+}
+
+static bool list_providers(struct service *service, struct loop *loop, struct problem *problem)
+{
+    service->provider_listing = provider_listing_start(loop, service->router.providers);
+    return service->provider_listing || problem_set(problem, "out of memory");
 }
 
 static struct http_listener *claim_port(const struct options *options, const char *host,
@@ -288,13 +298,15 @@ struct service *service_start(struct loop *loop, const struct options *options,
     service->opened = opened;
     service->owner = owner;
     monitor_init(&service->monitor, loop, options, on_settled, service);
+    management_init(&service->management, &service->control);
+    service->router.management = &service->management;
 
     if (!router_init(&service->router, options, problem) ||
         !create_alarms(service, loop, problem) ||
         !exporter_start(options, &service->router.tracer, problem) ||
         !certificates_start(&service->certificates, loop, options, problem) ||
         !start_control(service, loop, problem) || !claim_ports(service, problem) ||
-        !start_workers(service, problem)) {
+        !list_providers(service, loop, problem) || !start_workers(service, problem)) {
         service_stop(service);
         return NULL;
     }
@@ -324,6 +336,8 @@ void service_stop(struct service *service)
         worker_stop(&service->workers[i]);
     exporter_stop(service->router.tracer);
 
+    management_stop(&service->management);
+    provider_listing_stop(service->provider_listing);
     parts_stop(&service->parts);
     monitor_stop(&service->monitor);
     certificates_stop(&service->certificates);

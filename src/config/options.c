@@ -182,6 +182,16 @@ bool options_complete(struct options *options, struct problem *problem)
         if (!check_path("--pass-through", options->pass_through.items[i], problem))
             return false;
     }
+    for (size_t i = 0; i < options->aliases.count; i++) {
+        struct slice model = slice_of(options->aliases.items[i]);
+        if (slice_trim(slice_cut(&model, ':')).length == 0 || slice_trim(model).length == 0)
+            return problem_set(problem, "--static-aliases cannot hold '%s': write ALIAS:MODEL",
+                               options->aliases.items[i]);
+    }
+    for (size_t i = 0; i < options->request_id_headers.count; i++) {
+        if (strpbrk(options->request_id_headers.items[i], ",: "))
+            return problem_set(problem, "--request-id-headers takes names, separated by spaces");
+    }
     if (!is_one_word(options->priority_field) || strpbrk(options->priority_field, "\"\\"))
         return problem_set(problem, "--priority-field must be a plain name");
     if (!is_one_word(options->api_key))

@@ -60,15 +60,18 @@
       "The life of one watch.") \
     \
     SECTION("Routes") \
-    X(list, aliases, "static-aliases", NULL, "ALIAS:MODEL: other names for models.", \
-      .joiner = ':') \
+    X(list, aliases, "static-aliases", NULL, \
+      "ALIAS:MODEL: other names for models. Either name may hold colons.", .joiner = ':') \
     X(text, providers_path, "external-providers-config", NULL, \
-      "A YAML file of outside services that serve some models.") \
-    X(text, root_path, "root-path", NULL, "A prefix under which the routes are also served.") \
+      "A YAML file of outside services that serve some models.", .needs_restart = true) \
+    X(text, root_path, "root-path", NULL, \
+      "A prefix under which the routes are also served. Engines do not see it.") \
     X(words, request_id_headers, "request-id-headers", NULL, \
-      "The headers in which a client's request id is looked for.", .may_be_bare = true) \
+      "The headers in which a client's request id is looked for, in order. If not given: " \
+      "x-request-id and, unless engines are named production-stack's way, x-correlation-id, " \
+      "x-trace-id and request-id.", .may_be_bare = true) \
     X(seconds, startup_timeout_s, "worker-startup-timeout-secs", "600", \
-      "How long /add_worker waits for the engine to be healthy.", .minimum = 0.001) \
+      "How long adding a worker waits for it to be up.", .minimum = 0.001) \
     \
     SECTION("Configuration file") \
     X(text, yaml_path, "dynamic-config-yaml", NULL, \

@@ -153,6 +153,15 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
     pthread_mutex_unlock(&engine->fleet->lock);
 }
 
+const struct model *fleet_read_model(const struct engine *engine, size_t position)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    const struct model *model =
+        position < engine->card_count ? engine->cards[position].model : NULL;
+    pthread_mutex_unlock(&engine->fleet->lock);
+    return model;
+}
+
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out)
 {
     pthread_mutex_lock(&engine->fleet->lock);

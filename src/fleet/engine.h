@@ -167,6 +167,7 @@ struct engine {
     _Atomic bool drained; /* By an operator. */
     _Atomic bool asleep;
     _Atomic uint64_t sleep_settings; /* How often engine_set_asleep has been called. */
+    _Atomic uint32_t sleep_calls; /* Open calls to its /sleep, which would abort new requests. */
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;

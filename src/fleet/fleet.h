@@ -33,6 +33,9 @@ void fleet_set_ranks(struct engine *engine, const int *ranks, size_t count);
 void fleet_name_engine(struct engine *engine, const char *name);
 struct nameplate fleet_read_nameplate(const struct engine *engine);
 
+/* The caller releases it. NULL if no engine has that id. */
+struct engine *fleet_find_by_id(struct fleet *fleet, struct slice id);
+
 struct kv_peer fleet_read_peer(const struct target *target);
 void fleet_write_peer(struct target *target, const struct kv_peer *peer);
 
@@ -51,6 +54,9 @@ struct listed_model {
 
 /* Takes in what the engine's /v1/models says. */
 void fleet_learn_models(struct engine *engine, const struct listed_model *listed, size_t count);
+
+/* One of the engine's models, or NULL past the last. */
+const struct model *fleet_read_model(const struct engine *engine, size_t position);
 
 /* Appends the engine's own card for the model. False means that it has none. */
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);

@@ -45,3 +45,15 @@ struct nameplate fleet_read_nameplate(const struct engine *engine)
     pthread_mutex_unlock(&engine->fleet->lock);
     return plate;
 }
+
+struct engine *fleet_find_by_id(struct fleet *fleet, struct slice id)
+{
+    struct engine *found = NULL;
+    pthread_mutex_lock(&fleet->lock);
+    for (size_t i = 0; i < fleet->engine_count && !found; i++) {
+        if (slice_is_caseless(id, fleet->engines[i]->nameplate.id))
+            found = engine_retain(fleet->engines[i]);
+    }
+    pthread_mutex_unlock(&fleet->lock);
+    return found;
+}

@@ -15,7 +15,7 @@ const struct pool *fleet_view_find(const struct fleet_view *view, struct slice m
 
 struct target *pool_find(const struct pool *pool, uint32_t slot)
 {
-    if (pool->count > POOL_SMALL_MAX) {
+    if (pool->positions) {
         struct target *target = pool->targets[slot < pool->slot_count ? pool->positions[slot] : 0];
         return target->slot == slot ? target : NULL;
     }
@@ -24,6 +24,17 @@ struct target *pool_find(const struct pool *pool, uint32_t slot)
             return pool->targets[i];
     }
     return NULL;
+}
+
+struct pool pool_narrow(const struct pool *pool, const struct engine *engine)
+{
+    size_t start = 0;
+    while (start < pool->count && pool->targets[start]->engine != engine)
+        start++;
+    size_t end = start;
+    while (end < pool->count && pool->targets[end]->engine == engine)
+        end++;
+    return (struct pool){pool->model, pool->targets + start, end - start};
 }
 
 static bool index_slots(struct pool *pool)
@@ -39,6 +50,15 @@ static bool index_slots(struct pool *pool)
     for (size_t i = 0; pool->positions && i < pool->count; i++)
         pool->positions[pool->targets[i]->slot] = (uint16_t)i;
     return pool->positions != NULL;
+}
+
+struct engine *fleet_view_find_engine(const struct fleet_view *view, const char *url)
+{
+    for (size_t i = 0; i < view->engine_count; i++) {
+        if (strcmp(view->engines[i]->url.text, url) == 0)
+            return view->engines[i];
+    }
+    return NULL;
 }
 
 void fleet_view_release(struct fleet_view *view)

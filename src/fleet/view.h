@@ -19,6 +19,9 @@ struct pool {
 /* NULL if the pool has no target in that slot. */
 struct target *pool_find(const struct pool *pool, uint32_t slot);
 
+/* The part of the pool that is that engine's, which may be empty. It borrows `pool`. */
+struct pool pool_narrow(const struct pool *pool, const struct engine *engine);
+
 struct fleet_view {
     _Atomic size_t references;
     struct engine **engines;
@@ -36,6 +39,9 @@ struct fleet_view {
 
 /* NULL if the fleet has never had that model. */
 const struct pool *fleet_view_find(const struct fleet_view *view, struct slice model);
+
+/* By the text of its parsed URL. May be NULL. */
+struct engine *fleet_view_find_engine(const struct fleet_view *view, const char *url);
 
 void fleet_view_release(struct fleet_view *view); /* Accepts NULL. */
 

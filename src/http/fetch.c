@@ -7,6 +7,7 @@ struct http_fetch {
     http_fetch_done *done;
     void *owner;
     size_t reply_bytes_max;
+    bool discards_reply;
     struct buffer reply;
     int status;
     bool is_json;
@@ -38,7 +39,8 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     if (last)
         fetch->call = NULL;
 
-    buffer_append(&fetch->reply, body);
+    if (!fetch->discards_reply)
+        buffer_append(&fetch->reply, body);
     if (fetch->reply.failed)
         finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_LOCAL, "out of memory"});
     else if (fetch->reply.length > fetch->reply_bytes_max)
@@ -87,6 +89,7 @@ struct http_fetch *http_fetch_start(struct http_pool *pool, const struct http_fe
         .done = done,
         .owner = owner,
         .reply_bytes_max = plan->reply_bytes_max,
+        .discards_reply = plan->discards_reply,
     };
 
     struct http_call_plan call = {

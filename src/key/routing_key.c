@@ -12,6 +12,7 @@ void routing_key_set_model(struct routing_key *key, struct slice model)
 void routing_key_free(struct routing_key *key)
 {
     free(key->blocks);
+    buffer_free(&key->session.named_text);
     buffer_free(&key->session.hash_key);
     *key = (struct routing_key){0};
 }

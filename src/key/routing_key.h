@@ -17,8 +17,9 @@ struct key_block {
 struct session {
     bool has_named; /* By --session-key. */
     uint64_t named_point;
-    struct buffer hash_key; /* vllm-project/router's key string; empty if there is no id. */
-    uint64_t chat;          /* A hash of a chat's session_params.session_id, or zero. */
+    struct buffer named_text; /* Its start, if wanted for the log. */
+    struct buffer hash_key;   /* vllm-project/router's key string; empty if there is no id. */
+    uint64_t chat;            /* A hash of a chat's session_params.session_id, or zero. */
 };
 
 /* All zeros is the key of an empty prompt. */

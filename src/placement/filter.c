@@ -25,7 +25,7 @@ static enum exclusion find_obstacle(const struct placement_request *request,
         return EXCLUSION_DRAINED;
     if (!engine->healthy)
         return EXCLUSION_UNHEALTHY;
-    if (engine->asleep)
+    if (engine->asleep || engine->sleep_calls > 0)
         return EXCLUSION_ASLEEP;
     if (!breaker_admits(&engine->breaker, request->now_s))
         return EXCLUSION_BREAKER;

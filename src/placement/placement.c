@@ -76,6 +76,8 @@ static struct decision explain(const struct placement_request *request, struct c
     struct decision decision = {request->policy->algorithm, choice.kind, choice.reason};
     if (request->is_retry)
         return (struct decision){decision.algorithm, DECISION_RETRY, REASON_BACKEND_ERROR};
+    if (request->is_pinned)
+        return (struct decision){decision.algorithm, DECISION_PRIMARY, REASON_REQUESTED_ENDPOINT};
     if (request->role != ROLE_WHOLE)
         decision.reason = request->role == ROLE_PREFILL ? REASON_PREFILL : REASON_DECODE;
     return decision;
@@ -115,7 +117,7 @@ static bool choose_and_reserve(struct placement *placement, const struct placeme
     }
     if (granted && !request->is_rehearsal) {
         /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
-        *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry;
+        *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry && !request->is_pinned;
         struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
                                     request->now_s};
         lessor_grant(lessor, lease, &terms);

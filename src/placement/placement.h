@@ -61,6 +61,7 @@ struct placement_request {
     double now_s;
 
     bool prefilled; /* By another target. */
+    bool is_pinned; /* The pool has been narrowed to the one engine that the request must go to. */
 
     /* These narrow the candidates. The pointer may be NULL. */
     bool needs_engine_id;

@@ -26,12 +26,14 @@ static const void *router_gate(const struct request *request)
     return &request->proxy->router->limiter;
 }
 
-/* A retry waits apart, or it would keep those behind it from the engines that it may not use. */
+/* Those that may not use every engine wait apart, or they would keep others from the rest. */
 static const void *engine_gate(const struct request *request, enum role role)
 {
     const struct setback *setback = &request->setback;
     if (setback->refusal || setback->failure != HTTP_FAILURE_NONE)
         return setback;
+    if (request->pin.engine)
+        return request->pin.engine;
     return &request->model->turns[role];
 }
 
@@ -166,7 +168,7 @@ void request_admit(struct request *request)
         request->admitted = true;
         retry_budget_earn(&router->retry_budget);
         request_leave_queue(request);
-        request_look_up(request);
+        request_steer(request);
         return;
     }
 
@@ -198,6 +200,10 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
     if (engines_are_full)
         request_fail(request, OUTCOME_OVERLOADED, "every %s is at --max-engine-requests, and %s",
                      kinds[role], wait_endings[wait]);
+    else if (request->pin.engine && request->pin.engine->roles >> role & 1)
+        request_fail(request, OUTCOME_NO_ENGINE, "the engine that %s is %s",
+                     request->pin.is_follow_up ? "holds the stored response" : "?id= names",
+                     request->pin.engine->asleep ? "asleep" : "not available");
     else if (model.length > 0)
         request_fail(request, OUTCOME_NO_ENGINE, "no healthy %s serves the model '%.*s'",
                      kinds[role], SLICE_PRINT(model));

@@ -6,14 +6,16 @@
 struct placement_request leg_wants(const struct leg *leg, const struct pool *pool)
 {
     const struct request *request = leg->request;
+    bool is_pinned = pool && leg_is_pinned(leg);
     return (struct placement_request){
-        .pool = pool,
+        .pool = is_pinned ? pin_narrow(&leg->request->pin, pool) : pool,
         .role = leg->role,
         .policy = leg->policy,
         .key = &request->inspection.key,
         .exact = request->exact,
         .streamed = request->inspection.streamed || leg->role == ROLE_PREFILL,
         .now_s = clock_now_s(),
+        .is_pinned = is_pinned,
         .is_retry = leg->attempts > 0,
         .failed = (const void *)leg->failed.data,
         .failed_count = leg->failed.length / sizeof(struct engine *),

@@ -1,6 +1,7 @@
 /* The key step: reads the body, on the loop if it is small and on a helper thread if not. */
 #include "proxy/request.h"
 
+#include "api/aliases.h"
 #include "metrics/metrics.h"
 
 #include <stdlib.h>
@@ -16,6 +17,7 @@ struct keying {
     uv_work_t work;
     struct request *request;
     struct inspection_input input;
+    bool is_renamed; /* The body is being read again, now that it has the model's real name. */
     enum inspection_status status;
     struct problem problem;
     size_t charged_bytes;
@@ -63,7 +65,9 @@ const struct pool *request_pool(const struct request *request, const struct flee
     bool learns_models = request->proxy->router->options->dialect == DIALECT_VLLM_ROUTER;
     if ((!pool || pool->count == 0) && learns_models && view->unlisted.count > 0)
         return &view->unlisted;
-    return pool;
+
+    /* With no engine to learn from, a model is unavailable rather than unknown. */
+    return !pool && learns_models && view->engine_count == 0 ? &view->unlisted : pool;
 }
 
 static bool lacks_model(const struct request *request)
@@ -106,7 +110,38 @@ static void settle_model(struct request *request, const struct fleet_view *view)
 
     routing_key_set_model(&request->inspection.key, name);
     count_demand(view, pool, name);
-    request_admit(request);
+    if (request_pin_by_query(request, pool))
+        request_admit(request);
+}
+
+static void read_body(struct request *request, bool is_renamed);
+
+/* Every later step then sees the body that the engine will, and none need know of aliases. */
+static void rename_model(struct request *request, struct slice name)
+{
+    struct http_request *incoming = &request->incoming;
+    if (!body_rename_model(&incoming->body, incoming->budget, &request->inspection, name)) {
+        request_fail(request, OUTCOME_EXHAUSTED,
+                     "the router has no room for more bodies (--max-buffered-bytes)");
+        return;
+    }
+    inspection_free(&request->inspection);
+    request->text_bytes = 0;
+    read_body(request, true);
+}
+
+static void settle_name(struct request *request, const struct fleet_view *view, bool is_renamed)
+{
+    struct slice name =
+        is_renamed ? request->inspection.model : request_resolve_name(request, view);
+    if (!is_renamed && !slice_equal(name, request->inspection.model)) {
+        rename_model(request, name);
+    } else if (request->provider) {
+        request->model = view->everyone.model;
+        request_admit(request);
+    } else {
+        settle_model(request, view);
+    }
 }
 
 static void proceed(const struct keying *keying)
@@ -133,7 +168,7 @@ static void proceed(const struct keying *keying)
 
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     if (view)
-        settle_model(request, view);
+        settle_name(request, view, keying->is_renamed);
     else
         request_out_of_memory(request);
     fleet_view_release(view);
@@ -190,7 +225,7 @@ static void hand_to_helper(const struct keying *plan)
     uv_queue_work(&request->proxy->loop->uv, &keying->work, inspect_on_helper, after_helper);
 }
 
-void request_key(struct request *request)
+static void read_body(struct request *request, bool is_renamed)
 {
     const struct router *router = request->proxy->router;
     struct slice content_type = http_find_header(request->incoming.head.headers, "content-type");
@@ -201,6 +236,7 @@ void request_key(struct request *request)
 
     struct keying keying = {
         .request = request,
+        .is_renamed = is_renamed,
         .input.endpoint = request->endpoint,
         .input.format = find_format(request, content_type),
         .input.content_type = content_type,
@@ -211,6 +247,7 @@ void request_key(struct request *request)
         .input.seed = router->hash_seed,
         .input.needs = router->needs | router->policies.needs,
         .input.wants_token_ids = request->may_ask_feeds,
+        .input.wants_session_text = routing_log_is_on(router->options),
     };
 
     if (keying.input.body.length > INLINE_BYTES_MAX) {
@@ -219,4 +256,9 @@ void request_key(struct request *request)
         inspect(&keying);
         proceed(&keying);
     }
+}
+
+void request_key(struct request *request)
+{
+    read_body(request, false);
 }

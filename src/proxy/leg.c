@@ -16,7 +16,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     const struct target *target = leg->lease.target;
     struct slice headers = incoming->head.headers;
 
-    if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK && request->id.generated &&
+    if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK &&
         !http_find_header(headers, "x-request-id").data)
         wire_id = request->id.text;
     bool has_own_key = options->api_key && options->api_key[0];
@@ -136,6 +136,8 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->attempts++;
     leg->sent_rank = target_rank_number(lease->target);
     leg->started_s = clock_now_s();
+    if (routing_log_is_on(request->proxy->router->options))
+        routing_log_write(leg);
 
     if (write_body(leg, edits)) {
         struct http_call_plan plan = {

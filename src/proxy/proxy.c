@@ -66,6 +66,12 @@ bool router_init(struct router *router, const struct options *options, struct pr
         !url_parse(slice_of(options->lmcache_coordinator), &router->coordinator, problem))
         return false;
 
+    if (options->providers_path) {
+        router->providers = providers_load(options->providers_path, problem);
+        if (!router->providers)
+            return false;
+    }
+
     /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
     router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? 1 : random_seed();
 
@@ -76,7 +82,9 @@ bool router_init(struct router *router, const struct options *options, struct pr
     router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
     router->placement = placement_create(options);
     router->token_memory = token_memory_create(options->token_memory_bytes);
-    return (router->fleet && router->placement && router->token_memory) ||
+    router->response_holders = response_holders_create();
+    return (router->fleet && router->placement && router->token_memory &&
+            router->response_holders) ||
            problem_set(problem, "out of memory; is --index-memory too large?");
 }
 
@@ -84,6 +92,8 @@ void router_free(struct router *router)
 {
     router_free_settings(router);
     validators_destroy(router->validators);
+    providers_destroy(router->providers);
+    response_holders_destroy(router->response_holders);
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);
     fleet_destroy(router->fleet);

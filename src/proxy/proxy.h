@@ -3,6 +3,7 @@
 
 #include "api/endpoint.h"
 #include "base/random.h"
+#include "cache/response_holders.h"
 #include "config/options.h"
 #include "fleet/fleet.h"
 #include "http/pool.h"
@@ -13,6 +14,7 @@
 #include "proxy/access/validators.h"
 #include "proxy/connectors/connector.h"
 #include "proxy/limiter.h"
+#include "proxy/providers/providers.h"
 #include "proxy/queue.h"
 #include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
@@ -29,6 +31,9 @@ struct router {
     struct token_memory *token_memory;
     struct url coordinator;
     struct tracer *tracer; /* NULL unless tracing is on. */
+    struct response_holders *response_holders;
+    struct management *management; /* For the routes that change the fleet. */
+    struct providers *providers;   /* May be NULL. */
 
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */

@@ -20,6 +20,8 @@ static void begin_reply(struct request *request, const struct http_head *head)
     relay->began_s = clock_now_s();
     relay->events = !encoded && http_is_media_type(type, "text/event-stream");
     relay->readable = relay->events || (!encoded && http_is_media_type(type, "application/json"));
+    relay->opens_response = relay->readable && head->status == 200 && !request->provider &&
+                            request->endpoint->stores_responses;
     relay->open_ended = head->length == HTTP_LENGTH_UNDECLARED;
 
     struct slice reason = head->start_line;
@@ -96,6 +98,8 @@ static void pass_on(struct request *request, struct slice text, bool last)
 
     if (request->leg.lease.prefilling)
         look_for_first_token(request, text);
+    if (relay->opens_response)
+        request_note_holder(request, text);
     if (relay->readable)
         usage_read(&relay->usage, text);
     if (relay->events)
@@ -123,7 +127,11 @@ void relay_receive(struct request *request, const struct http_head *head, struct
 
     /* Where only a close ends the reply, half an event is the one sign that it was cut. */
     if (last && body.length == 0 && relay->open_ended && event_framer_is_midway(&relay->framer)) {
-        leg_failed(&request->leg, HTTP_FAILURE_CLOSED, "it stopped in the middle of an event");
+        const char *cause = "it stopped in the middle of an event";
+        if (request->provider)
+            request_failed_at_provider(request, HTTP_FAILURE_CLOSED, cause);
+        else
+            leg_failed(&request->leg, HTTP_FAILURE_CLOSED, cause);
         return;
     }
 

@@ -72,7 +72,7 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
         .incoming = http_exchange_take_request(exchange),
         .leg.request = request,
     };
-    request_id_assign(&request->id, &request->incoming, proxy->router->options->dialect,
+    request_id_assign(&request->id, &request->incoming, proxy->router->options,
                       &proxy->random);
     if (proxy->router->tracer)
         request->trace = trace_begin(request);
@@ -85,6 +85,7 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
 void request_free_input(struct request *request)
 {
     split_free(request);
+    pin_free(&request->pin);
     lookup_free(request->lookup);
     request->lookup = NULL;
     alarm_destroy(request->setback.backoff);

@@ -5,7 +5,8 @@
  *     key  ->  admit  -> look up  -> place    ->  send  ->  relay  ->  finish
  *                                      ^------ retry.c --'
  *
- * In a split fleet, split.c does the placing, for two legs.
+ * In a split fleet, split.c does the placing, for two legs. After admission, pin.c finds the engine
+ * that holds a stored response, and turns a request for a provider's model off to providers/send.c.
  *
  * Each step ends by calling the next, by waiting for an event, or by finishing the request. Any
  * function here may do the last, so a call to one is the last thing that its caller does with the
@@ -73,13 +74,22 @@ struct setback {
     struct alarm *backoff;
 };
 
+/* The one engine that can serve the request, if there is one. */
+struct pin {
+    struct engine *engine; /* A reference, or NULL. */
+    bool is_follow_up;     /* The request refers to a stored response. */
+    struct search *search;
+    struct pool pool;
+};
+
 struct relay {
     int status; /* Zero until the client has been given a head. */
     double began_s;
     bool events;
     bool readable; /* Text that may hold usage. */
     bool open_ended;
-    bool said_done; /* The client has been sent the stream's closing event. */
+    bool opens_response; /* The id of a response that the engine may store is still to come. */
+    bool said_done;      /* The client has been sent the stream's closing event. */
     struct event_framer framer;
     struct usage_reader usage;
 
@@ -103,12 +113,14 @@ struct request {
     struct exact_knowledge exact;
     struct split *split;
     struct setback setback;
+    struct pin pin;
 
     bool on_helper;     /* A helper thread is reading the request, and nothing may free it. */
     bool may_ask_feeds; /* They held something when the request came. */
     bool admitted;
     struct waiter *waiter;
 
+    const struct provider *provider; /* NULL unless the model is served outside the fleet. */
     struct model *model;
     const struct connector *connector; /* The router's, when the request came. */
     unsigned needs;
@@ -156,6 +168,11 @@ void request_key(struct request *request);
 /* The targets for the model that the request names. NULL means that the model is unknown. */
 const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
 
+/* model_name.c */
+
+/* Follows an alias and then a provider's, and sets `provider`. The name is good for this turn. */
+struct slice request_resolve_name(struct request *request, const struct fleet_view *view);
+
 /* admit.c */
 
 void request_admit(struct request *request);
@@ -169,6 +186,34 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
 void request_leave_queue(struct request *request);
 void request_release_admission(struct request *request);
 void request_announce_room(const struct request *request);
+
+/* pin.c */
+
+/* False means that ?id= names no engine of the pool, and the request has finished. */
+bool request_pin_by_query(struct request *request, const struct pool *pool);
+
+/* The step after admission. */
+void request_steer(struct request *request);
+
+bool leg_is_pinned(const struct leg *leg);
+
+/* The result lasts as long as `pool`, and until the next call. */
+const struct pool *pin_narrow(struct pin *pin, const struct pool *pool);
+
+/* Takes each piece of a reply while `opens_response`. */
+void request_note_holder(struct request *request, struct slice text);
+
+void pin_free(struct pin *pin);
+
+/* providers/send.c */
+
+void request_send_to_provider(struct request *request);
+void request_failed_at_provider(void *owner, enum http_failure failure, const char *cause);
+
+/* routing_log.c */
+
+bool routing_log_is_on(const struct options *options);
+void routing_log_write(const struct leg *leg);
 
 /* lookup.c */
 

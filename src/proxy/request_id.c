@@ -1,10 +1,15 @@
 #include "proxy/request_id.h"
 
-static struct slice find_given(const struct http_request *request, enum dialect dialect)
+static struct slice find_given(const struct http_request *request, const struct options *options)
 {
-    static const char *const names[] = {"x-request-id", "x-correlation-id", "x-trace-id",
+    static const char *const usual[] = {"x-request-id", "x-correlation-id", "x-trace-id",
                                         "request-id"};
-    size_t count = dialect == DIALECT_PRODUCTION_STACK ? 1 : COUNT_OF(names);
+    const char *const *names = usual;
+    size_t count = options->dialect == DIALECT_PRODUCTION_STACK ? 1 : COUNT_OF(usual);
+    if (options->request_id_headers.count > 0) {
+        names = (const char *const *)options->request_id_headers.items;
+        count = options->request_id_headers.count;
+    }
 
     struct slice value = NO_SLICE;
     for (size_t i = 0; i < count && value.length == 0; i++)
@@ -46,14 +51,12 @@ static void write_prefixed(char *text, struct slice target, struct random *rando
 }
 
 void request_id_assign(struct request_id *id, const struct http_request *request,
-                       enum dialect dialect, struct random *random)
+                       const struct options *options, struct random *random)
 {
-    struct slice given = find_given(request, dialect);
-    id->generated = given.length == 0 || given.length > REQUEST_ID_BYTES_MAX;
-
-    if (!id->generated)
+    struct slice given = find_given(request, options);
+    if (given.length > 0 && given.length <= REQUEST_ID_BYTES_MAX)
         *(char *)mempcpy(id->text, given.data, given.length) = '\0';
-    else if (dialect == DIALECT_PRODUCTION_STACK)
+    else if (options->dialect == DIALECT_PRODUCTION_STACK)
         write_uuid(id->text, random);
     else
         write_prefixed(id->text, request->target, random);

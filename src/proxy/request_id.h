@@ -11,9 +11,8 @@ enum {
 
 struct request_id {
     char text[REQUEST_ID_BYTES_MAX + 1];
-    bool generated;
 };
 
 /* The client's, if it sent a usable one; else a new one in the dialect's shape. */
 void request_id_assign(struct request_id *id, const struct http_request *request,
-                       enum dialect dialect, struct random *random);
+                       const struct options *options, struct random *random);

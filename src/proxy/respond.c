@@ -16,8 +16,7 @@ static void begin_as(const struct request_id *id, struct http_exchange *exchange
 static struct request_id identify(struct proxy *proxy, struct http_exchange *exchange)
 {
     struct request_id id;
-    request_id_assign(&id, http_exchange_request(exchange), proxy->router->options->dialect,
-                      &proxy->random);
+    request_id_assign(&id, http_exchange_request(exchange), proxy->router->options, &proxy->random);
     return id;
 }
 
@@ -25,7 +24,13 @@ void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
              const char *content_type, struct buffer *body)
 {
     struct request_id id = identify(proxy, exchange);
-    begin_as(&id, exchange, status);
+    respond_as(&id, exchange, status, content_type, body);
+}
+
+void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
+                const char *content_type, struct buffer *body)
+{
+    begin_as(id, exchange, status);
     http_reply_with(exchange, content_type, body);
     buffer_free(body);
 }

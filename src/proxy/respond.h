@@ -12,6 +12,8 @@ void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message);
 
-/* The same, for a request that has its id already. */
+/* The same two, for a request that has its id already. */
+void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
+                const char *content_type, struct buffer *body);
 void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,
                       const char *message);

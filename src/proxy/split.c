@@ -195,8 +195,10 @@ static bool create_split(struct request *request)
 
 void split_dispatch(struct request *request, const struct pool *pool)
 {
+    /* Only the decode engine has a stored response, so a follow-up cannot be prefilled elsewhere.
+     */
     bool has_two_legs = request->endpoint->output_limit != LIMIT_NONE &&
-                        request->inspection.outline.inside &&
+                        !request->pin.is_follow_up && request->inspection.outline.inside &&
                         slice_is(request->incoming.method, "POST");
 
     if (request->split && request->split->prefill_reply) {

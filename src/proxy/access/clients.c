@@ -28,6 +28,16 @@ int client_screen(struct router *router, struct http_request *request, const cha
     return may_pass ? 0 : 401;
 }
 
+void client_write_credential(const struct options *options, const struct http_request *request,
+                             struct buffer *out)
+{
+    struct slice given = http_find_header(request->head.headers, "authorization");
+    if (given.data && !request->credential_is_ours)
+        http_write_header(out, "authorization", given);
+    else if (options->api_key && options->api_key[0])
+        http_write_bearer(out, options->api_key);
+}
+
 static void decide(const struct applicant *applicant, enum key_verdict verdict)
 {
     if (verdict == KEY_ACCEPTED)

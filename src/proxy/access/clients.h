@@ -6,6 +6,10 @@
 /* From the head alone, so that a stranger's body is never buffered. Returns 0 or a status. */
 int client_screen(struct router *router, struct http_request *request, const char **cause);
 
+/* Appends the Authorization for a call made to an engine on the request's behalf, if it has one. */
+void client_write_credential(const struct options *options, const struct http_request *request,
+                             struct buffer *out);
+
 /* For a request that passed. Calls `serve`, at once or when a validator agrees; or refuses it. */
 void client_admit(struct proxy *proxy, struct http_exchange *exchange,
                   void (*serve)(struct proxy *proxy, struct http_exchange *exchange));

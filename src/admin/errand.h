@@ -1,0 +1,59 @@
+/* A route that has to ask engines before it can answer. Private to this folder. */
+#pragma once
+
+#include "proxy/canvass.h"
+#include "proxy/respond.h"
+
+struct errand;
+
+struct errand_plan {
+    /* An operator's Authorization is the router's own, so for those the engines' key is sent. */
+    bool is_for_admins;
+    double timeout_s;
+
+    /* Sees each answer before it is kept. False disregards it. May be NULL. */
+    bool (*heard)(struct errand *errand, struct engine *engine, const char *path,
+                  const struct http_fetched *answer);
+
+    /* Must end the exchange. */
+    void (*finished)(struct errand *errand);
+
+    /* Called however the errand ends. May be NULL. */
+    void (*release)(struct errand *errand);
+};
+
+struct errand {
+    struct errand_plan plan;
+    struct proxy *proxy;
+    struct http_exchange *exchange;
+    struct request_id id;
+    struct canvass *canvass;
+
+    /* The route's own; the errand frees the path. */
+    struct engine *engine;
+    struct buffer path;
+
+    /* The first answer that was no success or, while there is none, the last. */
+    struct {
+        struct engine *engine;
+        struct http_fetched answer;
+        struct buffer body;
+    } kept;
+    size_t answers;
+    size_t failures;
+};
+
+/* Each question is sent the request's id, and each POST its body. NULL means it was refused. */
+struct errand *errand_start(struct proxy *proxy, struct http_exchange *exchange,
+                            const struct errand_plan *plan);
+
+/* Borrows `method` and `path`. Running out of memory counts as the engine's failure. */
+void errand_ask(struct errand *errand, struct engine *engine, const char *method, const char *path);
+
+/* Ends the exchange with the kept answer, or with why there was none. */
+void errand_relay(struct errand *errand);
+
+static inline bool answer_is_success(const struct http_fetched *answer)
+{
+    return answer->status >= 200 && answer->status < 300;
+}

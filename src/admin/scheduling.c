@@ -1,0 +1,31 @@
+/* vllm-project/router's routes for program scheduling, as it answers them with that turned off. */
+#include "admin/admin.h"
+
+#include "base/json.h"
+#include "proxy/respond.h"
+
+void admin_scheduling(struct proxy *proxy, struct http_exchange *exchange)
+{
+    struct buffer body = {0};
+    buffer_append_text(&body,
+                       "{\"enabled\":false,\"error\":\"kvroute has no program scheduling\"}");
+    respond(proxy, exchange, 404, "application/json", &body);
+}
+
+/* No policy keeps anything for a session that would need releasing. */
+void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange)
+{
+    char storage[PATH_BYTES_MAX];
+    struct slice id = query_find(http_exchange_request(exchange)->target, "session_id", storage);
+
+    struct buffer body = {0};
+    if (!id.data) {
+        buffer_append_text(&body, "name the session with ?session_id=");
+        respond(proxy, exchange, 400, "text/plain; charset=utf-8", &body);
+        return;
+    }
+    buffer_append_text(&body, "{\"status\":\"ok\",\"session_id\":");
+    json_write_string(&body, id);
+    buffer_append_byte(&body, '}');
+    respond(proxy, exchange, 200, "application/json", &body);
+}

@@ -1,0 +1,20 @@
+/* Other names for models, written ALIAS:MODEL, and the edit that puts the real name in a body. */
+#pragma once
+
+#include "api/inspection.h"
+#include "base/budget.h"
+
+/*
+ * The model that `name` stands for, or absent; it borrows `aliases`. Either side of an entry may
+ * hold colons. Such an entry is cut at the first colon that is followed by a known model.
+ */
+struct slice alias_resolve(const struct strings *aliases, struct slice name,
+                           bool (*is_known)(const void *context, struct slice model),
+                           const void *context);
+
+/*
+ * Replaces the model's name where `inspection` found it, and no other byte. The inspection is of no
+ * use afterwards. `budget` is charged with the body's growth; false means that there is no room.
+ */
+bool body_rename_model(struct buffer *body, struct budget *budget,
+                       const struct inspection *inspection, struct slice model);
