@@ -4,7 +4,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libnghttp2
                   libuv libxxhash simdjson libzmq libcrypto libssl
-                  jansson yaml-0.1)
+                  jansson yaml-0.1 hiredis)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
 add_library(kvroute_dependencies INTERFACE)

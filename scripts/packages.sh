@@ -2,8 +2,9 @@
 # Sourced by the other scripts: which Debian packages they need, and how to get them.
 
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libnghttp2-dev libuv1-dev libsimdjson-dev
-    libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev llhttp)
-test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git)
+    libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev
+    libhiredis-dev llhttp)
+test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools)
 
 # Debian 12 has llhttp only inside a Node.js package.
 package_for() {
@@ -36,6 +37,15 @@ install_packages() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Puts redis-server on the PATH. Its own package would start a service, and holds only a link to
+# this program of redis-tools, which goes by the name that it is called.
+provide_redis_server() {
+    PATH=$PATH:$PWD/.cache/redis
+    ! command -v redis-server >/dev/null || return 0
+    mkdir -p .cache/redis
+    ln -sf "$(command -v redis-check-rdb)" .cache/redis/redis-server
 }
 
 # Puts promtool on the PATH. Installing its package would also start a Prometheus server.

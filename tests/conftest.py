@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import POLICIES, Engine, Router, static_backends, worker_urls  # noqa: E402
+from harness.store import CONNECTED, Store  # noqa: E402
 
 # Without these, one policy does not start and two open a fixed port.
 POLICY_OPTIONS = {
@@ -20,7 +21,7 @@ POLICY_OPTIONS = {
 
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
-    for name in ("VLLM_API_KEY", "OPENAI_API_KEY", "RUST_LOG"):
+    for name in ("VLLM_API_KEY", "OPENAI_API_KEY", "RUST_LOG", "KVROUTE_SHARED_STATE"):
         monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
@@ -74,6 +75,33 @@ def engine(start_engine):
 def router(start_router, engine):
     """A router with default settings before the one `engine`."""
     return start_router(worker_urls(engine))
+
+
+@pytest.fixture
+def start_store(cleanup, tmp_path):
+    def start(*arguments, **options):
+        store = Store(tmp_path, *arguments, **options)
+        cleanup.callback(store.close)
+        return store
+
+    return start
+
+
+@pytest.fixture
+def store(start_store):
+    return start_store()
+
+
+@pytest.fixture
+def start_replica(store, start_router):
+    """Starts a router before these engines, and waits until it shares through `store`."""
+
+    def start(engines, **options):
+        router = start_router(worker_urls(*engines), **{"shared_state": store.url, **options})
+        router.wait_for_metric(CONNECTED, 1)
+        return router
+
+    return start
 
 
 @pytest.fixture(params=POLICIES)

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "control/management.h"
 #include "control/otlp/exporter.h"
+#include "control/replicas/replicas.h"
 #include "http/listener.h"
 #include "proxy/providers/listing.h"
 
@@ -88,9 +89,20 @@ static bool close_listeners(void *context)
     return true;
 }
 
+static void on_settled(void *owner)
+{
+    struct service *service = owner;
+    if (service->opened)
+        alarm_set(service->opening, 0);
+}
+
 static void open_to_clients(void *owner)
 {
     struct service *service = owner;
+    if (service->control.replicas &&
+        replicas_warm_up(service->control.replicas, on_settled, service))
+        return;
+
     service_opened *opened = service->opened;
     service->opened = NULL;
 
@@ -102,13 +114,6 @@ static void open_to_clients(void *owner)
     opened(service->owner, listening ? NULL : &service->problem);
 }
 
-static void on_settled(void *owner)
-{
-    struct service *service = owner;
-    if (service->opened)
-        alarm_set(service->opening, 0);
-}
-
 static bool policy_needs_feed(const struct router *router)
 {
     return (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator;
@@ -116,17 +121,19 @@ static bool policy_needs_feed(const struct router *router)
 
 static bool start_control(struct service *service, struct loop *loop, struct problem *problem)
 {
-    const struct router *router = &service->router;
+    struct router *router = &service->router;
     service->control = (struct control){
         .loop = loop,
         .options = router->options,
         .fleet = router->fleet,
         .monitor = &service->monitor,
         .placement = router->placement,
+        .key_seed = &router->hash_seed,
         .hash_seed = router->hash_seed,
         .policy_needs_feed = policy_needs_feed(router),
     };
     return parts_check(router->options, problem) &&
+           replicas_start(&service->control, &service->control.replicas, problem) &&
            parts_start(&service->parts, &service->control, problem);
 }
 
@@ -339,6 +346,7 @@ void service_stop(struct service *service)
     management_stop(&service->management);
     provider_listing_stop(service->provider_listing);
     parts_stop(&service->parts);
+    replicas_stop(service->control.replicas);
     monitor_stop(&service->monitor);
     certificates_stop(&service->certificates);
     alarm_destroy(service->shutdown.alarm);

@@ -27,6 +27,26 @@ bool buffer_reserve(struct buffer *buffer, size_t extra)
     return buffer_resize(buffer, MAX(doubled, buffer->length + extra));
 }
 
+bool buffer_push_slice(struct buffer *buffer, struct slice bytes)
+{
+    if (!buffer_reserve(buffer, sizeof bytes.length + bytes.length)) {
+        buffer->failed = false;
+        return false;
+    }
+    BUFFER_PUSH(buffer, bytes.length);
+    buffer_append(buffer, bytes);
+    return true;
+}
+
+struct slice buffer_next_slice(struct slice *rest)
+{
+    size_t length;
+    memcpy(&length, rest->data, sizeof length);
+    struct slice bytes = {rest->data + sizeof length, length};
+    *rest = slice_after(*rest, sizeof length + length);
+    return bytes;
+}
+
 void buffer_append_unsigned(struct buffer *buffer, uint64_t value)
 {
     char digits[20];

@@ -47,6 +47,10 @@ static inline void buffer_append_byte(struct buffer *buffer, char byte)
 #define BUFFER_PUSH(buffer, value) \
     buffer_append(buffer, (struct slice){(const char *)&(value), sizeof(value)})
 
+/* For one that holds slices, each after its length. On failure it is left as it was. */
+bool buffer_push_slice(struct buffer *buffer, struct slice bytes);
+struct slice buffer_next_slice(struct slice *rest);
+
 void buffer_append_unsigned(struct buffer *buffer, uint64_t value);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 void buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments);

@@ -1,30 +1,19 @@
 #include "control/cache_servers.h"
 
 #include "base/json.h"
+#include "control/lmcache/settings.h"
 #include "http/fetch.h"
 
 #include <stdlib.h>
 
 struct poller {
     const struct control *control;
+    struct lmcache_settings settings;
     struct url url;
     struct http_pool pool;
     struct alarm *alarm;
     struct http_fetch *fetch;
 };
-
-static uint64_t find_configured(const struct options *options, const struct engine *engine)
-{
-    for (size_t i = 0; i < options->lmcache_instances.count; i++) {
-        struct slice rest = slice_of(options->lmcache_instances.items[i]);
-        struct slice id = slice_cut(&rest, '=');
-        struct url url;
-        struct problem unused;
-        if (url_parse(rest, &url, &unused) && strcmp(url.text, engine->url.text) == 0)
-            return cache_server_id(id);
-    }
-    return 0;
-}
 
 /* Engines may share a server, but an address with two servers says nothing. */
 static uint64_t find_by_address(struct json instances, const struct engine *engine)
@@ -41,18 +30,21 @@ static uint64_t find_by_address(struct json instances, const struct engine *engi
     return found;
 }
 
-static void assign(const struct control *control, struct slice reply)
+static void assign(const struct poller *poller, struct slice reply)
 {
     struct json root;
     json_parse(reply, &root, NULL);
     struct json instances = json_get(root, "instances");
 
-    struct fleet_view *view = fleet_view(control->fleet);
+    struct fleet_view *view = fleet_view(poller->control->fleet);
     for (size_t i = 0; view && i < view->engine_count; i++) {
         struct engine *engine = view->engines[i];
-        uint64_t configured = find_configured(control->options, engine);
-        if (configured || json_type(instances) == JSON_ARRAY)
-            engine->cache_server = configured ? configured : find_by_address(instances, engine);
+        const struct lmcache_setting *setting =
+            lmcache_setting_of_engine(&poller->settings, &engine->url);
+        if (setting)
+            engine->cache_server = cache_server_id(slice_of(setting->instance));
+        else if (json_type(instances) == JSON_ARRAY)
+            engine->cache_server = find_by_address(instances, engine);
     }
     fleet_view_release(view);
     json_done();
@@ -62,7 +54,7 @@ static void on_instances(void *owner, const struct http_fetched *result)
 {
     struct poller *poller = owner;
     poller->fetch = NULL;
-    assign(poller->control, result->status == 200 ? result->body : NO_SLICE);
+    assign(poller, result->status == 200 ? result->body : NO_SLICE);
     alarm_set(poller->alarm, poller->control->options->lmcache_sweep_interval_s);
 }
 
@@ -94,7 +86,8 @@ static bool start(const struct control *control, void **state, struct problem *p
     if (!poller->alarm)
         return problem_set(problem, "out of memory");
     alarm_set(poller->alarm, 0);
-    return url_parse(slice_of(control->options->lmcache_coordinator), &poller->url, problem);
+    return lmcache_settings_read(&poller->settings, control->options, problem) &&
+           url_parse(slice_of(control->options->lmcache_coordinator), &poller->url, problem);
 }
 
 static void stop(void *state)
@@ -102,6 +95,7 @@ static void stop(void *state)
     struct poller *poller = state;
     http_fetch_cancel(poller->fetch);
     alarm_destroy(poller->alarm);
+    lmcache_settings_free(&poller->settings);
     free(poller);
 }
 

@@ -10,8 +10,10 @@ struct control {
     struct fleet *fleet;
     struct monitor *monitor;
     struct placement *placement;
-    uint64_t hash_seed;
-    bool policy_needs_feed; /* A policy in use does nothing useful without one. */
+    struct replicas *replicas;  /* NULL without --shared-state. */
+    _Atomic uint64_t *key_seed; /* Of requests' routing keys, which replicas share. */
+    uint64_t hash_seed;         /* Of feeds' block keys, which never leave this process. */
+    bool policy_needs_feed;     /* A policy in use does nothing useful without one. */
 };
 
 struct control_part {

@@ -35,6 +35,7 @@ uint32_t engine_rank_count(const struct engine *engine)
 
 static void renew_identities(struct engine *engine)
 {
+    engine->renewed_s = clock_now_s();
     for (size_t i = 0; i < engine->target_count; i++)
         engine->targets[i]->identity = identity_create();
 }

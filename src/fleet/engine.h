@@ -160,7 +160,8 @@ struct engine {
     unsigned sources;    /* A bit for each that names it. Only for the control loop. */
     struct watch *watch; /* The monitor's, or NULL. Likewise. */
 
-    double started_unix_s; /* As its metrics say, or zero. Only for the control loop. */
+    _Atomic double renewed_s; /* When its identity last changed, or zero. */
+    double started_unix_s;    /* As its metrics say, or zero. Only for the control loop. */
 
     _Atomic bool healthy; /* The probes' verdict. */
 

@@ -6,6 +6,14 @@
 
 #include "base/buffer.h"
 
+enum {
+    /* Replicas compare this. Raise it whenever a request's blocks come to hash differently. */
+    KEY_SCHEME_VERSION = 1,
+
+    /* The seed under the hash policies, which promise the same engine in every process. */
+    KEY_SEED_FIXED = 1,
+};
+
 /* Sizes are totals from the start of the prompt. */
 struct key_block {
     uint64_t hash;

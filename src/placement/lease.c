@@ -31,6 +31,13 @@ double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, do
     return rate->current + rate->previous * (1 - (windows - (double)rate->window));
 }
 
+void lessor_note_use(struct lessor *lessor, struct load *load, double now_s)
+{
+    load->last_used = ++lessor->grants;
+    lessor_recent_requests(lessor, &load->rate, now_s);
+    load->rate.current++;
+}
+
 /* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
 static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
 {
@@ -70,9 +77,7 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
     load->prefilling++;
     load->backlog_tokens += lease->backlog_tokens;
     load->context_tokens += lease->prompt_tokens;
-    load->last_used = ++lessor->grants;
-    lessor_recent_requests(lessor, &load->rate, terms->now_s);
-    load->rate.current++;
+    lessor_note_use(lessor, load, terms->now_s);
     list_append(&load->prefills, &lease->prefill);
     if (!terms->streamed)
         schedule_drain(load, lease, terms->now_s);

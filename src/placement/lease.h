@@ -61,6 +61,7 @@ struct lease_terms {
 
 /* These need the lock. `lease` comes with its target, token counts and stamp set. */
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
+void lessor_note_use(struct lessor *lessor, struct load *load, double now_s); /* By any replica. */
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
 double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
 double load_recent_failures(struct load *load, double now_s);

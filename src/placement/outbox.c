@@ -1,5 +1,6 @@
 #include "placement/outbox.h"
 
+#include "base/clock.h"
 #include "metrics/metrics.h"
 
 /* Some thousands of placements: those of an outage, to be told when it ends. */
@@ -48,7 +49,7 @@ void outbox_add_change(struct outbox *outbox, const struct lease *lease)
 }
 
 void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
-                          const struct routing_key *key, double tokens_per_byte, double now_s)
+                          const struct routing_key *key, double tokens_per_byte)
 {
     struct posted_placement posted = {
         .slot = lease->target->slot,
@@ -56,7 +57,7 @@ void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
         .identity = lease->target->identity,
         .scope = key ? key->scope : 0,
         .tokens_per_byte = tokens_per_byte,
-        .placed_s = now_s,
+        .placed_s = clock_now_s(),
     };
     struct slice blocks = {key ? (const char *)key->blocks : NULL,
                            posted.count * sizeof(struct key_block)};

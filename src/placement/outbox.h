@@ -54,7 +54,7 @@ void outbox_free(struct outbox *outbox);
 
 /* A lease has been granted. `key` is NULL if the history did not record it. */
 void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
-                          const struct routing_key *key, double tokens_per_byte, double now_s);
+                          const struct routing_key *key, double tokens_per_byte);
 
 /* The lease has changed its target's load. */
 void outbox_add_change(struct outbox *outbox, const struct lease *lease);

@@ -206,6 +206,6 @@ enum placement_result place(struct placer *placer, const struct placement_reques
                        survey.query.tokens_per_byte, lease->target->cache_tokens);
     if (lease->lessor->outbox)
         outbox_add_placement(lease->lessor->outbox, lease, survey.needs & NEEDS_CACHE ? key : NULL,
-                             survey.query.tokens_per_byte, request->now_s);
+                             survey.query.tokens_per_byte);
     return PLACEMENT_MADE;
 }

@@ -73,7 +73,7 @@ bool router_init(struct router *router, const struct options *options, struct pr
     }
 
     /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
-    router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? 1 : random_seed();
+    router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? KEY_SEED_FIXED : random_seed();
 
     limiter_init(&router->limiter, options);
     queue_init(&router->queue, (size_t)options->queue_size);

@@ -43,8 +43,8 @@ struct router {
     struct retry_budget retry_budget;
     struct limiter limiter;
     struct queue queue;
-    uint64_t hash_seed;
-    _Atomic bool draining; /* The process has been asked to stop. */
+    _Atomic uint64_t hash_seed; /* Replicas may agree on another at any time. */
+    _Atomic bool draining;      /* The process has been asked to stop. */
 };
 
 /* Starts from all zeros, and borrows `options`. Call router_free whatever the result. */

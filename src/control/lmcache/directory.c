@@ -1,18 +1,13 @@
 #include "control/lmcache/directory.h"
 
 #include "base/clock.h"
+#include "control/lmcache/settings.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum {
     HOST_ADDRESSES_MAX = 8
-};
-
-/* One entry of --lmcache-instance. */
-struct setting {
-    struct slice instance;
-    struct url url;
 };
 
 /* An engine, and where its workers would report from. */
@@ -34,8 +29,7 @@ struct lmcache_directory {
     void (*changed)(void *owner);
     void *owner;
 
-    struct setting *settings;
-    size_t setting_count;
+    struct lmcache_settings settings;
 
     struct fleet_view *view;
     struct site *sites; /* One for each engine of the view, and like them in order of URL. */
@@ -46,57 +40,21 @@ struct lmcache_directory {
     double stale_before_s;
 };
 
-static const struct setting *find_setting(const struct lmcache_directory *directory,
-                                          struct slice instance)
-{
-    for (size_t i = 0; i < directory->setting_count; i++) {
-        if (slice_equal(directory->settings[i].instance, instance))
-            return &directory->settings[i];
-    }
-    return NULL;
-}
-
-static bool add_setting(struct lmcache_directory *directory, const char *text,
-                        struct problem *problem)
-{
-    struct slice rest = slice_of(text);
-    struct setting setting = {.instance = slice_cut(&rest, '=')};
-    if (setting.instance.length == 0 || !rest.data)
-        return problem_set(problem, "each --lmcache-instance must have the form ID=URL");
-
-    struct problem cause;
-    if (!url_parse(rest, &setting.url, &cause))
-        return problem_set(problem, "--lmcache-instance %.*s: %s", SLICE_PRINT(setting.instance),
-                           cause.message);
-    if (find_setting(directory, setting.instance))
-        return problem_set(problem, "--lmcache-instance names %.*s twice",
-                           SLICE_PRINT(setting.instance));
-    directory->settings[directory->setting_count++] = setting;
-    return true;
-}
-
 struct lmcache_directory *lmcache_directory_create(const struct control *control,
                                                    void (*changed)(void *owner), void *owner,
                                                    struct problem *problem)
 {
-    const struct strings *texts = &control->options->lmcache_instances;
     struct lmcache_directory *directory = malloc(sizeof *directory);
-    struct setting *settings = calloc(texts->count + 1, sizeof *settings);
-    if (!directory || !settings) {
-        free(directory);
-        free(settings);
+    if (!directory) {
         problem_set(problem, "out of memory");
         return NULL;
     }
 
-    *directory = (struct lmcache_directory){control, changed, owner, settings};
-    for (size_t i = 0; i < texts->count; i++) {
-        if (!add_setting(directory, texts->items[i], problem)) {
-            lmcache_directory_destroy(directory);
-            return NULL;
-        }
-    }
-    return directory;
+    *directory = (struct lmcache_directory){control, changed, owner};
+    if (lmcache_settings_read(&directory->settings, control->options, problem))
+        return directory;
+    lmcache_directory_destroy(directory);
+    return NULL;
 }
 
 void lmcache_directory_destroy(struct lmcache_directory *directory)
@@ -109,7 +67,7 @@ void lmcache_directory_destroy(struct lmcache_directory *directory)
     }
     fleet_view_release(directory->view);
     free(directory->sites);
-    free(directory->settings);
+    lmcache_settings_free(&directory->settings);
     free(directory);
 }
 
@@ -216,8 +174,8 @@ static bool follow_fleet(struct lmcache_directory *directory)
     directory->sites = sites;
     directory->site_count = view->engine_count;
 
-    for (size_t i = 0; i < directory->setting_count; i++) {
-        struct site *site = find_site(directory, &directory->settings[i].url);
+    for (size_t i = 0; i < directory->settings.count; i++) {
+        struct site *site = find_site(directory, &directory->settings.items[i].url);
         if (site)
             site->reserved = true;
     }
@@ -245,7 +203,8 @@ struct engine *lmcache_directory_find(const struct lmcache_directory *directory,
                                       const char *instance, struct ip_address address,
                                       const char **obstacle)
 {
-    const struct setting *setting = find_setting(directory, slice_of(instance));
+    const struct lmcache_setting *setting =
+        lmcache_setting_of_instance(&directory->settings, slice_of(instance));
     if (setting) {
         const struct site *site = find_site(directory, &setting->url);
         *obstacle = "the URL that it is given is not in the fleet";

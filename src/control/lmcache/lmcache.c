@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "control/lmcache/counters.h"
 #include "control/lmcache/protocol.h"
+#include "control/replicas/replicas.h"
 #include "control/wire/socket.h"
 
 #include <stdlib.h>
@@ -58,6 +59,7 @@ static void on_tick(void *owner)
 {
     struct server *server = owner;
     lmcache_registry_tick(&server->controller.registry);
+    lmcache_mirror_expire(&server->controller.early);
     alarm_set(server->tick,
               MIN(server->control->options->lmcache_sweep_interval_s, tick_pause_max_s));
 }
@@ -171,11 +173,14 @@ static bool is_wanted(const struct control *control)
 static void stop(void *state)
 {
     struct server *server = state;
+    if (server->control->replicas)
+        replicas_listen(server->control->replicas, NULL, NULL);
     wire_close(server->reports.socket);
     wire_close(server->requests.socket);
     wire_close(server->heartbeats.socket);
     alarm_destroy(server->tick);
     lmcache_registry_free(&server->controller.registry);
+    buffer_free(&server->controller.early.relayed);
     free(server);
 }
 
@@ -200,6 +205,8 @@ static bool start(const struct control *control, void **state, struct problem *p
         return false;
     }
     advertise_heartbeats(server);
+    if (control->replicas)
+        replicas_listen(control->replicas, lmcache_receive_relayed, &server->controller);
     on_tick(server);
     *state = server;
     return true;

@@ -7,6 +7,8 @@
  *     claims.c      which instance speaks for which engine
  *     directory.c   the engine that has a given instance id or address
  *     instance.c    one instance's workers and chunks; sync.c follows a worker's full sync
+ *     settings.c    --lmcache-instance
+ *     mirror.c      passing messages to other replicas, in the form that relay.c gives them
  *     scheme.c      the chunk hash that the options describe
  *
  * All of it runs on the control loop.

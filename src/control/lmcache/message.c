@@ -7,15 +7,19 @@ const char *lmcache_tier_name(enum lmcache_tier tier)
     return tier == LMCACHE_CPU ? "LocalCPUBackend" : "LocalDiskBackend";
 }
 
+bool lmcache_is_name(struct slice text)
+{
+    return text.data && text.length <= LMCACHE_NAME_BYTES_MAX &&
+           !memchr(text.data, '\0', text.length);
+}
+
 /* Each of these readers returns the name of the field that it could not read, or NULL. */
 typedef const char *reader(const msgpack_object *map, struct lmcache_message *message);
 
 static const char *read_name(const msgpack_object *map, const char *field, struct slice *name)
 {
     *name = unpack_string(unpack_field(map, field));
-    bool usable = name->data && name->length <= LMCACHE_NAME_BYTES_MAX &&
-                  !memchr(name->data, '\0', name->length);
-    return usable ? NULL : field;
+    return lmcache_is_name(*name) ? NULL : field;
 }
 
 static const char *read_number(const msgpack_object *map, const char *field, uint64_t *number)
@@ -182,8 +186,23 @@ const char *lmcache_read(const msgpack_object *value, struct lmcache_message *me
     return "type";
 }
 
+static struct lmcache_operation relayed_operation_at(const struct lmcache_message *message,
+                                                     size_t index)
+{
+    uint64_t note = lmcache_key_at(message, 2 * index + 1);
+    uint64_t lead = (uint64_t)((int64_t)note >> LMCACHE_NOTE_BITS);
+    return (struct lmcache_operation){
+        .key = lmcache_key_at(message, 2 * index),
+        .sequence = message->batch + index + lead,
+        .numbered = note & LMCACHE_NOTE_NUMBERED,
+        .admits = note & LMCACHE_NOTE_ADMITS,
+    };
+}
+
 struct lmcache_operation lmcache_operation_at(const struct lmcache_message *message, size_t index)
 {
+    if (message->is_relayed)
+        return relayed_operation_at(message, index);
     struct lmcache_operation operation = message->single;
     if (message->items)
         read_listed_operation(unpack_item(message->items, index), &operation);

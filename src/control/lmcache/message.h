@@ -19,6 +19,7 @@ enum lmcache_kind {
     LMCACHE_SYNC_END,
     LMCACHE_SYNC_STATUS,
     LMCACHE_PEER_LOOKUP,
+    LMCACHE_SYNC_WANTED, /* By another replica, which cannot ask the worker itself. */
 };
 
 enum lmcache_tier {
@@ -36,11 +37,23 @@ struct lmcache_operation {
     bool admits;
 };
 
+/*
+ * A relayed operation's note: these flags and, above them, how far its sequence number is from
+ * that of the first operation plus its own position. That is nearly always zero.
+ */
+enum {
+    LMCACHE_NOTE_ADMITS = 1,
+    LMCACHE_NOTE_NUMBERED = 2,
+    LMCACHE_NOTE_BITS = 2,
+};
+
 /* Borrows the value that it was read from. Fields that its kind lacks are zero. */
 struct lmcache_message {
     enum lmcache_kind kind;
     struct slice instance;
     uint64_t rank;
+    bool takes_commands; /* Its sender waits for an answer. */
+    bool is_relayed; /* By another replica. `batch` then also holds the first sequence number. */
 
     struct slice ip;
     struct slice peer_url;
@@ -53,6 +66,8 @@ struct lmcache_message {
     const msgpack_object *items;     /* Their array, or NULL for... */
     struct lmcache_operation single; /* ...an operation that came by itself. */
 };
+
+bool lmcache_is_name(struct slice text);
 
 /* Checks all of it. Returns the name of a field that is wrong, or NULL. Sets `kind` either way. */
 const char *lmcache_read(const msgpack_object *value, struct lmcache_message *message);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "control/lmcache/counters.h"
+#include "control/lmcache/relay.h"
 #include "control/lmcache/reply.h"
 
 enum {
@@ -56,18 +57,29 @@ static void on_heartbeat(struct lmcache_registry *registry, const struct lmcache
 {
     struct lmcache_store store = lmcache_registry_heartbeat(registry, message);
     publish(&store);
-    if (!reply)
-        return;
 
     const char *reason = NULL;
-    if (store.worker) {
+    if (store.worker && message->takes_commands) {
         store.worker->takes_commands = true;
         reason = reason_to_sync(&store, registry->control->options);
     }
     if (reason)
         log_info("asking worker %llu of LMCache instance %s for a full sync: %s",
                  (unsigned long long)message->rank, store.instance->name, reason);
-    lmcache_reply_heartbeat(reply, reason);
+
+    if (reply) {
+        lmcache_reply_heartbeat(reply, reason);
+    } else if (reason && store.worker->sync.reason) {
+        struct lmcache_message wish = {LMCACHE_SYNC_WANTED, message->instance, message->rank};
+        lmcache_mirror_pass_on(registry->control, &wish);
+    }
+}
+
+static void on_sync_wanted(struct lmcache_registry *registry, const struct lmcache_message *message)
+{
+    struct lmcache_worker *worker = lmcache_registry_find(registry, message).worker;
+    if (worker)
+        lmcache_sync_want_elsewhere(&worker->sync);
 }
 
 static void on_operations(struct lmcache_registry *registry, const struct lmcache_message *message)
@@ -108,9 +120,14 @@ static void on_sync_start(struct lmcache_registry *registry, const struct lmcach
         lmcache_reply_sync_started(reply, message->sync_id, refusal);
 }
 
-static void on_sync_batch(struct lmcache_registry *registry, const struct lmcache_message *message)
+static void on_sync_batch(void *owner, const struct lmcache_message *message)
 {
-    struct lmcache_store store = lmcache_registry_find(registry, message);
+    struct lmcache_controller *controller = owner;
+    struct lmcache_store store = lmcache_registry_find(&controller->registry, message);
+    bool has_started = store.worker && lmcache_sync_is(&store.worker->sync, message->sync_id);
+    if (!has_started &&
+        lmcache_mirror_keep(controller->registry.control, &controller->early, message))
+        return;
     if (!store.worker ||
         !lmcache_sync_take(&store.worker->sync, message->sync_id, message->batch)) {
         lmcache_count_dropped("stale_sync", 1);
@@ -193,9 +210,13 @@ static void dispatch(struct lmcache_controller *controller, const struct lmcache
         break;
     case LMCACHE_SYNC_START:
         on_sync_start(registry, message, reply);
+        lmcache_mirror_release(&controller->early, on_sync_batch, controller);
         break;
     case LMCACHE_SYNC_BATCH:
-        on_sync_batch(registry, message);
+        on_sync_batch(controller, message);
+        break;
+    case LMCACHE_SYNC_WANTED:
+        on_sync_wanted(registry, message);
         break;
     case LMCACHE_SYNC_STATUS:
         if (reply)
@@ -234,13 +255,25 @@ void lmcache_receive(struct lmcache_controller *controller, struct slice bytes,
     struct lmcache_message message;
 
     const char *fault = lmcache_read(unpack(&unpacked, bytes), &message);
-    if (fault)
+    message.takes_commands = reply != NULL;
+    if (fault) {
         refuse(controller, message.kind, fault, reply);
-    else
+    } else {
+        lmcache_mirror_pass_on(controller->registry.control, &message);
         dispatch(controller, &message, reply);
+    }
     if (reply && reply->length == length_before)
         lmcache_reply_error(reply, fault ? "malformed or unknown message" : "not a request");
 
     unpacked_free(&unpacked);
     lmcache_count_message();
+}
+
+bool lmcache_receive_relayed(void *controller, const msgpack_object *value)
+{
+    struct lmcache_message message;
+    if (!lmcache_relay_read(value, &message))
+        return false;
+    dispatch(controller, &message, NULL);
+    return true;
 }

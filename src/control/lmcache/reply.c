@@ -1,17 +1,6 @@
 #include "control/lmcache/reply.h"
 
-#include <msgpack.h>
-
-static int append(void *out, const char *data, size_t length)
-{
-    buffer_append(out, (struct slice){data, length});
-    return 0;
-}
-
-static void pack_slice(msgpack_packer *packer, struct slice text)
-{
-    msgpack_pack_str_with_body(packer, text.data, text.length);
-}
+#include "control/wire/pack.h"
 
 static void pack_text(msgpack_packer *packer, const char *text)
 {
@@ -38,8 +27,7 @@ static void pack_flag_field(msgpack_packer *packer, const char *name, bool flag)
 
 static msgpack_packer begin(struct buffer *out, const char *type, size_t field_count)
 {
-    msgpack_packer packer;
-    msgpack_packer_init(&packer, out, append);
+    msgpack_packer packer = pack_into(out);
     msgpack_pack_map(&packer, field_count + 1);
     pack_text_field(&packer, "type", slice_of(type));
     return packer;

@@ -43,15 +43,21 @@ void lmcache_sync_need(struct lmcache_sync *sync, const char *reason)
 const char *lmcache_sync_ask(struct lmcache_sync *sync, double pause_s)
 {
     double now_s = clock_now_s();
-    if (!sync->reason || now_s < sync->quiet_until_s)
+    if (!(sync->reason || sync->is_wanted_elsewhere) || now_s < sync->quiet_until_s)
         return NULL;
     sync->quiet_until_s = now_s + pause_s;
-    return sync->reason;
+    return sync->reason ? sync->reason : "replica_restart";
+}
+
+void lmcache_sync_want_elsewhere(struct lmcache_sync *sync)
+{
+    sync->is_wanted_elsewhere |= clock_now_s() >= sync->quiet_until_s;
 }
 
 bool lmcache_sync_start(struct lmcache_sync *sync, struct slice id, uint32_t batch_count)
 {
     lmcache_sync_need(sync, "unfinished_sync");
+    sync->is_wanted_elsewhere = false;
     sync->id = slice_duplicate(id);
     sync->received = calloc(batch_count / 8 + 1, 1);
     if (!sync->id || !sync->received) {

@@ -11,6 +11,7 @@ struct lmcache_sync {
     const char *reason; /* Why what we know of the worker is incomplete, or NULL. */
     size_t gaps;        /* In its sequence, which the next sync will repair. */
     double quiet_until_s;
+    bool is_wanted_elsewhere; /* By another replica. */
 
     char *id;          /* Of the sync under way, or NULL. */
     uint8_t *received; /* A bit for each batch. */
@@ -25,6 +26,9 @@ void lmcache_sync_need(struct lmcache_sync *sync, const char *reason);
 
 /* The reason to ask for one now, or NULL. Gives one at most once in `pause_s`. */
 const char *lmcache_sync_ask(struct lmcache_sync *sync, double pause_s);
+
+/* Unless it has just been asked for, in which case that one will serve. */
+void lmcache_sync_want_elsewhere(struct lmcache_sync *sync);
 
 /* False means out of memory. */
 bool lmcache_sync_start(struct lmcache_sync *sync, struct slice id, uint32_t batch_count);

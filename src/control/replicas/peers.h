@@ -1,0 +1,41 @@
+/*
+ * The other replicas' leases. Each tells its totals rather than their changes, so a record that is
+ * lost or repeated leaves no error behind.
+ */
+#pragma once
+
+#include "control/replicas/record.h"
+#include "control/replicas/roll.h"
+#include "placement/outbox.h"
+
+enum {
+    PEERS_MAX = 64
+};
+
+struct peer;
+
+/* Starts as all zeros but for the first. */
+struct peers {
+    struct roll *roll;
+    struct peer *list[PEERS_MAX];
+    size_t count;
+    struct changes unsettled;
+    struct branch branches[BRANCH_SLOTS]; /* Their sums. Under the placement lock. */
+};
+
+void peers_free(struct peers *peers);
+
+/* Finds or adds a replica, which was alive at that time. NULL means that there is no room. */
+struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s);
+
+void peers_take_load(struct peers *peers, struct peer *peer, const struct seat *seat,
+                     const struct record *record);
+void peers_take_branch(struct peers *peers, struct peer *peer, const struct record *record);
+void peers_take_census(struct peers *peers, struct peer *peer);
+void peers_take_farewell(struct peer *peer);
+
+/* Forgets those not heard since `alive_s`, and shows placement all that has changed. */
+void peers_settle(struct peers *peers, double alive_s);
+
+/* The last scrape counted a replica that we had not heard of among an engine's other clients. */
+void peers_discount_new(struct peers *peers);

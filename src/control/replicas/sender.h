@@ -1,0 +1,34 @@
+/* Turns what this replica has done since its last batch into the next. */
+#pragma once
+
+#include "control/replicas/record.h"
+#include "control/replicas/roll.h"
+#include "placement/outbox.h"
+
+/* Starts as all zeros but for the first two, and with its outbox made. */
+struct sender {
+    struct roll *roll;
+    uint64_t replica;
+    struct outbox outbox;
+
+    bool owes_census;
+    bool owes_review; /* Of all targets, for restarts and for backlogs that drain by the clock. */
+    bool owes_farewell;
+
+    struct buffer placements; /* As taken from the outbox. */
+    struct slice untold;      /* The rest of them. */
+    struct buffer messages;   /* From LMCache, each after its length. */
+    struct changes changes;
+    struct branch branches_told[BRANCH_SLOTS];
+    struct batch_writer writer;
+    struct buffer batch;
+};
+
+void sender_free(struct sender *sender);
+
+/* Copies one MessagePack value. */
+void sender_add_message(struct sender *sender, struct slice message);
+void sender_drop_messages(struct sender *sender);
+
+/* Absent if there is nothing to tell. It lasts until the next call. */
+struct slice sender_next_batch(struct sender *sender);
