@@ -1,0 +1,52 @@
+"""Every flag, policy and connector in the real vllm-router's --help is known to kvroute."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import real_vllm_router
+
+from harness import run_kvroute
+from harness.router import REPOSITORY
+
+CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
+
+
+@pytest.fixture(scope="module")
+def their_options():
+    """Each flag with its line of the help, and the lines under it."""
+    command = [real_vllm_router.install(CACHE), "--help"]
+    wide = os.environ | {"COLUMNS": "1000"}
+    text = subprocess.run(command, env=wide, capture_output=True, text=True, check=True).stdout
+    options = dict(re.findall(r"^  (--[\w-]+)(.*(?:\n {3,}.*)*)", text, re.MULTILINE))
+    assert len(options) > 60, text
+    return options
+
+
+def test_every_flag_is_in_our_help(their_options):
+    ours = re.findall(r"(?:^  |, )(--[\w-]+)", run_kvroute("--help").stdout, re.MULTILINE)
+    assert their_options.keys() - set(ours) == set()
+
+
+def test_every_default_is_accepted(their_options):
+    flags = []
+    for flag, text in their_options.items():
+        default = re.search(r"\(default: ([\w./]+)\)$", text)
+        if default and default[1] not in ("None", "False"):
+            flags += [flag, default[1]]
+    assert len(flags) > 50
+    result = run_kvroute("check", *flags)
+    assert result.returncode == 0, result.stderr
+
+
+def test_every_choice_works_or_is_said_to_be_lacking(their_options):
+    lacking = set()
+    for flag in ("--policy", "--log-level", "--kv-connector"):
+        for choice in re.match(r" \{(.*?)\}", their_options[flag])[1].split(","):
+            result = run_kvroute("check", flag, choice)
+            if result.returncode != 0:
+                assert "kvroute lacks" in result.stderr
+                lacking.add(choice)
+    assert lacking == {"sticky_least_loaded"}
