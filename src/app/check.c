@@ -4,6 +4,7 @@
 #include "app/parts.h"
 #include "app/process.h"
 #include "base/json.h"
+#include "control/otlp/exporter.h"
 #include "proxy/proxy.h"
 
 #include <stdlib.h>
@@ -90,6 +91,7 @@ static void stop(struct process *process)
     monitor_stop(&check->monitor);
     certificates_stop(&check->certificates);
     alarm_destroy(check->ending);
+    exporter_stop(check->router.tracer);
     router_free(&check->router);
 }
 
@@ -101,6 +103,7 @@ static bool start(struct check *check, const struct options *options, struct pro
     if (!check->ending)
         return problem_set(problem, "out of memory");
     if (!router_init(&check->router, options, problem) ||
+        !exporter_start(options, &check->router.tracer, problem) ||
         !certificates_start(&check->certificates, loop, options, problem) ||
         !parts_check(options, problem))
         return false;
@@ -116,8 +119,9 @@ static bool start(struct check *check, const struct options *options, struct pro
         return false;
 
     /* Time for discovery, a probe and a model listing. */
-    alarm_set(check->ending,
-              check->monitor.first_runs_pending > 0 ? 3 * options->health_timeout_s : 0);
+    double patience_s =
+        2 * options->health_timeout_s + MAX(options->health_timeout_s, options->query_timeout_s);
+    alarm_set(check->ending, check->monitor.first_runs_pending > 0 ? patience_s : 0);
     return true;
 }
 

@@ -30,7 +30,7 @@ int command_read_options(struct options *options, int count, const char *const *
 
     struct policy_selection policies;
     if (!policy_selection_read(&policies, options, &problem))
-        return refuse_setting(options, options_path(options) ? EXIT_FAILURE : EXIT_USAGE, &problem);
+        return refuse_setting(options, EXIT_USAGE, &problem);
     return 0;
 }
 

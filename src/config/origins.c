@@ -24,17 +24,23 @@ size_t options_rename_flags(const struct options *options, struct problem *probl
 {
     struct buffer text = {0};
     size_t first_line = 0;
+    const struct option_origin *previous = NULL;
     const char *rest = problem->message;
 
     for (const char *dashes; (dashes = strstr(rest, "--"));) {
         struct slice name = {dashes + 2,
                              strspn(dashes + 2, "abcdefghijklmnopqrstuvwxyz0123456789-")};
         const struct option_origin *origin = find_origin(options, name);
-        buffer_append(&text, slice_between(rest, origin ? dashes : slice_end(name)));
-        if (origin)
+        struct slice before = slice_between(rest, dashes);
+        if (!origin) {
+            buffer_append(&text, slice_between(rest, slice_end(name)));
+        } else if (origin != previous || !slice_is(before, " or ")) { /* Not its other spelling. */
+            buffer_append(&text, before);
             option_write_key(&text, origin->name);
+        }
         if (origin && first_line == 0)
             first_line = origin->line;
+        previous = origin;
         rest = slice_end(name);
     }
 

@@ -185,7 +185,7 @@ static void proceed_or_repeat(const struct keying *keying)
         return;
     }
     inspection_free(&request->inspection);
-    request_key(request);
+    read_body(request, keying->is_renamed);
 }
 
 static void after_helper(uv_work_t *work, int status)

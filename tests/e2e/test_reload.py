@@ -106,6 +106,25 @@ def test_an_engine_can_be_given_another_model(engine, start_router, file):
     assert router.post(CHAT, chat("hello")).status == 503
 
 
+def test_an_alias_can_be_pointed_at_another_model(start_engine, start_router, file):
+    a, b = start_engine(models=["a"]), start_engine(models=["b"])
+    router = start_router(file.write(static_settings(a, b, static_aliases={"fast": "a"})))
+    ids = [engine["engine_id"] for engine in router.get("/engines").json()]
+    assert router.served_by(CHAT, chat("hello", model="fast")) == a.url
+    assert not file.reload(router, static_settings(b, a, static_aliases="fast:b"))
+    assert router.served_by(CHAT, chat("hello", model="fast")) == b.url
+    assert [engine["engine_id"] for engine in router.get("/engines").json()] == ids
+
+
+def test_workers_added_by_a_route_outlast_a_reload(start_engines, start_router, file):
+    old, new, added = start_engines(3)
+    router = start_router(file.write({"worker_urls": old.url}))
+    assert router.post(f"/add_worker?url={added.url}", b"").status == 200
+    assert not file.reload(router, {"worker_urls": new.url})
+    router.wait_for_output(f"{old.url} is no longer named")
+    assert set(router.get("/list_workers").json()["urls"]) == {new.url, added.url}
+
+
 def test_a_bad_file_names_its_line_and_key_and_changes_nothing(start_engines, start_router, file):
     old, new = start_engines(2)
     good = static_settings(old, routing_logic="roundrobin")
@@ -113,7 +132,7 @@ def test_a_bad_file_names_its_line_and_key_and_changes_nothing(start_engines, st
     for fault, refusal in [
         ({"sesion_key": "x"}, "line 4: unknown key 'sesion_key'; did you mean session_key?"),
         ({"queue_size": "many"}, "line 4: queue_size cannot be 'many'"),
-        ({"routing_logic": "fastest"}, "line 4: routing_logic"),
+        ({"routing_logic": "fastest"}, "line 4: routing_logic: unknown policy"),
         ({"routing_logic": "session"}, "needs --session-key"),
         ({"threads": 3}, "line 4: threads cannot change without a restart"),
         ({"callbacks": "hooks.mine"}, "line 4: callbacks asks for what kvroute lacks"),

@@ -121,6 +121,7 @@ def test_flags_that_take_several_words_take_strings_lists_and_maps(engine, check
         ("config: other.yaml", "line 1: config cannot be a key"),
         (b"port: 1\n# caf\xe9 \n", "line 2: .*save the file as UTF-8"),
         ("\nclient_api_keys: ''", "line 2: client_api_keys is empty"),
+        ("\notel_endpoint: ftp://127.0.0.1", "line 2: .*otel_endpoint"),
         ("a: " + "[" * 100, "line 1: it is nested more than 32 deep"),
     ],
 )
