@@ -39,7 +39,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wno-format-n
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cpp)
 list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/src/app/main.c)
-add_library(kvroute_core STATIC ${sources})
+include(cmake/embed.cmake)
+file(GLOB page_files CONFIGURE_DEPENDS src/admin/page/*)
+embed_assets(${PROJECT_BINARY_DIR}/assets.c ${page_files})
+
+add_library(kvroute_core STATIC ${sources} ${PROJECT_BINARY_DIR}/assets.c)
 target_include_directories(kvroute_core PUBLIC src)
 target_compile_definitions(kvroute_core PUBLIC KVROUTE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvroute_core PUBLIC kvroute_dependencies)

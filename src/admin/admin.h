@@ -36,4 +36,11 @@ void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange);
 /* False, with the exchange untouched, if no healthy engine is known to serve it. */
 bool admin_model(struct proxy *proxy, struct http_exchange *exchange);
 
+void admin_decisions(struct proxy *proxy, struct http_exchange *exchange);
+void admin_decision(struct proxy *proxy, struct http_exchange *exchange);
+void admin_explain(struct proxy *proxy, struct http_exchange *exchange);
+void admin_status(struct proxy *proxy, struct http_exchange *exchange);
+void admin_page(struct proxy *proxy, struct http_exchange *exchange);
+void admin_page_asset(struct proxy *proxy, struct http_exchange *exchange);
+
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange);

@@ -1,20 +1,12 @@
-/* A large fleet's page takes milliseconds to write, so a helper thread writes it. */
+/* The metrics that are read from their owners when the page is asked for. */
 #include "admin/admin.h"
 
+#include "admin/report.h"
 #include "base/clock.h"
 #include "metrics/host.h"
 #include "placement/activity.h"
-#include "proxy/respond.h"
 
 #include <math.h>
-#include <stdlib.h>
-
-struct page {
-    uv_work_t work;
-    struct proxy *proxy;
-    struct http_exchange *exchange; /* NULL if the client has left. */
-    struct buffer text;
-};
 
 /* Readings with the same labels are summed, which totals an engine's ranks under `server`. */
 static void read_target(struct readings *readings, const struct target *target)
@@ -98,16 +90,8 @@ static void read_balance(struct readings *readings, const struct pool *everyone)
     readings_add(readings, METRIC_FEWEST_RUNNING, NO_LABELS, MIN(fewest, most));
 }
 
-static void write_page(uv_work_t *work)
+static void write_page(struct router *router, const struct fleet_view *view, struct buffer *out)
 {
-    struct page *page = CONTAINER_OF(work, struct page, work);
-    struct router *router = page->proxy->router;
-    struct fleet_view *view = fleet_view(router->fleet);
-    if (!view) {
-        page->text.failed = true;
-        return;
-    }
-
     struct readings readings = {0};
     pthread_rwlock_rdlock(&router->settings_lock);
     for (size_t i = 0; i < view->engine_count; i++)
@@ -130,36 +114,13 @@ static void write_page(uv_work_t *work)
                  (double)holdings_bytes(router->placement->holdings));
     pthread_rwlock_unlock(&router->settings_lock);
 
-    metrics_expose(&readings, &page->text);
-    fleet_view_release(view);
-}
-
-static void send_page(uv_work_t *work, int status)
-{
-    (void)status;
-    struct page *page = CONTAINER_OF(work, struct page, work);
-    if (page->exchange)
-        respond(page->proxy, page->exchange, 200, "text/plain; version=0.0.4; charset=utf-8",
-                &page->text);
-    buffer_free(&page->text);
-    free(page);
-}
-
-static void on_closed(void *page)
-{
-    ((struct page *)page)->exchange = NULL;
+    for (enum use use = 0; use < USE_COUNT; use++)
+        readings_add(&readings, METRIC_PROMPT_TOKENS, LABELS(use_name(use)), 0);
+    metrics_expose(&readings, out);
 }
 
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange)
 {
-    static const struct http_exchange_events events = {.closed = on_closed};
-
-    struct page *page = malloc(sizeof *page);
-    if (!page) {
-        respond_error(proxy, exchange, 503, "the router is out of memory");
-        return;
-    }
-    *page = (struct page){.proxy = proxy, .exchange = exchange};
-    http_exchange_watch(exchange, &events, page);
-    uv_queue_work(&proxy->loop->uv, &page->work, write_page, send_page);
+    report_serve(proxy, exchange, "text/plain; version=0.0.4; charset=utf-8", (struct buffer){0},
+                 write_page);
 }

@@ -13,6 +13,7 @@ int command_serve(int count, const char *const *arguments);
 int command_check(int count, const char *const *arguments);
 int command_demo(int count, const char *const *arguments);
 int command_simulate(int count, const char *const *arguments);
+int command_status(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);
 
 /* Prints the problem, and returns `status`. */

@@ -27,6 +27,7 @@ static char *const policies[ROUNDS] = {"roundrobin", "least_delay"};
 struct demo_flags {
     bool once;
     bool split;
+    bool no_traffic;
 };
 
 struct demo {
@@ -73,11 +74,13 @@ static void print_scores(const struct demo *demo)
 static void print_invitation(const struct demo *demo)
 {
     const char *url = service_url(demo->service);
-    printf("\nStill serving on %s under %s, until Ctrl-C. Try:\n\n"
+    printf("\nStill serving on %s under %s, %s traffic of its own, until Ctrl-C.\n"
+           "Watch it at %s/kvroute/ or try:\n\n"
            "  curl %s/v1/chat/completions -H 'Content-Type: application/json' -d '{\"model\":"
            "\"" SIM_MODEL "\",\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]}'\n"
            "  curl %s/metrics\n",
-           url, demo->options.policy, url, url);
+           url, demo->options.policy, demo->flags.no_traffic ? "without" : "with light", url, url,
+           url);
 }
 
 /* Later, because a round cannot be taken down from inside its own callbacks. */
@@ -102,10 +105,13 @@ static void on_played(void *owner, const struct problem *problem)
     }
 
     print_scores(demo);
-    if (demo->flags.once)
+    if (demo->flags.once) {
         process_exit(&demo->process, NULL);
-    else
-        print_invitation(demo);
+        return;
+    }
+    if (!demo->flags.no_traffic)
+        demo_chats_continue(demo->chats);
+    print_invitation(demo);
 }
 
 /* A port that nobody asked for is not worth failing over. */
@@ -205,6 +211,8 @@ static bool read_flag(struct demo_flags *flags, const char *argument)
         flags->once = true;
     else if (strcmp(argument, "--split") == 0)
         flags->split = true;
+    else if (strcmp(argument, "--no-traffic") == 0)
+        flags->no_traffic = true;
     else
         return false;
     return true;

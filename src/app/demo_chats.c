@@ -30,6 +30,9 @@ static const struct range reply_tokens = {8, 24};
 static const struct range start_s = {0, 1.2};
 static const struct range think_s = {0.1, 0.6};
 
+/* Once the scores are in, people think this much longer, and the load is light. */
+static const double leisure = 10;
+
 struct chat {
     struct demo_chats *all;
     struct random random;
@@ -53,6 +56,7 @@ struct demo_chats {
     struct chat chats[DEMO_CHATS];
     demo_chats_done *done; /* NULL once called. */
     void *owner;
+    bool is_endless;
 
     uint64_t prompt_tokens;
     uint64_t cached_tokens;
@@ -103,6 +107,24 @@ static void add_streamed_message(struct buffer *messages, struct slice events)
     buffer_append_text(messages, "\"}");
 }
 
+static void open_chat(struct chat *chat)
+{
+    struct random shared = {random_next(&chat->random) % DEMO_SYSTEM_PROMPTS};
+    buffer_clear(&chat->messages);
+    add_made_up_message(&chat->messages, "system", &shared, system_tokens);
+    chat->turns_taken = 0;
+}
+
+/* A failure is no matter now: someone may be draining engines to see what happens. */
+static void chat_on(struct chat *chat, bool succeeded)
+{
+    if (succeeded && ++chat->turns_taken < DEMO_TURNS)
+        add_streamed_message(&chat->messages, buffer_slice(&chat->reply));
+    else
+        open_chat(chat);
+    alarm_set(chat->thinking, leisure * draw(&chat->random, think_s));
+}
+
 static void finish(struct demo_chats *all, const struct problem *problem)
 {
     demo_chats_done *done = all->done;
@@ -113,6 +135,10 @@ static void finish(struct demo_chats *all, const struct problem *problem)
 
 static void fail(struct chat *chat, struct slice cause)
 {
+    if (chat->all->is_endless) {
+        chat_on(chat, false);
+        return;
+    }
     struct problem problem;
     problem_set(&problem, "a request of the demo failed: %.*s", SLICE_PRINT(cause));
     finish(chat->all, &problem);
@@ -130,6 +156,11 @@ static void end_turn(struct chat *chat)
     /* Usage comes last, so a stream that broke has none. */
     if (chat->status != 200 || !usage.cached_reported) {
         fail(chat, chat->status == 200 ? SLICE("its stream was cut short") : reply);
+        return;
+    }
+
+    if (all->is_endless) {
+        chat_on(chat, true);
         return;
     }
 
@@ -213,8 +244,7 @@ static bool begin_chats(struct demo_chats *all, struct loop *loop, struct proble
         if (!chat->thinking)
             return problem_set(problem, "out of memory");
 
-        struct random shared = {random_next(&chat->random) % DEMO_SYSTEM_PROMPTS};
-        add_made_up_message(&chat->messages, "system", &shared, system_tokens);
+        open_chat(chat);
         alarm_set(chat->thinking, draw(&chat->random, start_s));
     }
     return true;
@@ -257,6 +287,13 @@ struct demo_score demo_chats_score(struct demo_chats *chats)
         .first_token_mean_s = total_s / REQUESTS,
         .first_token_p90_s = chats->first_token_s[howmany(REQUESTS * 9, 10) - 1],
     };
+}
+
+void demo_chats_continue(struct demo_chats *chats)
+{
+    chats->is_endless = true;
+    for (size_t i = 0; i < DEMO_CHATS; i++)
+        chat_on(&chats->chats[i], false);
 }
 
 void demo_chats_stop(struct demo_chats *chats)

@@ -31,5 +31,8 @@ struct demo_chats *demo_chats_start(struct loop *loop, const char *url, demo_cha
 /* Once they have succeeded. */
 struct demo_score demo_chats_score(struct demo_chats *chats);
 
+/* After that: begins new chats, at a gentler pace, until stopped. */
+void demo_chats_continue(struct demo_chats *chats);
+
 /* At any time, but not from inside `done`. Accepts NULL. */
 void demo_chats_stop(struct demo_chats *chats);

@@ -10,8 +10,10 @@ static const struct {
     const char *usage;
 } commands[] = {
     {"check", command_check, "FLAGS                      Validate them, and probe the engines."},
-    {"demo", command_demo, "[--once] [--split] [FLAGS]  Route to four simulated engines."},
+    {"demo", command_demo,
+     "[--once] [--split] [--no-traffic] [FLAGS]  Route to four simulated engines."},
     {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace."},
+    {"status", command_status, "[URL] [--json]            Show a running router's fleet."},
     {"reference", command_reference, "options|metrics        Print a reference page."},
 };
 

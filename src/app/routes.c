@@ -10,6 +10,7 @@ enum audience {
     FOR_ANYONE,
     FOR_CLIENTS,
     FOR_ADMINS,
+    FOR_ADMIN_PAGES, /* A browser cannot show a key until the page has asked for it. */
 };
 
 /*
@@ -57,6 +58,12 @@ static const struct route {
     ROUTE("POST", "/finish_session", FOR_CLIENTS, admin_finish_session),
 
     /* Ours alone. */
+    ROUTE("GET", "/kvroute", FOR_ADMIN_PAGES, admin_page),
+    ROUTE("GET", "/kvroute/assets/", FOR_ADMIN_PAGES, admin_page_asset),
+    ROUTE("GET", "/kvroute/status", FOR_ADMINS, admin_status),
+    ROUTE("GET", "/kvroute/decisions", FOR_ADMINS, admin_decisions),
+    ROUTE("GET", "/kvroute/decisions/", FOR_ADMINS, admin_decision),
+    ROUTE("POST", "/kvroute/explain", FOR_ADMINS, admin_explain),
     ROUTE("POST", "/kvroute/drain", FOR_ADMINS, admin_drain),
     ROUTE("POST", "/kvroute/resume", FOR_ADMINS, admin_resume),
 };
@@ -108,8 +115,8 @@ static enum audience find_audience(const struct options *options,
                                    const struct http_request *request)
 {
     const struct route *route = find_route(options, request);
-    if (route && route->audience == FOR_ADMINS)
-        return FOR_ADMINS;
+    if (route && route->audience >= FOR_ADMINS)
+        return route->audience;
 
     /* A browser sends no credentials with a preflight. */
     if (cors_is_preflight(options, request))
@@ -213,10 +220,11 @@ int routes_screen(void *context, struct http_exchange *exchange, const char **ca
     }
 
     enum audience audience = find_audience(router->options, request);
-    if (audience == FOR_ADMINS) {
+    if (audience >= FOR_ADMINS) {
         struct sockaddr_storage peer = {0};
         http_exchange_peer(exchange, &peer);
-        return guard_judge(&router->guard, &peer, request->head.headers, cause);
+        int status = guard_judge(&router->guard, &peer, request->head.headers, cause);
+        return status == 401 && audience == FOR_ADMIN_PAGES ? 0 : status;
     }
     cors_write_headers(router->options, request, http_exchange_headers(exchange));
     return audience == FOR_CLIENTS ? client_screen(router, request, cause) : 0;

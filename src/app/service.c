@@ -246,6 +246,7 @@ void service_drain(struct service *service, void (*drained)(void *owner))
 
 void service_reload_certificates(struct service *service)
 {
+    access_log_reopen(service->router.access_log);
     certificates_reload(&service->certificates);
 }
 

@@ -96,3 +96,10 @@ size_t json_match(struct json name, const struct slice *names, size_t count);
 
 /* Appends `text` as a quoted string. Text that is not UTF-8 is taken as Latin-1. */
 void json_write_string(struct buffer *out, struct slice text);
+
+/*
+ * These append a member to an object that is being written, with a comma unless it is the first.
+ * Absent text and NAN become null, and numbers are rounded to millionths.
+ */
+void json_add_text(struct buffer *out, const char *name, struct slice text);
+void json_add_number(struct buffer *out, const char *name, double value);

@@ -92,6 +92,9 @@ void json_write_string(struct buffer *out, struct slice text)
         unsigned char byte = (unsigned char)text.data[i];
         if (byte == '"' || byte == '\\')
             buffer_printf(out, "\\%c", byte);
+        else if (utf8 && byte == 0xc2 && (unsigned char)text.data[i + 1] < 0xa0)
+            buffer_printf(out, "\\u%04x",
+                          (unsigned char)text.data[++i]); /* Terminals obey these. */
         else if (byte < 0x20 || byte == 0x7f || (byte > 0x7f && !utf8))
             buffer_printf(out, "\\u%04x", byte);
         else

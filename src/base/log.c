@@ -18,27 +18,31 @@ static enum log_format line_format = LOG_TEXT;
 static struct spool *_Atomic spool;
 static struct spool *_Atomic copy;
 
+struct timestamp log_timestamp(void)
+{
+    struct timespec now;
+    struct tm parts;
+    struct timestamp stamp;
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t length = strftime(stamp.text, sizeof stamp.text, "%FT%T", gmtime_r(&now.tv_sec, &parts));
+    snprintf(stamp.text + length, sizeof stamp.text - length, ".%03ldZ", now.tv_nsec / 1000000);
+    return stamp;
+}
+
 static void format_line(struct buffer *line, enum log_level level, const char *message)
 {
     static const char *const names[] = {"DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"};
 
-    struct timespec now;
-    struct tm parts;
-    char date[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(date, sizeof date, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    long milliseconds = now.tv_nsec / 1000000;
-
+    struct timestamp now = log_timestamp();
     if (line_format == LOG_JSON) {
-        buffer_printf(line, "{\"timestamp\":\"%s.%03ldZ\",\"level\":\"%s\",", date, milliseconds,
-                      names[level]);
+        buffer_printf(line, "{\"timestamp\":\"%s\",\"level\":\"%s\",", now.text, names[level]);
         buffer_append_text(line, "\"logger\":\"kvroute\",\"message\":");
         json_write_string(line, slice_of(message));
         buffer_append_text(line, "}\n");
         return;
     }
 
-    buffer_printf(line, "[%s.%03ldZ] %s: ", date, milliseconds, names[level]);
+    buffer_printf(line, "[%s] %s: ", now.text, names[level]);
     for (const char *at = message; *at; at++) {
         if ((unsigned char)*at < 0x20 || *at == 0x7f)
             buffer_printf(line, "\\x%02x", (unsigned)*at);

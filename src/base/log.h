@@ -29,6 +29,13 @@ void log_stop(void);
 bool log_copy_to(int descriptor);
 
 void log_set_level(enum log_level level);
+struct timestamp {
+    char text[40];
+};
+
+/* The present, in UTC to the millisecond. */
+struct timestamp log_timestamp(void);
+
 bool log_wants(enum log_level level);
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 

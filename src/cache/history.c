@@ -354,3 +354,13 @@ void history_record(struct history *history, const struct routing_key *key, stru
     }
     pthread_mutex_unlock(lock);
 }
+
+uint64_t history_held_tokens(struct history *history, struct holder holder)
+{
+    pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
+    pthread_mutex_lock(lock);
+    bool is_tenant = history->tenancies[holder.slot].identity == holder.identity;
+    uint64_t tokens = is_tenant ? history->ledgers[holder.slot].tokens : 0;
+    pthread_mutex_unlock(lock);
+    return tokens;
+}

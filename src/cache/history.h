@@ -43,6 +43,9 @@ struct history_match {
 struct history_trail history_match(const struct history *history, const struct routing_key *key,
                                    struct history_match *matches, size_t count);
 
+/* The tokens that the holder is taken to have. */
+uint64_t history_held_tokens(struct history *history, struct holder holder);
+
 /* Cannot fail. The holder forgets what it used least lately, to stay within `cache_tokens`. */
 void history_record(struct history *history, const struct routing_key *key, struct holder holder,
                     double tokens_per_byte, uint32_t cache_tokens);

@@ -434,6 +434,17 @@
       "Memory for spans that wait to be exported. Further spans are dropped and counted.", \
       .minimum = 16384, .needs_restart = true) \
     \
+    SECTION("Explanations") \
+    X(integer, recent_decisions, "recent-decisions", "1000", \
+      "Ended requests that /kvroute/decisions keeps, at about 1 KiB each.", .maximum = 100000) \
+    X(toggle, decision_headers, "decision-headers", NULL, \
+      "Tell clients the engine and the decision, in x-kvroute-* headers.") \
+    X(text, access_log_path, "access-log", NULL, \
+      "Write a line for each request to this file, or with - to standard output. SIGHUP opens " \
+      "the file again.", .needs_restart = true) \
+    X(choice, access_log_format, "access-log-format", NULL, "Its shape, if not --log-format.", \
+      .choices = "text,json", .needs_restart = true) \
+    \
     SECTION("Logging") \
     X(toggle, log_stats, "log-stats", NULL, "Log a summary of each engine from time to time.") \
     X(seconds, log_stats_interval_s, "log-stats-interval", "10", "Pause between summaries.", \

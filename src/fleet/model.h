@@ -14,6 +14,12 @@ enum role {
     ROLE_COUNT,
 };
 
+static inline const char *role_name(enum role role)
+{
+    static const char *const names[] = {"whole", "prefill", "decode"};
+    return names[role];
+}
+
 struct model {
     _Atomic double tokens_per_byte;
     _Atomic bool is_adapter;

@@ -153,8 +153,10 @@ static bool build_pools(struct fleet_view *view)
     fill_pools(view);
 
     bool is_indexed = index_slots(&view->everyone) && index_slots(&view->unlisted);
-    for (size_t i = 0; i < view->pool_count && is_indexed; i++)
+    for (size_t i = 0; i < view->pool_count && is_indexed; i++) {
+        view->pools[i].outsider_count = (uint32_t)(view->everyone.count - view->pools[i].count);
         is_indexed = index_slots(&view->pools[i]);
+    }
     return is_indexed;
 }
 

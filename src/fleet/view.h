@@ -14,6 +14,7 @@ struct pool {
     size_t count;
     uint16_t *positions; /* By slot, unless the pool is small. */
     uint32_t slot_count;
+    uint32_t outsider_count; /* The fleet's other targets. */
 };
 
 /* NULL if the pool has no target in that slot. */

@@ -83,22 +83,38 @@ static void write_series(struct buffer *out, const struct series *series)
     write_sample(out, series, "_count", NULL, (double)count);
 }
 
+void series_add(struct series *total, const struct series *part)
+{
+    total->sum += part->sum;
+    for (size_t i = 0; i < BUCKET_COUNT; i++)
+        total->buckets[i] += part->buckets[i];
+}
+
+size_t series_merge(struct buffer *buffer)
+{
+    struct series *all = (void *)buffer->data;
+    size_t count = buffer->length / sizeof *all;
+    if (count > 0)
+        qsort(all, count, sizeof *all, compare_series);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (kept > 0 && compare_series(&all[kept - 1], &all[i]) == 0)
+            series_add(&all[kept - 1], &all[i]);
+        else
+            all[kept++] = all[i];
+    }
+    return kept;
+}
+
 static void write_sorted(struct buffer *out, const struct series *all, size_t count)
 {
-    for (size_t next = 0; next < count;) {
-        struct series total = all[next];
-        if (next == 0 || all[next - 1].metric != total.metric) {
-            const struct metric_spec *spec = &metric_specs[total.metric];
+    for (size_t i = 0; i < count; i++) {
+        const struct metric_spec *spec = &metric_specs[all[i].metric];
+        if (i == 0 || all[i - 1].metric != all[i].metric)
             buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", spec->name, spec->help, spec->name,
-                          type_name(total.metric));
-        }
-
-        for (next++; next < count && compare_series(&total, &all[next]) == 0; next++) {
-            total.sum += all[next].sum;
-            for (size_t i = 0; i < BUCKET_COUNT; i++)
-                total.buckets[i] += all[next].buckets[i];
-        }
-        write_series(out, &total);
+                          type_name(all[i].metric));
+        write_series(out, &all[i]);
     }
 }
 
@@ -112,13 +128,8 @@ void metrics_expose(struct readings *readings, struct buffer *out)
             readings_add(readings, metric, NO_LABELS, 0);
     }
 
-    if (all->failed) {
-        out->failed = true;
-    } else {
-        size_t count = all->length / sizeof(struct series);
-        qsort(all->data, count, sizeof(struct series), compare_series);
-        write_sorted(out, (const void *)all->data, count);
-    }
+    out->failed |= all->failed;
+    write_sorted(out, (const void *)all->data, series_merge(all));
     series_release();
     buffer_free(all);
 }

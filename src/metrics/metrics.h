@@ -55,5 +55,14 @@ void readings_add(struct readings *readings, enum metric metric, struct labels l
 /* Appends what was recorded and `readings`, which it frees, in Prometheus text format. */
 void metrics_expose(struct readings *readings, struct buffer *out);
 
+struct summary {
+    const char *name;
+    enum metric metric;
+    bool keeps_labels; /* A list of its series, rather than their total. */
+};
+
+/* Appends a JSON member for each, of what was recorded, to an object that has some already. */
+void metrics_summarise(const struct summary *summaries, size_t count, struct buffer *out);
+
 /* Appends the table of metrics as Markdown. */
 void metrics_describe(struct buffer *out);

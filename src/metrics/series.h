@@ -47,6 +47,11 @@ uint64_t series_count(const struct series *series);
 /* Appends the series that follow from these, and then clears the labels that have no name. */
 void series_derive(struct buffer *all);
 
+void series_add(struct series *total, const struct series *part);
+
+/* Sorts them, and sums those with the same labels. Returns how many are left, at the front. */
+size_t series_merge(struct buffer *buffer);
+
 /* Appends a copy of every thread's series. Their labels stay valid until series_release. */
 void series_collect(struct buffer *all);
 void series_release(void);

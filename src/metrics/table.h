@@ -129,6 +129,9 @@
       "Time since the engine's load was last scraped or, if never, since it joined.") \
     X(ENGINE_RESTARTS, COUNTER, "kvroute_engine_restarts_total", "server", \
       "Times that the engine was seen to have lost its cache.") \
+    X(PROMPT_TOKENS, COUNTER, "kvroute_prompt_tokens_total", "cause", \
+      "Prompt tokens: cached, or prefilled because their holder was busy, they had been evicted " \
+      "or lost with an engine, or they were unseen.") \
     X(PREDICTED_TOKENS, COUNTER, "kvroute_predicted_cached_tokens_total", "server,model", \
       "Cached tokens that the router expected, over the replies in kvroute_cached_tokens_total.") \
     X(TOKEN_SOURCES, COUNTER, "kvroute_token_sources_total", "source", \

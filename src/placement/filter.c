@@ -104,9 +104,11 @@ enum placement_result survey_filter(struct survey *survey, const struct placemen
     if (!(met & available) && (met & 1U << EXCLUSION_UNREACHABLE))
         met = gather(survey, request, pool, true);
 
-    if (request->explanation)
-        request->explanation->excluded[EXCLUSION_NOT_SHORTLISTED] =
-            (uint32_t)(request->pool->count - pool->count);
+    if (request->explanation) {
+        uint32_t *excluded = request->explanation->excluded;
+        excluded[EXCLUSION_NOT_SHORTLISTED] = (uint32_t)(request->pool->count - pool->count);
+        excluded[EXCLUSION_MODEL] = request->pool->outsider_count;
+    }
     if (survey->query.count > 0)
         return PLACEMENT_MADE;
     return met & available ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;

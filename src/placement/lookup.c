@@ -155,6 +155,8 @@ static enum use find_why_gone(const struct survey *survey, const struct placemen
     if (trail->was_evicted)
         return USE_EVICTED;
     const struct target *target = pool_find(request->pool, trail->holder.slot);
+    if (!target && request->is_pinned && trail->holder.identity)
+        return USE_BUSY; /* Passed over, though at the client's wish. */
     if (!target || target->identity != trail->holder.identity ||
         trail->stamp < target->restart_stamp)
         return USE_LOST;

@@ -164,6 +164,12 @@ static const char *const wait_endings[] = {
 void request_admit(struct request *request)
 {
     struct router *router = request->proxy->router;
+    if (request->is_rehearsal) {
+        request_steer(request);
+        return;
+    }
+
+    note_model(request);
     if (!must_yield(request, router_gate(request)) && limiter_enter(&router->limiter)) {
         request->admitted = true;
         retry_budget_earn(&router->retry_budget);

@@ -63,12 +63,23 @@ static const char *status_label(int status)
     return "other";
 }
 
+static void count_prompt_tokens(const struct request *request)
+{
+    struct uses uses = reuse_settle_by(&request->reuse, &request->relay.usage.usage);
+    for (enum use use = 0; use < USE_COUNT; use++) {
+        if (uses.tokens[use] > 0)
+            metrics_record(METRIC_PROMPT_TOKENS, LABELS(use_name(use)), uses.tokens[use]);
+    }
+}
+
 void request_count_end(const struct request *request, enum outcome outcome, const char *error_type,
                        int own_status)
 {
     const struct relay *relay = &request->relay;
     const char *route = request->endpoint->route;
     metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(route), -1);
+    if (relay->status != 0 && relay->status < 300 && request->endpoint->prefills)
+        count_prompt_tokens(request);
 
     if (request->proxy->router->connector) {
         metrics_record(METRIC_SPLIT_SECONDS, LABELS(route), clock_now_s() - request->arrived_s);

@@ -28,9 +28,17 @@ enum placement_result leg_place(struct leg *leg, const struct placement_request 
     if (request_must_yield(request, leg->role))
         return placement_has_candidate(wanted) ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
 
-    enum placement_result result = place(&request->proxy->placer, wanted, &leg->lease);
+    struct explanation explanation;
+    struct placement_request explained = *wanted;
+    explained.explanation = request->notes.record ? &explanation : NULL;
+
+    enum placement_result result = place(&request->proxy->placer, &explained, &leg->lease);
     if (result == PLACEMENT_MADE && !wanted->prefilled)
-        request->predicted_cached_tokens = leg->lease.cached_tokens;
+        reuse_revise(&request->reuse, leg->lease.reuse);
+
+    /* Finding that a request cannot skip its prefill is no setback worth telling. */
+    if (result == PLACEMENT_MADE || (result != PLACEMENT_NO_MEMORY && !wanted->uncached_tokens_max))
+        note_placement(leg, &explanation);
     return result;
 }
 
@@ -69,7 +77,9 @@ void request_dispatch(struct request *request)
     struct fleet_view *view = fleet_view(router->fleet);
     const struct pool *pool = view ? request_pool(request, view) : NULL;
 
-    if (!pool)
+    if (request->is_rehearsal)
+        request_rehearse(request, pool);
+    else if (!pool)
         request_unplaced(request, request->leg.role,
                          view ? PLACEMENT_NO_CANDIDATE : PLACEMENT_NO_MEMORY);
     else if (request->connector)

@@ -109,7 +109,8 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     }
 
     routing_key_set_model(&request->inspection.key, name);
-    count_demand(view, pool, name);
+    if (!request->is_rehearsal)
+        count_demand(view, pool, name);
     if (request_pin_by_query(request, pool))
         request_admit(request);
 }

@@ -98,8 +98,10 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     struct request *request = leg->request;
     if (last)
         leg->call = NULL;
-    if (head)
+    if (head) {
+        leg->status = head->status;
         engine_reached(leg->lease.target->engine);
+    }
     if (head && request->trace)
         trace_attempt_answered(leg, head->status);
 
@@ -138,6 +140,9 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->started_s = clock_now_s();
     if (routing_log_is_on(request->proxy->router->options))
         routing_log_write(leg);
+    leg->status = 0;
+    leg->failure = NULL;
+    note_sent(leg);
 
     if (write_body(leg, edits)) {
         struct http_call_plan plan = {
@@ -175,8 +180,10 @@ void leg_end_attempt(struct leg *leg, enum verdict verdict)
         trace_attempt_end(leg);
 
     double now_s = clock_now_s();
-    if (leg->started_s > 0)
+    if (leg->started_s > 0) {
         leg_count_attempt(leg, verdict, now_s);
+        note_attempt_end(leg, now_s);
+    }
 
     /* A lease that was never used frees no room that anyone waiting had not seen. */
     bool was_used = leg->started_s > 0;

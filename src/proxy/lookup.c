@@ -80,7 +80,7 @@ static void ask_coordinator(struct request *request)
 {
     struct router *router = request->proxy->router;
     struct lookup *lookup = request->lookup;
-    if (!router->options->lmcache_coordinator || lookup->is_late) {
+    if (!router->options->lmcache_coordinator || lookup->is_late || request->is_rehearsal) {
         conclude(request, !holdings_are_empty(router->placement->holdings));
         return;
     }
@@ -120,7 +120,8 @@ static void after_helper(uv_work_t *work, int status)
 static void ask_feeds(struct request *request, const char *token_source)
 {
     struct lookup *lookup = request->lookup;
-    metrics_count(METRIC_TOKEN_SOURCES, LABELS(token_source));
+    if (!request->is_rehearsal)
+        metrics_count(METRIC_TOKEN_SOURCES, LABELS(token_source));
     if (lookup->remembered) {
         lookup->prompt.ids = lookup->remembered->ids;
         lookup->prompt.count = lookup->remembered->count;
@@ -209,7 +210,8 @@ static void find_tokens(struct request *request)
     }
 
     /* An engine would fetch and process media just to tokenize it. */
-    struct fleet_view *view = request->text_bytes > 0 ? fleet_view(proxy->router->fleet) : NULL;
+    bool may_ask = request->text_bytes > 0 && !request->is_rehearsal;
+    struct fleet_view *view = may_ask ? fleet_view(proxy->router->fleet) : NULL;
     const struct pool *pool = view ? request_pool(request, view) : NULL;
     order.engine = pool ? pick_tokenizing_engine(proxy, pool) : NULL;
     if (order.engine)

@@ -25,6 +25,8 @@ static uint64_t holder_name(const struct engine *engine)
 static struct slice followed_id(const struct request *request)
 {
     const struct http_request *incoming = &request->incoming;
+    if (request->endpoint->stores_responses)
+        return request->inspection.previous_response;
     if (!slice_starts_with(incoming->path, RESPONSES_PATH))
         return NO_SLICE;
     struct slice id = response_id_in_path(incoming->method, incoming->path);
@@ -41,7 +43,8 @@ bool request_pin_by_query(struct request *request, const struct pool *pool)
 
     /* Clients of vllm-project/router have been free to mean something else by it. */
     struct engine *engine = request->pin.engine = fleet_find_by_id(router->fleet, id);
-    if (engine ? pool_narrow(pool, engine).count > 0 : router->options->dialect == DIALECT_VLLM_ROUTER)
+    if (engine ? pool_narrow(pool, engine).count > 0
+               : router->options->dialect == DIALECT_VLLM_ROUTER)
         return true;
 
     if (engine)
@@ -177,7 +180,8 @@ static void find_holder(struct request *request, const struct pool *pool, struct
     }
 
     /* Engines may share a store, so the others are worth asking while the holder is down. */
-    if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id)) {
+    if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id) &&
+        !request->is_rehearsal) {
         search_pool(request, pool, id, holder != NULL);
         return;
     }
@@ -188,7 +192,10 @@ static void find_holder(struct request *request, const struct pool *pool, struct
 void request_steer(struct request *request)
 {
     if (request->provider) {
-        request_send_to_provider(request);
+        if (request->is_rehearsal)
+            request_rehearse(request, NULL);
+        else
+            request_send_to_provider(request);
         return;
     }
 

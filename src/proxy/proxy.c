@@ -1,6 +1,8 @@
 /* Setting up and taking down what requests share. */
 #include "proxy/proxy.h"
 
+#include "base/clock.h"
+
 static bool read_access(struct router *router, const struct options *options,
                         struct problem *problem)
 {
@@ -75,6 +77,12 @@ bool router_init(struct router *router, const struct options *options, struct pr
     /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
     router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? KEY_SEED_FIXED : random_seed();
 
+    if (!access_log_open(options, &router->access_log, problem))
+        return false;
+    journal_init(&router->journal);
+    router->started_s = clock_now_s();
+    router->started_unix_s = clock_unix_s();
+
     limiter_init(&router->limiter, options);
     queue_init(&router->queue, (size_t)options->queue_size);
     retry_budget_init(&router->retry_budget, options->retry_share);
@@ -94,6 +102,7 @@ void router_free(struct router *router)
     validators_destroy(router->validators);
     providers_destroy(router->providers);
     response_holders_destroy(router->response_holders);
+    access_log_close(router->access_log);
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);
     fleet_destroy(router->fleet);
@@ -108,6 +117,7 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
         .tokenizer = {&proxy->pool, router->token_memory, router->options},
         .random = {random_seed()},
     };
+    book_open(&proxy->book, &router->journal);
     list_init(&proxy->tokenizer.errands);
     http_pool_init(&proxy->pool, loop, router->options->pool_idle_timeout_s);
 }
@@ -116,5 +126,6 @@ void proxy_stop(struct proxy *proxy)
 {
     tokenizer_stop(&proxy->tokenizer);
     http_pool_empty(&proxy->pool);
+    book_close(&proxy->book);
     placer_free(&proxy->placer);
 }

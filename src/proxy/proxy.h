@@ -13,6 +13,8 @@
 #include "proxy/access/guard.h"
 #include "proxy/access/validators.h"
 #include "proxy/connectors/connector.h"
+#include "proxy/journal/access_log.h"
+#include "proxy/journal/journal.h"
 #include "proxy/limiter.h"
 #include "proxy/providers/providers.h"
 #include "proxy/queue.h"
@@ -38,6 +40,11 @@ struct router {
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */
     struct guard guard;
+
+    struct journal journal;
+    struct access_log *access_log; /* May be NULL. */
+    double started_s;
+    double started_unix_s;
 
     struct budget body_budget;
     struct retry_budget retry_budget;
@@ -67,6 +74,7 @@ struct proxy {
     struct http_pool pool;
     struct tokenizer tokenizer;
     struct placer placer;
+    struct book book;
     struct random random;
 };
 
@@ -78,3 +86,7 @@ void proxy_stop(struct proxy *proxy);
 /* Takes the exchange over, and always ends it. */
 void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
                  const struct endpoint *endpoint);
+
+/* The same, but answers with where the request would go, and sends and changes nothing. */
+void proxy_rehearse(struct proxy *proxy, struct http_exchange *exchange,
+                    const struct endpoint *endpoint);

@@ -31,6 +31,7 @@ static void begin_reply(struct request *request, const struct http_head *head)
     http_forward_headers(headers, head->headers,
                          cors_is_ours(request->proxy->router->options) ? id_and_cors : id_only);
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
+    notes_write_headers(request, headers);
 
     /* An event stream keeps no declared length, so that an error event always fits. */
     http_reply_end_head(request->exchange, relay->events ? -1 : head->length);
@@ -52,6 +53,7 @@ static void look_for_first_token(struct request *request, struct slice text)
     if (!relay->events || relay->status >= 300)
         return;
     request->leg.lease.first_token_s = clock_now_s();
+    note_first_token(request, request->leg.lease.first_token_s);
     metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
                    request->leg.lease.first_token_s - request->arrived_s);
 }
@@ -67,7 +69,7 @@ static void count_usage(struct request *request)
     metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
     if (usage->cached_reported) {
         metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
-        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->predicted_cached_tokens);
+        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->reuse.cached_tokens);
     }
     request->leg.lease.output_tokens = usage->output_tokens;
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);

@@ -53,8 +53,8 @@ static void on_shutdown(void *owner)
                      "the router is shutting down (--shutdown-timeout)");
 }
 
-void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
-                 const struct endpoint *endpoint)
+static void begin(struct proxy *proxy, struct http_exchange *exchange,
+                  const struct endpoint *endpoint, bool is_rehearsal)
 {
     static const struct http_exchange_events events = {on_client_closed, on_client_drained,
                                                        on_shutdown};
@@ -70,16 +70,30 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
         .endpoint = endpoint,
         .arrived_s = clock_now_s(),
         .incoming = http_exchange_take_request(exchange),
+        .is_rehearsal = is_rehearsal,
         .leg.request = request,
     };
-    request_id_assign(&request->id, &request->incoming, proxy->router->options,
-                      &proxy->random);
-    if (proxy->router->tracer)
-        request->trace = trace_begin(request);
+    request_id_assign(&request->id, &request->incoming, proxy->router->options, &proxy->random);
+    note_arrival(request);
+    if (!is_rehearsal) {
+        request->trace = proxy->router->tracer ? trace_begin(request) : NULL;
+        metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(endpoint->route), 1);
+    }
 
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(endpoint->route), 1);
     http_exchange_watch(exchange, &events, request);
     request_key(request);
+}
+
+void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
+                 const struct endpoint *endpoint)
+{
+    begin(proxy, exchange, endpoint, false);
+}
+
+void proxy_rehearse(struct proxy *proxy, struct http_exchange *exchange,
+                    const struct endpoint *endpoint)
+{
+    begin(proxy, exchange, endpoint, true);
 }
 
 void request_free_input(struct request *request)
@@ -99,13 +113,20 @@ void request_free_input(struct request *request)
 
 void request_settle(struct request *request, enum outcome outcome)
 {
+    note_model(request);
     request_leave_queue(request);
     leg_end_attempt(&request->leg, VERDICT_NONE);
     request_free_input(request);
     request_release_admission(request);
+
+    const char *label = outcomes[outcome].label;
+    int status = outcomes[outcome].status;
+    note_end(request, label ? label : "success",
+             request->relay.status ? request->relay.status : status);
     if (request->trace)
-        trace_end(request, outcomes[outcome].label, outcomes[outcome].status);
-    request_count_end(request, outcome, outcomes[outcome].label, outcomes[outcome].status);
+        trace_end(request, label, status);
+    if (!request->is_rehearsal)
+        request_count_end(request, outcome, label, status);
 }
 
 void request_destroy(struct request *request)

@@ -20,6 +20,7 @@
 #include "api/usage.h"
 #include "http/call.h"
 #include "proxy/held_reply.h"
+#include "proxy/journal/notes.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
 #include "proxy/trace.h"
@@ -31,7 +32,7 @@ enum {
 /* How a request can end: identifier, `error_type` label, and status if the router has to answer. */
 /* clang-format off */
 #define OUTCOMES(X) \
-    X(SUCCESS, NULL, 0) \
+    X(SUCCESS, NULL, 200) \
     X(ENGINE_REFUSAL, "non_retryable_error", 0) \
     X(CLIENT_LEFT, "client_closed", 0) \
     X(INVALID, "invalid_request", 400) \
@@ -60,6 +61,9 @@ struct leg {
     struct held_reply *held;
     double started_s; /* Zero unless this attempt has been sent. */
     int sent_rank;
+    int status;          /* Of the engine's reply; zero until it comes. */
+    const char *failure; /* Why there was no whole reply, or NULL. */
+    struct attempt_record *noted;
 
     uint32_t attempts;
     struct buffer failed; /* Pointers to the engines of earlier attempts. */
@@ -117,6 +121,7 @@ struct request {
 
     bool on_helper;     /* A helper thread is reading the request, and nothing may free it. */
     bool may_ask_feeds; /* They held something when the request came. */
+    bool is_rehearsal;
     bool admitted;
     struct waiter *waiter;
 
@@ -125,7 +130,8 @@ struct request {
     const struct connector *connector; /* The router's, when the request came. */
     unsigned needs;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
-    uint32_t predicted_cached_tokens;
+    struct reuse reuse;
+    struct notes notes;
 
     struct leg leg; /* The one whose reply the client gets. */
     struct relay relay;
@@ -235,6 +241,11 @@ bool leg_has_candidate(const struct leg *leg);
 /* Waits, or gives up, after a placement that was not made. */
 void request_unplaced(struct request *request, enum role role, enum placement_result result);
 
+/* rehearsal.c */
+
+/* `pool` may be NULL. */
+void request_rehearse(struct request *request, const struct pool *pool);
+
 /* leg.c */
 
 /* Frees `edits`. `wire_id` may be NULL. False means that the request has finished. */
@@ -257,6 +268,9 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause);
 bool request_report_setback(struct request *request);
 
 /* split.c */
+
+bool split_has_two_legs(const struct request *request);
+struct leg split_prefill_leg(struct request *request);
 
 void split_dispatch(struct request *request, const struct pool *pool);
 

@@ -13,18 +13,19 @@ static void begin_as(const struct request_id *id, struct http_exchange *exchange
         http_write_number_header(headers, "retry-after", 1);
 }
 
-static struct request_id identify(struct proxy *proxy, struct http_exchange *exchange)
+/* For a request that never came to the proxy, whose line in the access log is also due. */
+static struct request_id identify(struct proxy *proxy, struct http_exchange *exchange, int status)
 {
     struct request_id id;
-    request_id_assign(&id, http_exchange_request(exchange), proxy->router->options, &proxy->random);
-    return id;
-}
+    const struct http_request *request = http_exchange_request(exchange);
+    request_id_assign(&id, request, proxy->router->options, &proxy->random);
 
-void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
-             const char *content_type, struct buffer *body)
-{
-    struct request_id id = identify(proxy, exchange);
-    respond_as(&id, exchange, status, content_type, body);
+    struct access_log *log = proxy->router->access_log;
+    if (log) {
+        struct buffer line = access_log_begin(log, exchange, request);
+        access_log_end_briefly(log, &line, id.text, status);
+    }
+    return id;
 }
 
 void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
@@ -35,10 +36,17 @@ void respond_as(const struct request_id *id, struct http_exchange *exchange, int
     buffer_free(body);
 }
 
+void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
+             const char *content_type, struct buffer *body)
+{
+    struct request_id id = identify(proxy, exchange, status);
+    respond_as(&id, exchange, status, content_type, body);
+}
+
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message)
 {
-    struct request_id id = identify(proxy, exchange);
+    struct request_id id = identify(proxy, exchange, status);
     respond_error_as(&id, exchange, status, message);
 }
 
@@ -49,7 +57,5 @@ void respond_error_as(const struct request_id *id, struct http_exchange *exchang
 
     struct buffer body = {0};
     api_write_error(&body, &(struct api_error){status, message, id->text});
-    begin_as(id, exchange, status);
-    http_reply_with(exchange, "application/json", &body);
-    buffer_free(&body);
+    respond_as(id, exchange, status, "application/json", &body);
 }

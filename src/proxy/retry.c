@@ -146,6 +146,7 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     request->setback.failure = failure;
     request->setback.cause = cause;
     leg->call = NULL;
+    leg->failure = cause;
 
     /* Probes, not the breaker, decide when an unreachable engine is back. */
     if (unconnected) {

@@ -178,36 +178,42 @@ static void dispatch_prefill(struct request *request, const struct pool *pool)
         request_unplaced(request, ROLE_PREFILL, result);
 }
 
+bool split_has_two_legs(const struct request *request)
+{
+    /* Only the decode engine has a stored response, so no other can prefill its follow-up. */
+    return request->endpoint->output_limit != LIMIT_NONE && !request->pin.is_follow_up &&
+           request->inspection.outline.inside && slice_is(request->incoming.method, "POST");
+}
+
+struct leg split_prefill_leg(struct request *request)
+{
+    return (struct leg){
+        .request = request,
+        .role = ROLE_PREFILL,
+        .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
+                                STAGE_PREFILL),
+    };
+}
+
 static bool create_split(struct request *request)
 {
     if (request->split)
         return true;
     request->split = calloc(1, sizeof *request->split);
     if (request->split)
-        request->split->prefill = (struct leg){
-            .request = request,
-            .role = ROLE_PREFILL,
-            .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
-                                    STAGE_PREFILL),
-        };
+        request->split->prefill = split_prefill_leg(request);
     return request->split != NULL;
 }
 
 void split_dispatch(struct request *request, const struct pool *pool)
 {
-    /* Only the decode engine has a stored response, so a follow-up cannot be prefilled elsewhere.
-     */
-    bool has_two_legs = request->endpoint->output_limit != LIMIT_NONE &&
-                        !request->pin.is_follow_up && request->inspection.outline.inside &&
-                        slice_is(request->incoming.method, "POST");
-
     if (request->split && request->split->prefill_reply) {
         enum placement_result result = place_decode(request, pool);
         if (result == PLACEMENT_MADE)
             send_decode(request);
         else
             request_unplaced(request, ROLE_DECODE, result);
-    } else if (!has_two_legs) {
+    } else if (!split_has_two_legs(request)) {
         dispatch_alone(request, pool, false);
     } else if (place_direct(request, pool)) {
         send_alone(request);

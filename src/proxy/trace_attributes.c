@@ -156,5 +156,5 @@ void describe_request_end(struct span *span, const struct request *request, cons
     if (is_stack)
         span_set_text(span, "vllm.routing_logic", routing_logic_name(decision.algorithm));
     describe_decision(span, decision);
-    span_set_number(span, "kvroute.predicted_cached_tokens", request->predicted_cached_tokens);
+    span_set_number(span, "kvroute.predicted_cached_tokens", request->reuse.cached_tokens);
 }

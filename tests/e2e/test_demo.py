@@ -29,7 +29,7 @@ def serving_demo(log_path, *flags):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """A demo that has printed its table. Its log names the router's and the engines' ports."""
-    with serving_demo(tmp_path_factory.mktemp("demo") / "log") as router:
+    with serving_demo(tmp_path_factory.mktemp("demo") / "log", "--no-traffic") as router:
         yield router
 
 
@@ -135,12 +135,14 @@ def test_one_engine_pulls_what_another_has_prefilled(demo):
     assert "kv_transfer_params" not in decoded
 
 
-def test_a_split_fleet_is_compared_and_served_alike(tmp_path):
+def test_a_split_fleet_is_compared_and_served_alike_with_light_traffic(tmp_path):
     with serving_demo(tmp_path / "log", "--split") as demo:
         rates = hit_rates(demo.output)
         assert 0 < rates["roundrobin"] < rates["least_delay"] < 95
         for leg in ("prefill", "decode"):
-            assert demo.metrics().value("vllm:routing_decisions_total", reason=leg) == 80
+            assert demo.metrics().value("vllm:routing_decisions_total", reason=leg) >= 80
+        assert f"Watch it at http://127.0.0.1:{demo.port}/kvroute/" in demo.output
+        wait_until(lambda: demo.get("/kvroute/status").json()["successes"] > 80, "more traffic")
 
         body = {"model": "simulated", "prompt": "word" * 1100, "max_tokens": 2}
         for cached in (0, 1024):

@@ -28,7 +28,9 @@ ROUTING_LINE = (
 @pytest.mark.parametrize("size", [10, 2_000_000])
 def test_an_alias_changes_only_the_models_name(engine, start_router, size):
     long_alias = "a-name-that-is-longer-than-the-models"
-    router = start_router(static_backends(engine), static_aliases=f"x:{MODEL}, {long_alias}:{MODEL}")
+    router = start_router(
+        static_backends(engine), static_aliases=f"x:{MODEL}, {long_alias}:{MODEL}"
+    )
     shape = '{ "model":"decoy", "n":1.0e0,\n"mod\\u0065l" : "%s" ,"prompt":"x ' + "é" * size + '"}'
     for alias in ("x", "\\u0078", long_alias):
         router.served_by("/v1/completions", shape % alias)

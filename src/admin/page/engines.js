@@ -1,0 +1,71 @@
+// The table of engines. Rows are kept and changed in place, so that a button keeps its focus.
+
+import { count, duration, find, make, rough, words } from "./view.js";
+
+/**
+ * @typedef {{url: string, name: string, role: string, state: string, drained: boolean,
+ *   models: string[], in_flight: number, prefilling: number, others_requests: number,
+ *   cache_tokens: number, cache_held_tokens: number, feed: string, feed_blocks: number | null,
+ *   feed_age_s: number | null}} Engine
+ */
+
+const ROWS_MAX = 200;
+
+/** @type {Map<string, HTMLElement>} */
+let rows = new Map();
+
+/** @type {(engine: Engine) => string} */
+function describeFeed(engine) {
+  if (engine.feed === "none") return "none";
+  return `${engine.feed}, ${rough(engine.feed_blocks)} blocks, ${duration(engine.feed_age_s)} ago`;
+}
+
+/** @type {(engine: Engine) => HTMLElement} */
+function updateRow(engine) {
+  const tone = { ready: "good", drained: "wary", asleep: "wary" }[engine.state] ?? "bad";
+  const cells = [
+    ["", engine.url],
+    ["", engine.role],
+    [`dot ${tone}`, words(engine.state)],
+    ["", engine.models.join(", ")],
+    ["number", count(engine.in_flight)],
+    ["number", count(engine.prefilling)],
+    ["number", count(engine.others_requests)],
+    ["number", `${rough(engine.cache_held_tokens)} of ${rough(engine.cache_tokens)}`],
+    [{ none: "quiet", lost: "bad" }[engine.feed] ?? "", describeFeed(engine)],
+  ];
+  const row = rows.get(engine.url) ??
+    make("tr", "", ...cells.map(() => make("td", "")), make("td", "number", make("button", "")));
+
+  cells.forEach(([className, text], index) => {
+    const cell = /** @type {HTMLElement} */ (row.children[index]);
+    cell.className = className;
+    cell.title = index === 0 ? engine.name : text;
+    if (cell.textContent !== text) cell.textContent = text;
+  });
+
+  const button = /** @type {HTMLElement} */ (row.querySelector("button"));
+  button.textContent = engine.drained ? "Resume" : "Drain";
+  button.dataset.action = engine.drained ? "resume" : "drain";
+  button.dataset.url = engine.url.replace(/@\d+$/, "");
+  return row;
+}
+
+/** @param {Engine[]} engines */
+export function drawEngines(engines) {
+  const wanted = find("#engine-filter").value.trim().toLowerCase();
+  const shown = engines.filter((engine) =>
+    [engine.url, engine.name, engine.role, words(engine.state), ...engine.models]
+      .some((text) => text.toLowerCase().includes(wanted))
+  ).slice(0, ROWS_MAX);
+
+  const ready = engines.filter((engine) => engine.state === "ready").length;
+  const cut = shown.length < engines.length ? `, ${count(shown.length)} shown` : "";
+  find("#engine-count").textContent = `${count(ready)} of ${count(engines.length)} ready${cut}`;
+
+  const before = [...rows.keys()].join(" ");
+  rows = new Map(shown.map((engine) => [engine.url, updateRow(engine)]));
+  if ([...rows.keys()].join(" ") !== before) {
+    find("#engines tbody").replaceChildren(...rows.values());
+  }
+}

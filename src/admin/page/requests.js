@@ -1,0 +1,125 @@
+// Recent requests, each of which opens to its explanation.
+
+import { count, duration, find, make, share, words } from "./view.js";
+
+/**
+ * @typedef {{url: string, chosen: boolean, cached_tokens: number, source: string | null,
+ *   in_flight: number, backlog_tokens: number | null, cost: number | null}} Candidate
+ * @typedef {{role: string, engine: string | null, algorithm: string, decision: string,
+ *   reason: string, candidate_count: number, candidates: Candidate[],
+ *   left_out: {url: string, why: string}[], left_out_counts: Record<string, number>,
+ *   sent_s: number | null, status: number | null, failure: string | null}} Attempt
+ * @typedef {{request_id: string, time: number, route: string, model: string | null,
+ *   engine: string | null, provider: string | null, reason: string | null,
+ *   outcome: string, status: number | null,
+ *   first_token_s: number | null, duration_s: number | null,
+ *   predicted_prompt_tokens: number | null, predicted_cached_tokens: number | null,
+ *   reported_prompt_tokens: number | null, reported_cached_tokens: number | null,
+ *   prompt_tokens_by_cause: Record<string, number> | null, attempts: Attempt[]}} Decision
+ */
+
+/** @type {(tag: string, cells: string[]) => HTMLElement} */
+function candidateRow(tag, cells) {
+  return make("tr", "", ...cells.map((text, index) => make(tag, index > 1 ? "number" : "", text)));
+}
+
+/** @type {(attempt: Attempt) => HTMLElement} */
+function candidateTable(attempt) {
+  const titles = ["Candidate", "Known from", "Cached tokens", "In flight", "Backlog", "Cost"];
+  const rows = attempt.candidates.map((candidate) =>
+    candidateRow("td", [
+      candidate.chosen ? `${candidate.url} (chosen)` : candidate.url,
+      words(candidate.source ?? "–"),
+      count(candidate.cached_tokens),
+      count(candidate.in_flight),
+      count(candidate.backlog_tokens),
+      duration(candidate.cost),
+    ])
+  );
+  return make("table", "", candidateRow("th", titles), ...rows);
+}
+
+/** @type {(attempt: Attempt) => string} */
+function describeResult(attempt) {
+  if (attempt.sent_s === null) return "Not sent";
+  const answer = attempt.failure ?? (attempt.status ? `status ${attempt.status}` : "no answer");
+  return `Sent after ${duration(attempt.sent_s)}: ${answer}`;
+}
+
+/** @type {(attempt: Attempt, index: number) => HTMLElement[]} */
+function explainAttempt(attempt, index) {
+  const title = `Attempt ${index + 1}${attempt.role === "whole" ? "" : `, ${attempt.role}`}`;
+  const leftOut = Object.entries(attempt.left_out_counts).map(([why, number]) => {
+    const urls = attempt.left_out.filter((one) => one.why === why).map((one) => one.url);
+    return make("p", "quiet", `${number} left out, ${words(why)}. ${urls.join(", ")}`);
+  });
+  if (!attempt.engine) return [make("h3", "", `${title}: no engine could take it`), ...leftOut];
+
+  const how = `${attempt.algorithm}, ${attempt.decision}, ${words(attempt.reason)}`;
+  const among = `, among ${attempt.candidate_count}. ${describeResult(attempt)}.`;
+  return [
+    make("h3", "", `${title}: ${how}`, make("small", "", among)),
+    candidateTable(attempt),
+    ...leftOut,
+  ];
+}
+
+/** @type {(decision: Decision) => HTMLElement} */
+function explain(decision) {
+  /** @type {(cached: number | null, total: number | null) => string} */
+  const part = (cached, total) =>
+    cached === null ? "nothing" : `${count(cached)} of ${count(total)}`;
+  const predicted = part(decision.predicted_cached_tokens, decision.predicted_prompt_tokens);
+  const reported = part(decision.reported_cached_tokens, decision.reported_prompt_tokens);
+  const causes = Object.entries(decision.prompt_tokens_by_cause ?? {})
+    .filter(([, tokens]) => tokens > 0)
+    .map(([cause, tokens]) => `${count(tokens)} ${cause}`);
+
+  return make(
+    "div",
+    "explanation",
+    make(
+      "p",
+      "quiet",
+      make("bdi", "", decision.request_id),
+      ` · ${decision.route} · `,
+      duration(decision.duration_s),
+    ),
+    make("p", "", `Cached tokens: predicted ${predicted}; the engine reported ${reported}.`),
+    make("p", "", causes.length > 0 ? `By cause: ${causes.join(", ")}.` : ""),
+    ...decision.attempts.flatMap(explainAttempt),
+  );
+}
+
+/** @type {(decision: Decision) => HTMLElement} */
+function requestRow(decision) {
+  const causes = decision.prompt_tokens_by_cause;
+  const total = Object.values(causes ?? {}).reduce((sum, tokens) => sum + tokens, 0);
+  const tone = { success: "good", open: "accent", client_closed: "wary" }[decision.outcome] ??
+    "bad";
+
+  const summary = make(
+    "summary",
+    "request-row",
+    make("span", "quiet", new Date(1000 * decision.time).toLocaleTimeString("en-GB")),
+    make("span", "", decision.request_id),
+    make("span", "", decision.model ?? "–"),
+    make("span", "", decision.engine ?? decision.provider ?? "–"),
+    make("span", "", words(decision.reason ?? "–")),
+    make("span", "number", share(causes && causes.cached / total)),
+    make("span", "number", duration(decision.first_token_s)),
+    make("span", tone, `${decision.status ?? ""} ${words(decision.outcome)}`),
+  );
+  return make("details", "", summary, explain(decision));
+}
+
+/** @param {Decision[]} decisions */
+export function drawRequests(decisions) {
+  // Rows must not move under someone who is reading or about to choose one.
+  const isHeld = find("#requests :is(details[open], summary:focus-visible, details:hover)");
+  find("#request-note").textContent = isHeld ? "paused while you look" : "";
+  if (isHeld) return;
+
+  const rows = decisions.map(requestRow);
+  find("#requests").replaceChildren(...(rows.length > 0 ? rows : [make("p", "quiet", "None.")]));
+}

@@ -1,0 +1,118 @@
+/* The fleet and the running totals, for the status page and `kvroute status`. */
+#include "admin/admin.h"
+
+#include "admin/report.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "metrics/metrics.h"
+#include "placement/feed.h"
+
+#include <math.h>
+
+enum {
+    MODELS_SHOWN_MAX = 32
+};
+
+static const char *describe_role(unsigned roles)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        if (roles == 1U << role)
+            return role_name(role);
+    }
+    return roles == 0 ? "none" : "both";
+}
+
+static const char *describe_state(const struct engine *engine)
+{
+    if (engine->drained)
+        return "drained";
+    if (!engine->healthy)
+        return "unhealthy";
+    if (engine->asleep)
+        return "asleep";
+    if (engine->breaker.state != BREAKER_CLOSED)
+        return "breaker_open";
+    return engine->unreachable ? "unreachable" : "ready";
+}
+
+static void write_models(const struct engine *engine, struct buffer *out)
+{
+    buffer_append_text(out, ",\"models\":[");
+    for (size_t i = 0; i < MODELS_SHOWN_MAX; i++) {
+        const struct model *model = fleet_read_model(engine, i);
+        if (!model)
+            break;
+        buffer_append_text(out, i > 0 ? "," : "");
+        json_write_string(out, slice_of(model->name));
+    }
+    buffer_append_byte(out, ']');
+}
+
+static void write_feed(const struct feed_state *feed, struct buffer *out)
+{
+    bool was_heard = feed->heard_s > 0;
+    const char *state = feed->live ? "live" : "lost";
+    json_add_text(out, "feed", slice_of(was_heard ? state : "none"));
+    json_add_number(out, "feed_blocks", was_heard ? (double)feed->blocks : NAN);
+    json_add_number(out, "feed_age_s", was_heard ? clock_now_s() - feed->heard_s : NAN);
+}
+
+static void write_target(struct router *router, const struct target *target, struct buffer *out)
+{
+    const struct engine *engine = target->engine;
+    buffer_append_byte(out, '{');
+    json_add_text(out, "url", slice_of(target->name));
+    json_add_text(out, "name", slice_of(fleet_read_nameplate(engine).name));
+    json_add_text(out, "role", slice_of(describe_role(engine->roles)));
+    json_add_text(out, "state", slice_of(describe_state(engine)));
+    buffer_printf(out, ",\"drained\":%s", engine->drained ? "true" : "false");
+    write_models(engine, out);
+
+    pthread_mutex_lock(&router->placement->lessor.lock);
+    uint32_t others = target->peers.in_flight;
+    pthread_mutex_unlock(&router->placement->lessor.lock);
+    if (target->foreign.expires_s > clock_now_s())
+        others += target->foreign.running + target->foreign.waiting;
+    json_add_number(out, "in_flight", target->load.in_flight);
+    json_add_number(out, "prefilling", target->load.prefilling);
+    json_add_number(out, "others_requests", others);
+
+    json_add_number(out, "cache_tokens", target->cache_tokens);
+    json_add_number(out, "cache_held_tokens",
+                    (double)history_held_tokens(router->placement->history, target_holder(target)));
+    write_feed(&target->feed, out);
+    buffer_append_byte(out, '}');
+}
+
+static void write_status(struct router *router, const struct fleet_view *view, struct buffer *out)
+{
+    static const struct summary summaries[] = {
+        {"in_flight", METRIC_REQUESTS_IN_FLIGHT},
+        {"successes", METRIC_REQUESTS},
+        {"failures", METRIC_REQUEST_ERRORS},
+        {"first_token_s", METRIC_FIRST_TOKEN_SECONDS},
+        {"prompt_tokens", METRIC_PROMPT_TOKENS, .keeps_labels = true},
+        {"decisions", METRIC_ROUTING_DECISIONS, .keeps_labels = true},
+    };
+    json_add_number(out, "uptime_s", clock_now_s() - router->started_s);
+    json_add_number(out, "queued", (double)router->queue.count);
+    metrics_summarise(summaries, COUNT_OF(summaries), out);
+
+    buffer_append_text(out, ",\"engines\":[");
+    for (size_t i = 0; i < view->everyone.count; i++) {
+        buffer_append_text(out, i > 0 ? "," : "");
+        write_target(router, view->everyone.targets[i], out);
+    }
+    buffer_append_text(out, "]}");
+}
+
+void admin_status(struct proxy *proxy, struct http_exchange *exchange)
+{
+    const struct router *router = proxy->router;
+    struct buffer opening = {0};
+    buffer_printf(&opening, "{\"version\":\"" KVROUTE_VERSION "\",\"shutting_down\":%s",
+                  router->draining ? "true" : "false");
+    json_add_text(&opening, "policy", slice_of(algorithm_name(router->policies.usual->algorithm)));
+    json_add_number(&opening, "started", router->started_unix_s);
+    report_serve(proxy, exchange, "application/json", opening, write_status);
+}

@@ -1,0 +1,163 @@
+#include "proxy/request.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+enum {
+    ATTEMPTS_KEPT_MAX = 12
+};
+
+static void lock(const struct request *request)
+{
+    pthread_mutex_lock(&request->proxy->book.lock);
+}
+
+static void unlock(const struct request *request)
+{
+    pthread_mutex_unlock(&request->proxy->book.lock);
+}
+
+void note_arrival(struct request *request)
+{
+    const struct access_log *log = request->proxy->router->access_log;
+    if (log)
+        request->notes.access_line = access_log_begin(log, request->exchange, &request->incoming);
+}
+
+void note_model(struct request *request)
+{
+    const struct router *router = request->proxy->router;
+    const struct options *options = router->options;
+    bool is_wanted =
+        options->recent_decisions > 0 || options->decision_headers || router->access_log;
+    if (request->notes.record || !is_wanted || request->is_rehearsal)
+        return;
+
+    struct record *record = record_create(
+        slice_of(request->id.text), slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
+    if (!record)
+        return;
+    record->arrived_s = request->arrived_s;
+    record->route = request->endpoint->route;
+    record->provider = request->provider ? request->provider->name : NULL;
+    record->streamed = request->inspection.streamed;
+
+    request->notes.record = record;
+    lock(request);
+    book_begin(&request->proxy->book, record);
+    unlock(request);
+}
+
+/* The one that the leg's next takes the place of: one that was never sent, or one too many. */
+static struct attempt_record *find_superseded(const struct record *record, enum role role)
+{
+    const struct list *head = &record->attempts;
+    for (struct list *link = head->previous; link != head; link = link->previous) {
+        struct attempt_record *attempt = CONTAINER_OF(link, struct attempt_record, link);
+        if (attempt->role == role)
+            return !attempt->was_sent || record->attempt_count >= ATTEMPTS_KEPT_MAX ? attempt
+                                                                                    : NULL;
+    }
+    return NULL;
+}
+
+void note_placement(struct leg *leg, const struct explanation *explanation)
+{
+    struct record *record = leg->request->notes.record;
+    leg->noted = record ? attempt_record_create(explanation, leg->role) : NULL;
+    if (!leg->noted)
+        return;
+
+    struct attempt_record *superseded = find_superseded(record, leg->role);
+    lock(leg->request);
+    if (superseded)
+        list_remove(&superseded->link);
+    list_append(&record->attempts, &leg->noted->link);
+    unlock(leg->request);
+    free(superseded);
+}
+
+void note_sent(struct leg *leg)
+{
+    struct request *request = leg->request;
+    if (!leg->noted)
+        return;
+    lock(request);
+    leg->noted->was_sent = true;
+    leg->noted->sent_s = leg->started_s - request->arrived_s;
+    leg->noted->explanation.decision = leg->lease.decision;
+    request->notes.record->attempt_count++;
+    request->notes.record->reuse = request->reuse;
+    unlock(request);
+}
+
+void note_attempt_end(struct leg *leg, double now_s)
+{
+    if (!leg->noted)
+        return;
+    lock(leg->request);
+    leg->noted->ended_s = now_s - leg->request->arrived_s;
+    leg->noted->status = leg->status;
+    leg->noted->failure = leg->failure;
+    unlock(leg->request);
+}
+
+void note_first_token(struct request *request, double now_s)
+{
+    struct record *record = request->notes.record;
+    if (!record)
+        return;
+    lock(request);
+    record->status = request->relay.status;
+    record->first_token_s = now_s - request->arrived_s;
+    unlock(request);
+}
+
+void notes_write_headers(const struct request *request, struct buffer *headers)
+{
+    const struct record *record = request->notes.record;
+    if (!record || !request->proxy->router->options->decision_headers)
+        return;
+    const struct attempt_record *attempt = record_main_attempt(record);
+    const struct attempt_record *prefill = record_last_sent(record, ROLE_PREFILL);
+    if (!attempt)
+        return;
+
+    struct decision decision = attempt->explanation.decision;
+    buffer_printf(headers,
+                  "x-kvroute-engine: %s\r\nx-kvroute-algorithm: %s\r\n"
+                  "x-kvroute-decision: %s\r\nx-kvroute-reason: %s\r\n",
+                  attempt->names, algorithm_name(decision.algorithm),
+                  decision_kind_name(decision.kind), reason_name(decision.reason));
+    if (prefill)
+        http_write_header(headers, "x-kvroute-prefill-engine", slice_of(prefill->names));
+    if (request->reuse.prompt_tokens > 0)
+        http_write_number_header(headers, "x-kvroute-predicted-cached-tokens",
+                                 request->reuse.cached_tokens);
+}
+
+void note_end(struct request *request, const char *outcome, int status)
+{
+    struct router *router = request->proxy->router;
+    struct notes *notes = &request->notes;
+    struct record *record = notes->record;
+    if (!record) {
+        if (router->access_log)
+            access_log_end_briefly(router->access_log, &notes->access_line, request->id.text,
+                                   status);
+        return;
+    }
+
+    double now_s = clock_now_s();
+    lock(request);
+    record->status = status;
+    record->outcome = outcome;
+    record->ended_s = now_s - request->arrived_s;
+    record->usage = request->relay.usage.usage;
+    if (router->access_log)
+        access_log_end(router->access_log, &notes->access_line, record);
+    book_end(&request->proxy->book, record, (uint64_t)router->options->recent_decisions);
+    unlock(request);
+    notes->record = NULL;
+}

@@ -1,0 +1,78 @@
+#include "proxy/journal/record.h"
+
+#include <stdlib.h>
+
+static struct slice keep(char *storage, struct slice text)
+{
+    if (text.length > 0)
+        memcpy(storage, text.data, text.length);
+    return (struct slice){storage, text.length};
+}
+
+struct record *record_create(struct slice id, struct slice model)
+{
+    struct record *record = malloc(sizeof *record + id.length + model.length);
+    if (!record)
+        return NULL;
+    *record = (struct record){0};
+    record->id = keep(record->text, id);
+    record->model = keep(record->text + id.length, model);
+    list_init(&record->attempts);
+    return record;
+}
+
+struct attempt_record *attempt_record_create(const struct explanation *explanation, enum role role)
+{
+    struct slice names[CONTENDERS_MAX + ABSENTEES_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < explanation->contender_count; i++)
+        names[count++] = slice_of(explanation->contenders[i].target->name);
+    for (size_t i = 0; i < explanation->absentee_count; i++)
+        names[count++] = slice_of(explanation->absentees[i].target->name);
+
+    size_t bytes = 1;
+    for (size_t i = 0; i < count; i++)
+        bytes += names[i].length + 1;
+    struct attempt_record *attempt = malloc(sizeof *attempt + bytes);
+    if (!attempt)
+        return NULL;
+
+    *attempt = (struct attempt_record){.role = role, .explanation = *explanation};
+    for (size_t i = 0; i < CONTENDERS_MAX; i++)
+        attempt->explanation.contenders[i].target = NULL;
+    for (size_t i = 0; i < ABSENTEES_MAX; i++)
+        attempt->explanation.absentees[i].target = NULL;
+
+    char *next = attempt->names;
+    for (size_t i = 0; i < count; i++)
+        next = mempcpy(next, names[i].data, names[i].length + 1);
+    *next = '\0';
+    return attempt;
+}
+
+void record_destroy(struct record *record)
+{
+    LIST_EACH (link, &record->attempts)
+        free(CONTAINER_OF(link, struct attempt_record, link));
+    free(record);
+}
+
+const struct attempt_record *record_last_sent(const struct record *record, enum role role)
+{
+    const struct list *head = &record->attempts;
+    for (struct list *link = head->previous; link != head; link = link->previous) {
+        const struct attempt_record *attempt = CONTAINER_OF(link, struct attempt_record, link);
+        if (attempt->was_sent && attempt->role == role)
+            return attempt;
+    }
+    return NULL;
+}
+
+const struct attempt_record *record_main_attempt(const struct record *record)
+{
+    static const enum role order[] = {ROLE_WHOLE, ROLE_DECODE, ROLE_PREFILL};
+    const struct attempt_record *attempt = NULL;
+    for (size_t i = 0; i < COUNT_OF(order) && !attempt; i++)
+        attempt = record_last_sent(record, order[i]);
+    return attempt;
+}

@@ -1,0 +1,72 @@
+/* What is told of one request afterwards. It holds no prompt text and no credentials. */
+#pragma once
+
+#include "api/usage.h"
+#include "base/buffer.h"
+#include "placement/explanation.h"
+#include "placement/reuse.h"
+
+/* One placement, and what came of it if it was sent. Times count from the request's arrival. */
+struct attempt_record {
+    struct list link;
+    enum role role;
+    bool was_sent;
+    double sent_s;
+    double ended_s;      /* Zero until then. */
+    int status;          /* The engine's, or zero. */
+    const char *failure; /* Why there was no whole reply, or NULL. */
+
+    /* Engines may leave first, so its targets are cleared. Their names follow, in its order. */
+    struct explanation explanation;
+    char names[];
+};
+
+struct record {
+    struct list link;
+    uint64_t number; /* Of its ending, among all loops'. Zero while it is open. */
+    double arrived_s;
+    const char *route;
+    struct slice id; /* These two borrow `text`. */
+    struct slice model;
+    const char *provider; /* NULL unless the model is served outside the fleet. */
+    bool streamed;
+
+    struct list attempts;
+    uint32_t attempt_count; /* Only the first few and the last are kept. */
+
+    int status; /* What the client was told, or zero. */
+    const char *outcome;
+    double first_token_s; /* Zero if none was seen. */
+    double ended_s;
+    struct usage usage;
+    struct reuse reuse;
+
+    char text[];
+};
+
+/* Each is NULL if there is no memory. */
+struct record *record_create(struct slice id, struct slice model);
+struct attempt_record *attempt_record_create(const struct explanation *explanation, enum role role);
+
+void record_destroy(struct record *record);
+
+/* The last that was sent for that role. May be NULL. */
+const struct attempt_record *record_last_sent(const struct record *record, enum role role);
+
+/* The one whose reply the client gets. May be NULL. */
+const struct attempt_record *record_main_attempt(const struct record *record);
+
+/* record_json.c */
+
+void record_write(const struct record *record, struct buffer *out);
+
+/* These three add members to an object. `engine` is NULL if none was chosen. */
+void decision_write(const char *engine, struct decision decision, struct buffer *out);
+void attempt_record_write_placement(const struct attempt_record *attempt, struct buffer *out);
+void reuse_write(const struct reuse *reuse, const struct usage *usage, struct buffer *out);
+
+static inline struct uses reuse_settle_by(const struct reuse *reuse, const struct usage *usage)
+{
+    return reuse_settle(reuse, usage->reported ? &usage->prompt_tokens : NULL,
+                        usage->cached_reported ? &usage->cached_tokens : NULL);
+}

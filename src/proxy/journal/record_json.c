@@ -1,0 +1,147 @@
+/* A record as /kvroute/decisions shows it. What is not known is null. */
+#include "proxy/journal/record.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+
+#include <math.h>
+
+static const char *take_name(const char **names)
+{
+    const char *name = *names;
+    *names += strlen(name) + 1;
+    return name;
+}
+
+static void write_contenders(const struct explanation *explanation, const char **names,
+                             struct buffer *out)
+{
+    buffer_append_text(out, ",\"candidates\":[");
+    for (size_t i = 0; i < explanation->contender_count; i++) {
+        const struct contender *contender = &explanation->contenders[i];
+        buffer_append_text(out, i > 0 ? ",{\"url\":" : "{\"url\":");
+        json_write_string(out, slice_of(take_name(names)));
+        buffer_printf(out, ",\"chosen\":%s", i == 0 ? "true" : "false");
+        json_add_number(out, "cached_tokens", contender->cached_tokens);
+        json_add_text(out, "source", slice_of(contender->source));
+        json_add_number(out, "in_flight", contender->in_flight);
+        json_add_number(out, "backlog_tokens", round(contender->backlog_tokens));
+        json_add_number(out, "cost", contender->cost_s);
+        buffer_append_byte(out, '}');
+    }
+    buffer_append_byte(out, ']');
+}
+
+static void write_absentees(const struct explanation *explanation, const char **names,
+                            struct buffer *out)
+{
+    buffer_append_text(out, ",\"left_out\":[");
+    for (size_t i = 0; i < explanation->absentee_count; i++) {
+        buffer_append_text(out, i > 0 ? ",{\"url\":" : "{\"url\":");
+        json_write_string(out, slice_of(take_name(names)));
+        json_add_text(out, "why", slice_of(exclusion_name(explanation->absentees[i].exclusion)));
+        buffer_append_byte(out, '}');
+    }
+
+    buffer_append_text(out, "],\"left_out_counts\":{");
+    for (enum exclusion exclusion = 0; exclusion < EXCLUSION_COUNT; exclusion++) {
+        if (explanation->excluded[exclusion] > 0)
+            json_add_number(out, exclusion_name(exclusion), explanation->excluded[exclusion]);
+    }
+    buffer_append_byte(out, '}');
+}
+
+void decision_write(const char *engine, struct decision decision, struct buffer *out)
+{
+    json_add_text(out, "engine", slice_of(engine));
+    json_add_text(out, "algorithm", slice_of(engine ? algorithm_name(decision.algorithm) : NULL));
+    json_add_text(out, "decision", slice_of(engine ? decision_kind_name(decision.kind) : NULL));
+    json_add_text(out, "reason", slice_of(engine ? reason_name(decision.reason) : NULL));
+}
+
+static void write_decision(const struct attempt_record *attempt, struct buffer *out)
+{
+    if (attempt && attempt->explanation.contender_count > 0)
+        decision_write(attempt->names, attempt->explanation.decision, out);
+    else
+        decision_write(NULL, (struct decision){0}, out);
+}
+
+void attempt_record_write_placement(const struct attempt_record *attempt, struct buffer *out)
+{
+    const char *names = attempt->names;
+    json_add_text(out, "role", slice_of(role_name(attempt->role)));
+    write_decision(attempt, out);
+    json_add_number(out, "candidate_count", attempt->explanation.candidate_count);
+    write_contenders(&attempt->explanation, &names, out);
+    write_absentees(&attempt->explanation, &names, out);
+}
+
+static double unless_zero(double value)
+{
+    return value != 0 ? value : NAN;
+}
+
+static void write_attempts(const struct record *record, struct buffer *out)
+{
+    buffer_append_text(out, ",\"attempts\":[");
+    LIST_EACH (link, &record->attempts) {
+        const struct attempt_record *attempt = CONTAINER_OF(link, struct attempt_record, link);
+        buffer_append_text(out, link == record->attempts.next ? "{" : ",{");
+        attempt_record_write_placement(attempt, out);
+        json_add_number(out, "sent_s", attempt->was_sent ? attempt->sent_s : NAN);
+        json_add_number(out, "ended_s", unless_zero(attempt->ended_s));
+        json_add_number(out, "status", unless_zero(attempt->status));
+        json_add_text(out, "failure", slice_of(attempt->failure));
+        buffer_append_byte(out, '}');
+    }
+    buffer_append_byte(out, ']');
+}
+
+void reuse_write(const struct reuse *reuse, const struct usage *usage, struct buffer *out)
+{
+    bool was_read = reuse->prompt_tokens > 0;
+    json_add_number(out, "predicted_prompt_tokens", was_read ? (double)reuse->prompt_tokens : NAN);
+    json_add_number(out, "predicted_cached_tokens", was_read ? (double)reuse->cached_tokens : NAN);
+    buffer_append_text(out, ",\"prompt_tokens_by_cause\":");
+    if (!was_read) {
+        buffer_append_text(out, "null");
+        return;
+    }
+    struct uses uses = reuse_settle_by(reuse, usage);
+    buffer_append_byte(out, '{');
+    for (enum use use = 0; use < USE_COUNT; use++)
+        json_add_number(out, use_name(use), uses.tokens[use]);
+    buffer_append_byte(out, '}');
+}
+
+static void write_outcome(const struct record *record, struct buffer *out)
+{
+    const struct usage *usage = &record->usage;
+    json_add_text(out, "outcome", slice_of(record->outcome ? record->outcome : "open"));
+    json_add_number(out, "status", unless_zero(record->status));
+    json_add_number(out, "first_token_s", unless_zero(record->first_token_s));
+    json_add_number(out, "duration_s", unless_zero(record->ended_s));
+    reuse_write(&record->reuse, usage, out);
+    json_add_number(out, "reported_prompt_tokens",
+                    usage->reported ? (double)usage->prompt_tokens : NAN);
+    json_add_number(out, "reported_cached_tokens",
+                    usage->cached_reported ? (double)usage->cached_tokens : NAN);
+    json_add_number(out, "output_tokens", usage->reported ? (double)usage->output_tokens : NAN);
+}
+
+void record_write(const struct record *record, struct buffer *out)
+{
+    buffer_append_byte(out, '{');
+    json_add_text(out, "request_id", record->id);
+    json_add_number(out, "time", clock_unix_s() - (clock_now_s() - record->arrived_s));
+    json_add_text(out, "route", slice_of(record->route));
+    json_add_text(out, "model", record->model.length > 0 ? record->model : NO_SLICE);
+    json_add_text(out, "provider", slice_of(record->provider));
+    buffer_printf(out, ",\"streamed\":%s", record->streamed ? "true" : "false");
+    write_decision(record_main_attempt(record), out);
+    write_outcome(record, out);
+    json_add_number(out, "attempt_count", record->attempt_count);
+    write_attempts(record, out);
+    buffer_append_byte(out, '}');
+}

@@ -1,0 +1,117 @@
+"""Prompt tokens by cause. Prompts are token ids, so that the counts are exact."""
+
+import pytest
+
+from harness import CHAT, MODEL, answer, chat, hold, reply_with, worker_urls
+
+CAUSES = ("cached", "unseen", "busy", "evicted", "lost")
+SIZE = 2048
+
+
+def ids(seed, size=SIZE):
+    return list(range(seed * 100_000, seed * 100_000 + size))
+
+
+def totals(router):
+    metrics = router.metrics()
+    return {cause: metrics.value("kvroute_prompt_tokens_total", cause=cause) for cause in CAUSES}
+
+
+def send(router, prompt):
+    """The engine's URL, and the causes that the request added to."""
+    before = totals(router)
+    url = router.served_by("/v1/completions", {"model": MODEL, "prompt": prompt})
+    after = totals(router)
+    return url, {c: after[c] - before[c] for c in CAUSES if after[c] != before[c]}
+
+
+def with_url(engines, url):
+    return next(engine for engine in engines if engine.url == url)
+
+
+def test_a_prompt_is_unseen_and_then_cached(router):
+    assert totals(router) == dict.fromkeys(CAUSES, 0)
+    assert send(router, ids(1))[1] == {"unseen": SIZE}
+    assert send(router, ids(1))[1] == {"cached": SIZE}
+
+    longer = send(router, ids(1) + ids(2, 500))[1]
+    assert set(longer) == {"cached", "unseen"}
+    assert sum(longer.values()) == SIZE + 500
+    assert longer["cached"] > 0.85 * SIZE
+
+
+def test_what_a_small_cache_dropped_is_evicted(engine, start_router):
+    router = start_router(worker_urls(engine), engine_cache_tokens=2 * SIZE)
+    for seed in (1, 2, 3, 4):
+        send(router, ids(seed))
+    assert send(router, ids(1))[1] == {"evicted": SIZE}
+
+
+@pytest.mark.parametrize("limit", [None, 1], ids=["by cost", "by limit"])
+def test_a_holder_that_is_passed_over_is_busy(start_engines, start_router, limit):
+    engines = start_engines(2)
+    router = start_router(worker_urls(*engines), max_engine_requests=limit)
+    holder = with_url(engines, send(router, ids(1))[0])
+    holder.script = hold
+    holder.next_exchange()
+    other = next(engine for engine in engines if engine is not holder)
+
+    router.post("/kvroute/drain", {"url": other.url})
+    router.begin("/v1/completions", {"model": MODEL, "prompt": ids(2, 90_000), "stream": True})
+    holder.next_exchange()
+    router.post("/kvroute/resume", {"url": other.url})
+    assert send(router, ids(1)) == (other.url, {"busy": SIZE})
+
+
+@pytest.mark.parametrize("how", ["drained", "stopped", "restarted"])
+def test_what_went_with_an_engine_is_lost(start_engines, start_router, how):
+    engines = start_engines(2)
+    router = start_router(worker_urls(*engines), health_check_interval_secs="20ms")
+    holder = with_url(engines, send(router, ids(1))[0])
+
+    if how == "drained":
+        router.post("/kvroute/drain", {"url": holder.url})
+    else:
+        holder.stop()
+    if how == "restarted":
+        router.wait_for_metric("vllm:healthy_pods_total", 1)
+        holder.start()
+        router.wait_for_metric("vllm:healthy_pods_total", 2)
+    assert send(router, ids(1))[1] == {"lost": SIZE}
+
+
+def test_a_retry_does_not_count_its_own_first_attempt_as_a_sighting(start_engines, start_router):
+    engines = start_engines(2)
+
+    def fail_once(exchange):
+        for engine in engines:
+            engine.script = answer
+        exchange.reply(status=503)
+
+    for engine in engines:
+        engine.script = fail_once
+    router = start_router(worker_urls(*engines), retry_initial_backoff_ms=1)
+    assert send(router, ids(1))[1] == {"unseen": SIZE}
+    assert [len(engine.exchanges) for engine in engines] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("was_sent", "cached", "expected"),
+    [
+        (True, 1000, {"cached": 1000, "evicted": 3000}),
+        (True, 3984, {"cached": 3984, "unseen": 16}),
+        (False, 1000, {"cached": 1000, "unseen": 3000}),
+    ],
+)
+def test_the_engines_own_counts_win(engine, router, was_sent, cached, expected):
+    if was_sent:
+        send(router, ids(1))
+    usage = {"prompt_tokens": 4000, "prompt_tokens_details": {"cached_tokens": cached}}
+    engine.script = reply_with({"usage": usage})
+    assert send(router, ids(1))[1] == expected
+
+
+def test_a_refused_prompt_is_not_counted(engine, router):
+    engine.script = reply_with(status=400)
+    assert router.post(CHAT, chat("Hello")).status == 400
+    assert totals(router) == dict.fromkeys(CAUSES, 0)
