@@ -1,6 +1,7 @@
 """Aliases of models, ids of engines and ids of requests."""
 
 import re
+import signal
 import time
 
 import pytest
@@ -172,3 +173,21 @@ def test_the_log_line_is_only_production_stacks(engine, router):
     router.served_by(CHAT, chat("hi"))
     router.terminate()
     assert "Routing request" not in router.output
+
+
+def test_aliases_and_id_headers_follow_a_reload(engine, start_router, tmp_path):
+    path = tmp_path / "router.yaml"
+    text = "static_aliases: {{'{0}:v1': " + MODEL + "}}\nrequest_id_headers: [x-{0}]\n"
+    path.write_text(text.format("old"))
+    router = start_router(static_backends(engine), dynamic_config_yaml=path)
+    headers = {"x-old": "1", "x-new": "2"}
+
+    def ask(name):
+        response = router.post(CHAT, chat("hi", model=name), headers)
+        return response.status, response.headers.get("x-request-id")
+
+    assert [ask("old:v1"), ask("new:v1")] == [(200, "1"), (404, "1")]
+    path.write_text(text.format("new"))
+    router.send_signal(signal.SIGHUP)
+    router.wait_for_output("reloaded the settings")
+    assert [ask("old:v1"), ask("new:v1")] == [(404, "2"), (200, "2")]

@@ -3,8 +3,9 @@
 import openai
 import pytest
 
-from harness import MODEL, hold, message, reply_with, static_backends, token
+from harness import DONE, MODEL, event, hold, message, reply_with, static_backends, token
 from harness.official import openai_client
+from harness.responses import Store
 
 HELLO = {"model": MODEL, "messages": [message("user", "hello")]}
 
@@ -45,6 +46,67 @@ def test_streamed_chat(client):
 
 def test_models(client):
     assert [model.id for model in client.models.list()] == [MODEL]
+    assert client.models.retrieve(MODEL).id == MODEL
+
+
+def test_a_model_whose_name_is_a_path(start_engine, start_router):
+    name = "/models/acme/tiny model"
+    with openai_client(start_router(static_backends(start_engine(models=[name])))) as client:
+        assert client.models.retrieve(name).id == name
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_completions(engine, client):
+    completion = {"choices": [{"index": 0, "text": "there"}]}
+    engine.script = reply_with(completion)
+    assert client.completions.create(model=MODEL, prompt="hello").choices[0].text == "there"
+
+    engine.script = reply_with(event(completion) + DONE, content_type="text/event-stream")
+    stream = client.completions.create(model=MODEL, prompt=[1, 2], stream=True)
+    assert [chunk.choices[0].text for chunk in stream] == ["there"]
+
+
+def test_stored_responses_across_engines(start_engine, start_router):
+    engines = [start_engine(script=Store()) for _ in range(3)]
+    router = start_router(static_backends(*engines), policy="roundrobin")
+    with openai_client(router) as client:
+        first = client.responses.create(model=MODEL, input="hello")
+        *_, last = client.responses.create(
+            model=MODEL, input="more", previous_response_id=first.id, stream=True
+        )
+        name = last.response.id
+        assert client.responses.retrieve(name).previous_response_id == first.id
+        assert [e.response.id for e in client.responses.retrieve(name, stream=True)] == [name] * 2
+        assert list(client.responses.input_items.list(name)) == []
+        assert client.responses.cancel(name).status == "cancelled"
+        client.responses.delete(name)
+        with pytest.raises(openai.NotFoundError, match=name):
+            client.responses.retrieve(name)
+    assert first.output_text == "Hello"
+    assert sum(bool(engine.exchanges) for engine in engines) == 1
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_speech_translation_and_images_under_an_alias(engine, start_router):
+    data = bytes(range(256))
+    router = start_router(static_backends(engine), static_aliases=f"alias:{MODEL}")
+    with openai_client(router) as client:
+        engine.script = reply_with(data, content_type="audio/mpeg")
+        assert client.audio.speech.create(model="alias", input="hi", voice="a").content == data
+
+        engine.script = reply_with({"text": "hi", "data": [{"b64_json": "AA=="}]})
+        assert client.audio.translations.create(model="alias", file=("a.wav", data)).text == "hi"
+        made = client.images.generate(model="alias", prompt="a cat")
+        edited = client.images.edit(model="alias", prompt="a hat", image=("a.png", data))
+        assert made.data[0].b64_json == edited.data[0].b64_json == "AA=="
+
+    seen = [(e.path, MODEL.encode() in e.body, data in e.body) for e in engine.exchanges]
+    assert seen == [
+        ("/v1/audio/speech", True, False),
+        ("/v1/audio/translations", True, True),
+        ("/v1/images/generations", True, False),
+        ("/v1/images/edits", True, True),
+    ]
 
 
 def test_embeddings(engine, client):
