@@ -255,7 +255,7 @@ static void exchange_settings(struct service *service, struct options *live, str
 {
     options_exchange(live, other, changes);
     router_exchange_settings(&service->router, draft);
-    service->monitor.pool.idle_timeout_s = live->pool_idle_timeout_s;
+    monitor_follow_options(&service->monitor);
     service->control.policy_needs_feed = policy_needs_feed(&service->router);
 }
 

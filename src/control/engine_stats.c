@@ -25,47 +25,48 @@ enum fact {
 };
 
 static const struct {
-    const char *prefix;
+    struct slice prefix;
     enum engine_make make;
 } prefixes[] = {
-    {"vllm:", MAKE_VLLM},          {"sglang:", MAKE_SGLANG},   {"sglang_", MAKE_SGLANG},
-    {"llamacpp:", MAKE_LLAMA_CPP}, {"process_", MAKE_UNKNOWN},
+    {SLICE("vllm:"), MAKE_VLLM},       {SLICE("sglang:"), MAKE_SGLANG},
+    {SLICE("sglang_"), MAKE_SGLANG},   {SLICE("llamacpp:"), MAKE_LLAMA_CPP},
+    {SLICE("process_"), MAKE_UNKNOWN},
 };
 
 static const struct source {
     enum engine_make make;
     enum fact fact;
-    const char *name; /* Less its prefix. */
+    struct slice name; /* Less its prefix. */
 } sources[] = {
-    {MAKE_VLLM, FACT_RUNNING, "num_requests_running"},
-    {MAKE_VLLM, FACT_WAITING, "num_requests_waiting"},
-    {MAKE_VLLM, FACT_SWAPPED, "num_requests_swapped"},
-    {MAKE_VLLM, FACT_GEOMETRY, "cache_config_info"},
-    {MAKE_VLLM, FACT_USAGE, "kv_cache_usage_perc"},
-    {MAKE_VLLM, FACT_OLD_USAGE, "gpu_cache_usage_perc"},
-    {MAKE_VLLM, FACT_HITS, "prefix_cache_hits_total"},
-    {MAKE_VLLM, FACT_OLD_HITS, "gpu_prefix_cache_hits_total"},
-    {MAKE_VLLM, FACT_QUERIES, "prefix_cache_queries_total"},
-    {MAKE_VLLM, FACT_OLD_QUERIES, "gpu_prefix_cache_queries_total"},
-    {MAKE_VLLM, FACT_HIT_RATE, "gpu_prefix_cache_hit_rate"},
-    {MAKE_VLLM, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
-    {MAKE_VLLM, FACT_SLEEP, "engine_sleep_state"},
+    {MAKE_VLLM, FACT_RUNNING, SLICE("num_requests_running")},
+    {MAKE_VLLM, FACT_WAITING, SLICE("num_requests_waiting")},
+    {MAKE_VLLM, FACT_SWAPPED, SLICE("num_requests_swapped")},
+    {MAKE_VLLM, FACT_GEOMETRY, SLICE("cache_config_info")},
+    {MAKE_VLLM, FACT_USAGE, SLICE("kv_cache_usage_perc")},
+    {MAKE_VLLM, FACT_OLD_USAGE, SLICE("gpu_cache_usage_perc")},
+    {MAKE_VLLM, FACT_HITS, SLICE("prefix_cache_hits_total")},
+    {MAKE_VLLM, FACT_OLD_HITS, SLICE("gpu_prefix_cache_hits_total")},
+    {MAKE_VLLM, FACT_QUERIES, SLICE("prefix_cache_queries_total")},
+    {MAKE_VLLM, FACT_OLD_QUERIES, SLICE("gpu_prefix_cache_queries_total")},
+    {MAKE_VLLM, FACT_HIT_RATE, SLICE("gpu_prefix_cache_hit_rate")},
+    {MAKE_VLLM, FACT_PROMPT_TOKENS, SLICE("prompt_tokens_total")},
+    {MAKE_VLLM, FACT_SLEEP, SLICE("engine_sleep_state")},
 
-    {MAKE_SGLANG, FACT_RUNNING, "num_running_reqs"},
-    {MAKE_SGLANG, FACT_WAITING, "num_queue_reqs"},
-    {MAKE_SGLANG, FACT_CAPACITY, "max_total_num_tokens"},
-    {MAKE_SGLANG, FACT_GEOMETRY, "cache_config_info"},
-    {MAKE_SGLANG, FACT_USAGE, "token_usage"},
-    {MAKE_SGLANG, FACT_HITS, "cached_tokens_total"},
-    {MAKE_SGLANG, FACT_HIT_RATE, "cache_hit_rate"},
-    {MAKE_SGLANG, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
+    {MAKE_SGLANG, FACT_RUNNING, SLICE("num_running_reqs")},
+    {MAKE_SGLANG, FACT_WAITING, SLICE("num_queue_reqs")},
+    {MAKE_SGLANG, FACT_CAPACITY, SLICE("max_total_num_tokens")},
+    {MAKE_SGLANG, FACT_GEOMETRY, SLICE("cache_config_info")},
+    {MAKE_SGLANG, FACT_USAGE, SLICE("token_usage")},
+    {MAKE_SGLANG, FACT_HITS, SLICE("cached_tokens_total")},
+    {MAKE_SGLANG, FACT_HIT_RATE, SLICE("cache_hit_rate")},
+    {MAKE_SGLANG, FACT_PROMPT_TOKENS, SLICE("prompt_tokens_total")},
 
-    {MAKE_LLAMA_CPP, FACT_RUNNING, "requests_processing"},
-    {MAKE_LLAMA_CPP, FACT_WAITING, "requests_deferred"},
-    {MAKE_LLAMA_CPP, FACT_USAGE, "kv_cache_usage_ratio"},
-    {MAKE_LLAMA_CPP, FACT_PROMPT_TOKENS, "prompt_tokens_total"},
+    {MAKE_LLAMA_CPP, FACT_RUNNING, SLICE("requests_processing")},
+    {MAKE_LLAMA_CPP, FACT_WAITING, SLICE("requests_deferred")},
+    {MAKE_LLAMA_CPP, FACT_USAGE, SLICE("kv_cache_usage_ratio")},
+    {MAKE_LLAMA_CPP, FACT_PROMPT_TOKENS, SLICE("prompt_tokens_total")},
 
-    {MAKE_UNKNOWN, FACT_STARTED, "start_time_seconds"},
+    {MAKE_UNKNOWN, FACT_STARTED, SLICE("start_time_seconds")},
 };
 
 /* All the samples of one fact. */
@@ -177,12 +178,15 @@ static void take_sample(struct engine_stats *stats, const struct sample *sample,
 /* NULL for a series that is of no use here. */
 static const struct source *find_source(struct slice name)
 {
-    size_t kind = 0;
-    while (kind < COUNT_OF(prefixes) && !slice_skip(&name, prefixes[kind].prefix))
-        kind++;
-    for (size_t i = 0; kind < COUNT_OF(prefixes) && i < COUNT_OF(sources); i++) {
-        if (sources[i].make == prefixes[kind].make && slice_is(name, sources[i].name))
-            return &sources[i];
+    for (size_t kind = 0; kind < COUNT_OF(prefixes); kind++) {
+        struct slice prefix = prefixes[kind].prefix;
+        if (!slice_equal(slice_first(name, prefix.length), prefix))
+            continue;
+        struct slice rest = slice_after(name, prefix.length);
+        for (size_t i = 0; i < COUNT_OF(sources); i++) {
+            if (slice_equal(rest, sources[i].name) && sources[i].make == prefixes[kind].make)
+                return &sources[i];
+        }
     }
     return NULL;
 }

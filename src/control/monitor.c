@@ -96,6 +96,7 @@ static void end_watch(struct watch *watch)
     watch->engine->watch = NULL;
     engine_release(watch->engine);
     list_remove(&watch->link);
+    watch->monitor->watch_count--;
     free(watch);
 }
 
@@ -105,9 +106,16 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
     *monitor = (struct monitor){.options = options, .settled = settled, .owner = owner};
     monitor->started_s = loop_now_s(loop);
     list_init(&monitor->watches);
-    http_pool_init(&monitor->pool, loop,
-                   options->given[OPTION_pool_idle_timeout_s] ? options->pool_idle_timeout_s
-                                                              : connection_life_s);
+    http_pool_init(&monitor->pool, loop, 0);
+    monitor_follow_options(monitor);
+}
+
+void monitor_follow_options(struct monitor *monitor)
+{
+    const struct options *options = monitor->options;
+    monitor->pool.idle_timeout_s = options->given[OPTION_pool_idle_timeout_s]
+                                       ? options->pool_idle_timeout_s
+                                       : connection_life_s;
 }
 
 void monitor_forget(struct monitor *monitor, const struct engine *engine)
@@ -132,11 +140,19 @@ bool monitor_watch(struct monitor *monitor, struct engine *engine)
     if (engine->watch)
         return true;
 
+    if (!monitor->look_in) {
+        monitor->look_in = alarm_create(monitor->pool.loop, probe_look_in, monitor);
+        if (!monitor->look_in)
+            return false;
+        alarm_set(monitor->look_in, 0);
+    }
+
     struct watch *watch = malloc(sizeof *watch);
     if (!watch)
         return false;
     *watch = (struct watch){.monitor = monitor, .engine = engine_retain(engine)};
     list_append(&monitor->watches, &watch->link);
+    monitor->watch_count++;
     engine->watch = watch;
     watch->probe.turn = monitor->watches_begun++ % TURNS;
     watch->scrape.turn = watch->probe.turn + SCRAPE_LAG_TURNS;
@@ -153,5 +169,6 @@ void monitor_stop(struct monitor *monitor)
 {
     LIST_EACH (link, &monitor->watches)
         end_watch(CONTAINER_OF(link, struct watch, link));
+    alarm_destroy(monitor->look_in);
     http_pool_empty(&monitor->pool);
 }

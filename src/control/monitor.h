@@ -9,7 +9,9 @@ struct monitor {
     const struct options *options;
     struct http_pool pool;
     struct list watches;
+    size_t watch_count;
     unsigned watches_begun;
+    struct alarm *look_in;
     double started_s;
 
     /* Called when every engine has been asked once. */
@@ -21,6 +23,9 @@ struct monitor {
 
 void monitor_init(struct monitor *monitor, struct loop *loop, const struct options *options,
                   void (*settled)(void *owner), void *owner);
+
+/* After a reload. */
+void monitor_follow_options(struct monitor *monitor);
 
 /* Does nothing if the engine is watched already. False means out of memory. */
 bool monitor_watch(struct monitor *monitor, struct engine *engine);

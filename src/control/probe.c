@@ -5,32 +5,30 @@
 #include "base/json.h"
 #include "base/log.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* An engine that is down is probed this often at least, so that its return is seen soon. */
 static const double recovery_pause_s = 1;
 
-static bool is_well(const struct engine *engine)
-{
-    return engine->healthy && !engine->unreachable;
-}
-
-/* Requests may find the engine unreachable at any time, so look in on it until it is due. */
-static void doze(struct watch *watch, double left_s)
-{
-    cycle_rest(&watch->probe, left_s - (ceil(left_s / recovery_pause_s) - 1) * recovery_pause_s);
-}
+/* Listings are a good part of the cost of watching a large fleet, and seldom bring news. */
+enum {
+    LARGE_FLEET_ENGINES = 200,
+    LARGE_FLEET_PROBES_PER_LISTING = 3
+};
 
 static void rest(struct watch *watch)
 {
     double interval_s = watch->monitor->options->health_interval_s;
-    double wait_s = cycle_wait_s(&watch->probe, interval_s);
-    watch->probe_due_s = loop_now_s(watch->monitor->pool.loop) + wait_s;
-    if (is_well(watch->engine))
-        doze(watch, wait_s);
-    else
-        cycle_rest(&watch->probe, MIN(interval_s, recovery_pause_s));
+    watch->was_well = watch->engine->healthy && !watch->engine->unreachable;
+    cycle_rest(&watch->probe, watch->was_well ? cycle_wait_s(&watch->probe, interval_s)
+                                              : MIN(interval_s, recovery_pause_s));
+}
+
+static bool wants_listing(const struct watch *watch)
+{
+    return watch->monitor->watch_count <= LARGE_FLEET_ENGINES || !watch->was_well ||
+           watch->listed_identity != watch->engine->targets[0]->identity ||
+           watch->probes_since_listing >= LARGE_FLEET_PROBES_PER_LISTING;
 }
 
 /* `fault` is NULL if the probe passed. */
@@ -107,7 +105,11 @@ static void on_models(void *owner, const struct http_fetched *result)
     json_done();
 
     /* Until it has answered once, taking it to be like the others could misroute requests. */
-    watch->has_listed |= result->status != 0 && result->status < 500;
+    if (fetch_was_answered(result)) {
+        watch->has_listed = true;
+        watch->listed_identity = watch->engine->targets[0]->identity;
+        watch->probes_since_listing = 0;
+    }
     if (!watch->engine->declared)
         judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
     rest(watch);
@@ -124,10 +126,15 @@ static void on_health(void *owner, const struct http_fetched *result)
         engine_reached(watch->engine);
 
     /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
-    if (result->status != 0 && result->status < 500) {
-        if (watch->engine->declared)
+    if (fetch_was_answered(result)) {
+        watch->probes_since_listing++;
+        bool lists = wants_listing(watch);
+        if (watch->engine->declared || !lists)
             judge(watch, NULL);
-        cycle_fetch(&watch->probe, "/v1/models", watch_query_timeout_s(watch), on_models);
+        if (lists)
+            cycle_fetch(&watch->probe, "/v1/models", watch_query_timeout_s(watch), on_models);
+        else
+            rest(watch);
         return;
     }
 
@@ -143,18 +150,26 @@ void probe_run(void *owner)
     struct watch *watch = owner;
     struct monitor *monitor = watch->monitor;
     struct engine *engine = watch->engine;
-    double left_s = watch->probe_due_s - loop_now_s(monitor->pool.loop);
-    if (is_well(engine) && !watch->probe.is_urgent && left_s > 0.002) {
-        doze(watch, left_s);
-        return;
-    }
+    if (watch->probe.is_urgent)
+        watch->listed_identity = 0;
+    watch->probe.is_urgent = false;
 
     /* An old connection that still works does not show that a new one can be made. */
     struct stream *kept;
     while (engine->unreachable && (kept = http_pool_take(&monitor->pool, &engine->url)))
         stream_close(kept);
 
-    watch->probe.is_urgent = false;
     cycle_fetch(&watch->probe, monitor->options->health_path, monitor->options->health_timeout_s,
                 on_health);
+}
+
+void probe_look_in(void *owner)
+{
+    struct monitor *monitor = owner;
+    LIST_EACH (link, &monitor->watches) {
+        struct watch *watch = CONTAINER_OF(link, struct watch, link);
+        if (watch->engine->unreachable && watch->was_well && !watch->probe.fetch)
+            cycle_hasten(&watch->probe);
+    }
+    alarm_set(monitor->look_in, recovery_pause_s);
 }

@@ -92,18 +92,13 @@ static void rest(struct watch *watch)
                cycle_wait_s(&watch->scrape, watch->monitor->options->scrape_interval_s));
 }
 
-static bool is_answer(const struct http_fetched *result)
-{
-    return result->status != 0 && result->status < 500;
-}
-
 static void on_sleep(void *owner, const struct http_fetched *result)
 {
     struct watch *watch = owner;
     struct engine *engine = watch->engine;
 
     /* An engine that knows nothing of sleep is awake. One that fails to answer stays as it was. */
-    if (is_answer(result)) {
+    if (fetch_was_answered(result)) {
         struct json root;
         json_parse(result->status == 200 ? result->body : SLICE("{}"), &root, NULL);
         struct json answer = json_get(root, "is_sleeping");
@@ -119,7 +114,7 @@ static void on_slots(void *owner, const struct http_fetched *result)
 {
     struct watch *watch = owner;
     struct target *target = watch->engine->targets[0];
-    if (is_answer(result)) {
+    if (fetch_was_answered(result)) {
         struct json root;
         json_parse(result->body, &root, NULL);
         struct json slot = json_get(root, "default_generation_settings");
@@ -145,12 +140,16 @@ static void follow_up(struct watch *watch, const struct engine_stats *stats)
                        !watch->monitor->options->given[OPTION_engine_cache_tokens];
     bool may_sleep = stats->make == MAKE_VLLM || stats->make == MAKE_UNKNOWN || engine->asleep;
 
-    if (stats->tells_of_sleep) {
+    /* The metrics of some vLLM releases say "awake" once any part of it has been woken. */
+    bool may_ask = watch->lacks_sleep_route != identity;
+    bool is_in_doubt = engine->asleep && !stats->asleep && may_ask;
+
+    if (stats->tells_of_sleep && !is_in_doubt) {
         engine_found_asleep(engine, stats->asleep, watch->sleep_settings_before_scrape);
         rest(watch);
     } else if (wants_slots) {
         cycle_fetch(&watch->scrape, "/props", timeout_s, on_slots);
-    } else if (may_sleep && watch->lacks_sleep_route != identity) {
+    } else if (may_sleep && may_ask) {
         cycle_fetch(&watch->scrape, "/is_sleeping", timeout_s, on_sleep);
     } else {
         rest(watch);
@@ -160,7 +159,7 @@ static void follow_up(struct watch *watch, const struct engine_stats *stats)
 static void on_page(void *owner, const struct http_fetched *result)
 {
     struct watch *watch = owner;
-    watch->has_page = is_answer(result);
+    watch->has_page = fetch_was_answered(result);
 
     struct engine_stats stats = {0};
     if (result->status == 200) {

@@ -24,10 +24,12 @@ struct watch {
     struct engine *engine;
 
     struct cycle probe;
-    double probe_due_s;
+    bool was_well;           /* At the last probe, so the next is a whole interval away. */
     int64_t contrary_probes; /* In a row, against the present verdict. */
     bool was_ever_healthy;
     bool has_listed;
+    uint64_t listed_identity;
+    unsigned probes_since_listing;
 
     struct cycle scrape;
     struct process_stats process;
@@ -47,6 +49,15 @@ void ranks_set(struct watch *watch, const struct engine_stats *stats);
 /* Each is called by its cycle's alarm, with the watch. */
 void probe_run(void *owner);
 void scrape_run(void *owner);
+
+/* Given the monitor. Hastens the probes of engines that requests have since found unreachable. */
+void probe_look_in(void *owner);
+
+/* Even a refusal is an answer, and asking again would bring the same. */
+static inline bool fetch_was_answered(const struct http_fetched *result)
+{
+    return result->status != 0 && result->status < 500;
+}
 
 /* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
 void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_fetch_done *done);

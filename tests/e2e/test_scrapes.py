@@ -3,6 +3,7 @@
 import pytest
 
 from harness import CHAT, chat, hold, reply_with, vllm_metrics, wait_until, worker_urls
+from harness.management import command, engine_id
 
 OFTEN = {"engine_stats_interval": 0.02}
 ASLEEP = "kvroute_engine_asleep"
@@ -103,7 +104,36 @@ def test_a_sleeper_gets_no_requests_until_it_wakes(
     sleeper.routes[path] = awake
     router.wait_for_metric(ASLEEP, 0, server=sleeper.url)
     assert sleeper.url in {router.served_by(CHAT, chat("hello")) for _ in range(2)}
-    assert bool(sleeper.probes["/is_sleeping"]) == (path == "/is_sleeping")
+
+
+def test_metrics_that_say_awake_too_soon_are_checked(engine, start_router):
+    engine.routes["/metrics"] = sleep_state(0)
+    engine.routes["/is_sleeping"] = reply_with({"is_sleeping": True})
+    router = start_router(worker_urls(engine), **OFTEN)
+    engine.wait_for_probes("/metrics", 2)
+    assert not engine.probes["/is_sleeping"]
+
+    engine.routes["/metrics"] = sleep_state(1)
+    engine.wait_for_probes("/is_sleeping", 2)
+    assert router.metrics().value(ASLEEP) == 1
+
+
+@pytest.mark.parametrize(("route", "asleep"), [("/sleep", 1), ("/wake_up", 0)])
+def test_a_scrape_that_began_earlier_does_not_undo_an_order(engine, start_router, route, asleep):
+    def next_answer():
+        return wait_until(lambda: held and held.pop(), "the question")
+
+    held = []
+    engine.routes["/is_sleeping"] = held.append
+    router = start_router(worker_urls(engine), wait=False, health_check_timeout_secs=60, **OFTEN)
+    next_answer().reply({"is_sleeping": not asleep})
+    router.wait_until_listening()
+
+    late = next_answer()
+    command(router, f"{route}?id={engine_id(engine)}")
+    late.reply({"is_sleeping": not asleep})
+    next_answer()
+    assert router.metrics().value(ASLEEP) == asleep
 
 
 def test_a_sleeper_that_fails_to_answer_sleeps_on(engine, start_router):
@@ -134,6 +164,20 @@ def test_a_listing_has_a_timeout_of_its_own(engine, start_router):
     limits = {"health_check_timeout_secs": 3600, "backend_health_check_timeout_seconds": 0.05}
     start_router(worker_urls(engine), **limits)
     wait_until(lambda: engine.probes["/v1/models"], "a listing")[0].wait_until_abandoned()
+
+
+def test_a_large_fleet_is_listed_less_often_and_adapters_are_still_noticed(
+    start_engines, start_router
+):
+    engine, absent = start_engines(2)
+    absent.stop()
+    crowd = [f"{absent.url}/{number}" for number in range(200)]
+    router = start_router([*worker_urls(engine), *crowd], health_check_interval_secs=0.1)
+    engine.wait_for_probes("/health", 6)
+    assert len(engine.probes["/v1/models"]) <= len(engine.probes["/health"]) / 3 + 1
+
+    engine.models.append("adapter")
+    wait_until(lambda: b'"adapter"' in router.get("/v1/models").body, "the adapter")
 
 
 def test_an_engine_that_comes_up_is_scraped_at_once(engine, start_router):

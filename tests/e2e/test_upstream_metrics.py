@@ -15,8 +15,10 @@ from harness import (
     next_exchange,
     reply_with,
     token,
+    wait_until,
     worker_urls,
 )
+from harness.management import command
 
 pytest_plugins = ["harness.split"]
 
@@ -84,6 +86,31 @@ def test_demand_starts_at_zero_and_rises_while_a_model_has_no_engine(start_engin
     router.wait_for_metric("vllm:healthy_pods_total", 0)
     assert router.post(CHAT, chat("hello", model="staying")).status == 503
     assert router.metrics().value(DEMAND, model="staying") == 1
+
+
+def test_a_departed_engines_series_go_though_a_request_is_open_on_it(start_engines, start_router):
+    leaving, staying = start_engines(2)
+    router = start_router(worker_urls(leaving, staying), policy="roundrobin")
+    for _ in range(2):
+        router.served_by(CHAT, chat("hello", stream=True))
+    for engine in leaving, staying:
+        engine.next_exchange()
+        engine.script = hold
+    clients = [router.begin(CHAT, chat("hello")) for _ in range(2)]
+    exchanges = [engine.next_exchange() for engine in (leaving, staying)]
+
+    def names_for(engine):
+        return {s.name for s in router.metrics().samples if engine.url in s.labels.values()}
+
+    assert "vllm_router_processed_requests_total" in names_for(leaving)
+    command(router, f"/remove_worker?url={leaving.url}")
+    assert names_for(leaving) == set()
+
+    for exchange in exchanges:
+        exchange.reply({})
+    assert [client.read_head().status for client in clients] == [200, 200]
+    wait_until(lambda: not names_for(leaving), "the last request's series to go")
+    assert "vllm_router_processed_requests_total" in names_for(staying)
 
 
 def test_dispatches_and_their_outcomes_are_counted_by_worker(start_engines, start_router):
