@@ -1,11 +1,12 @@
 """The official client holds streamed chats with two real llama.cpp servers, through the router."""
 
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import pytest
-from llama_server import MODEL
+from llama_server import HOST, MODEL, SLOTS
 
-from harness import message, worker_urls
+from harness import Client, message, request_bytes, worker_urls
 from harness.official import openai_client
 
 pytestmark = pytest.mark.timeout(1200)  # The first run installs llama.cpp and the model.
@@ -110,3 +111,18 @@ def test_later_turns_reuse_more_cache_than_under_round_robin(start_llamas, start
 
     assert reused["least_delay"] > reused["roundrobin"]
     assert computed["least_delay"] < computed["roundrobin"]
+
+
+def test_its_cache_size_and_other_clients_requests_are_scraped(start_llamas, start_router):
+    (server,) = start_llamas(1)
+    router = start_router(worker_urls(server), engine_stats_interval=0.1)
+    router.wait_for_metric("kvroute_engine_cache_tokens", SLOTS * 1024)
+
+    endless = {"prompt": "Once", "max_tokens": 900, "ignore_eos": True, "stream": True}
+    with ExitStack() as stack:
+        for _ in range(SLOTS + 1):
+            client = stack.enter_context(Client(HOST, server.port))
+            client.send(request_bytes("POST", "/v1/completions", endless))
+        router.wait_for_metric("kvroute_engine_foreign_requests", SLOTS + 1)
+        assert router.metrics().value("kvroute_engine_waiting_requests") == 1
+    assert router.metrics().value("kvroute_engine_restarts_total") is None
