@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/prerequisites.cmake)
 project(kvroute VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KVROUTE_TESTS "Build the unit tests and the benchmark's programs" OFF)
@@ -50,6 +51,8 @@ target_link_libraries(kvroute_core PUBLIC kvroute_dependencies)
 
 add_executable(kvroute src/app/main.c)
 target_link_libraries(kvroute PRIVATE kvroute_core)
+
+include(cmake/install.cmake)
 
 if(KVROUTE_TESTS)
   add_subdirectory(tests/unit)

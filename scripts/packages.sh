@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: which Debian packages they need, and how to get them.
 
-build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libnghttp2-dev libuv1-dev libsimdjson-dev
-    libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev
+build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
+    libnghttp2-dev libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev
     libhiredis-dev llhttp)
-test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools)
+test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools
+    zsh fish mandoc)
 
 # Debian 12 has llhttp only inside a Node.js package.
 package_for() {
@@ -17,18 +18,24 @@ package_for() {
     fi
 }
 
+# Prints those that are not installed, one a line.
+missing_packages() {
+    local name package
+    for name in "$@"; do
+        package=$(package_for "$name")
+        dpkg-query --show --showformat '${Status}' "$package" 2>/dev/null |
+            grep -q 'ok installed' || echo "$package"
+    done
+}
+
 install_packages() {
     if ! command -v apt-get >/dev/null; then
         echo "This system has no apt-get, so these are assumed to be installed: $*" >&2
         return
     fi
 
-    local missing=() name package
-    for name in "$@"; do
-        package=$(package_for "$name")
-        dpkg-query --show --showformat '${Status}' "$package" 2>/dev/null |
-            grep -q 'ok installed' || missing+=("$package")
-    done
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
     ((${#missing[@]} > 0)) || return 0
 
     local as_root=()

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/problem.h"
+#include "config/completion.h"
 #include "config/options.h"
 
 enum {
@@ -15,6 +16,12 @@ int command_demo(int count, const char *const *arguments);
 int command_simulate(int count, const char *const *arguments);
 int command_status(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);
+
+extern const struct subcommand commands[];
+extern const size_t command_count;
+
+/* Appends the text of --help. */
+void command_write_help(struct buffer *text);
 
 /* Prints the problem, and returns `status`. */
 int command_refuse(int status, const struct problem *problem);

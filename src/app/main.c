@@ -4,18 +4,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const struct {
-    const char *name;
-    int (*run)(int count, const char *const *arguments);
-    const char *usage;
-} commands[] = {
-    {"check", command_check, "FLAGS                      Validate them, and probe the engines."},
+const struct subcommand commands[] = {
+    {"check", command_check, "FLAGS                      Validate them, and probe the engines.",
+     .takes_router_flags = true},
     {"demo", command_demo,
-     "[--once] [--split] [--no-traffic] [FLAGS]  Route to four simulated engines."},
-    {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace."},
+     "[--once] [--split] [--no-traffic] [FLAGS]  Route to four simulated engines.",
+     .takes_router_flags = true},
+    {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace.",
+     .takes_router_flags = true, &simulation_flags},
     {"status", command_status, "[URL] [--json]            Show a running router's fleet."},
-    {"reference", command_reference, "options|metrics        Print a reference page."},
+    {"reference", command_reference,
+     "options|metrics|man|bash|zsh|fish  Print a page or completion."},
 };
+const size_t command_count = COUNT_OF(commands);
 
 int command_refuse(int status, const struct problem *problem)
 {
@@ -32,19 +33,24 @@ int command_print(struct buffer *text)
     return printed && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+void command_write_help(struct buffer *text)
+{
+    buffer_append_text(text, "kvroute: a KV-cache-aware router for LLM inference engines.\n\n"
+                             "Usage:\n"
+                             "  kvroute --worker-urls URL URL... [FLAGS]\n"
+                             "  kvroute --static-backends URL,URL --static-models M,M [FLAGS]\n"
+                             "  kvroute --config FILE [FLAGS]\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_printf(text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
+    buffer_append_text(text, "  kvroute --help | --version\n");
+    options_write_help(text);
+    simulation_options_write_help(text);
+}
+
 static int print_help(void)
 {
     struct buffer text = {0};
-    buffer_append_text(&text, "kvroute: a KV-cache-aware router for LLM inference engines.\n\n"
-                              "Usage:\n"
-                              "  kvroute --worker-urls URL URL... [FLAGS]\n"
-                              "  kvroute --static-backends URL,URL --static-models M,M [FLAGS]\n");
-    buffer_append_text(&text, "  kvroute --config FILE [FLAGS]\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(&text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
-    buffer_append_text(&text, "  kvroute --help | --version\n");
-    options_write_help(&text);
-    simulation_options_write_help(&text);
+    command_write_help(&text);
     return command_print(&text);
 }
 

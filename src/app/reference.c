@@ -1,7 +1,31 @@
-/* Prints the reference pages under docs/, from the tables that the program itself runs on. */
+/* Prints reference pages and shell completion, from the tables that the program itself runs on. */
 #include "app/commands.h"
+#include "app/manual.h"
 #include "config/simulation.h"
 #include "metrics/metrics.h"
+#include "policy/decision.h"
+
+static void write_manual(struct buffer *page)
+{
+    struct buffer help = {0};
+    command_write_help(&help);
+    manual_write(buffer_slice(&help), page);
+    page->failed |= help.failed;
+    buffer_free(&help);
+}
+
+static bool write_completion(struct slice shell, struct buffer *page)
+{
+    struct buffer policies = {0};
+    for (enum algorithm each = ALGORITHM_UNKNOWN + 1; each < ALGORITHM_COUNT; each++)
+        buffer_printf(&policies, "%s%s", policies.length > 0 ? "," : "", algorithm_name(each));
+
+    struct completion completion = {commands, command_count, buffer_slice(&policies)};
+    bool is_known = completion_write(&completion, shell, page);
+    page->failed |= policies.failed;
+    buffer_free(&policies);
+    return is_known;
+}
 
 int command_reference(int count, const char *const *arguments)
 {
@@ -23,8 +47,12 @@ int command_reference(int count, const char *const *arguments)
                                   "are an engine's URL. `model` is `unknown` for a name that no "
                                   "engine lists.\n\n");
         metrics_describe(&page);
-    } else {
-        return command_refuse(EXIT_USAGE, &(struct problem){"reference needs: options or metrics"});
+    } else if (slice_is(topic, "man")) {
+        write_manual(&page);
+    } else if (!write_completion(topic, &page)) {
+        return command_refuse(
+            EXIT_USAGE,
+            &(struct problem){"reference needs: options, metrics, man, bash, zsh or fish"});
     }
     return command_print(&page);
 }

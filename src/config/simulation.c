@@ -12,6 +12,7 @@ static const struct option_spec specs[] = {
     SIMULATION_OPTIONS(AS_SPEC)
 #undef AS_SPEC
 };
+const struct option_table simulation_flags = {specs, COUNT_OF(specs)};
 
 static bool assign(struct simulation_options *options, const struct option_spec *spec,
                    struct slice text, struct problem *problem)

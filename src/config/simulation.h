@@ -1,7 +1,7 @@
 /* The flags of `kvroute simulate`. Rows are as in table.h; the router's own flags apply as well. */
 #pragma once
 
-#include "config/options.h"
+#include "config/completion.h"
 
 /* clang-format off */
 #define SIMULATION_OPTIONS(X) \
@@ -56,6 +56,8 @@ struct simulation_options {
     SIMULATION_OPTIONS(AS_FIELD)
 #undef AS_FIELD
 };
+
+extern const struct option_table simulation_flags;
 
 /* Both start as all zeros. Flags that are not in the table above go to `router`. */
 bool simulation_options_read(struct simulation_options *options, struct options *router, int count,

@@ -52,6 +52,9 @@ class Process:
         status = Path(f"/proc/{self._child.pid}/status").read_text()
         return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", status)[1]) * 1024
 
+    def mapped_files(self):
+        return re.findall(r" (/.+)", Path(f"/proc/{self._child.pid}/maps").read_text())
+
     def limit_descriptors(self, spare):
         """Lowers the hard limit to leave `spare` more than are open now."""
         limit = self.open_descriptors() + spare

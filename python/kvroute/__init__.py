@@ -1,0 +1,1 @@
+"""Carries the kvroute program. It has no Python interface."""
