@@ -5,6 +5,7 @@
 #include "app/process.h"
 #include "base/json.h"
 #include "control/otlp/exporter.h"
+#include "control/replicas/address.h"
 #include "proxy/proxy.h"
 
 #include <stdlib.h>
@@ -95,6 +96,15 @@ static void stop(struct process *process)
     router_free(&check->router);
 }
 
+static bool check_store(const struct options *options, struct problem *problem)
+{
+    struct store_address address = {0};
+    bool valid = !options->store_url || options->store_url[0] == '\0' ||
+                 store_address_read(&address, options->store_url, options->store_password, problem);
+    store_address_free(&address);
+    return valid;
+}
+
 static bool start(struct check *check, const struct options *options, struct problem *problem)
 {
     struct loop *loop = &check->process.loop;
@@ -105,7 +115,7 @@ static bool start(struct check *check, const struct options *options, struct pro
     if (!router_init(&check->router, options, problem) ||
         !exporter_start(options, &check->router.tracer, problem) ||
         !certificates_start(&check->certificates, loop, options, problem) ||
-        !parts_check(options, problem))
+        !parts_check(options, problem) || !check_store(options, problem))
         return false;
 
     check->control = (struct control){

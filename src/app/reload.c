@@ -27,6 +27,13 @@ static uint64_t hash_files(const struct options *options)
     return hash_file(options_path(options)) + hash_file(options->client_keys_path);
 }
 
+static void count(struct reloader *reloader, bool failed)
+{
+    metrics_count(METRIC_RELOADS, LABELS(failed ? "failure" : "success"));
+    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, reloader->has_failed - failed);
+    reloader->has_failed = failed;
+}
+
 static void report_changes(const struct options *options, const struct option_changes *changes)
 {
     struct buffer keys = {0};
@@ -41,10 +48,12 @@ static void report_changes(const struct options *options, const struct option_ch
 static bool adopt(struct reloader *reloader, struct options *fresh, struct problem *problem)
 {
     struct options *live = reloader->options;
+    struct running running = service_running(reloader->service);
     struct option_changes changes;
     bool adopted = options_compare(live, fresh, &changes, problem) &&
-                   service_reconfigure(reloader->service, live, fresh, &changes, problem);
+                   reconfigure(&running, live, fresh, &changes, problem);
     if (adopted) {
+        count(reloader, false);
         log_set_level(process_log_level(live));
         process_log_notices(live, fresh);
         report_changes(live, &changes);
@@ -71,13 +80,10 @@ void reloader_run(struct reloader *reloader)
     reloader->tried = hash_files(reloader->options);
 
     struct problem problem;
-    bool failed = !reload(reloader, &problem);
-    if (failed)
-        log_error("keeping the old settings: %s", problem.message);
-
-    metrics_count(METRIC_RELOADS, LABELS(failed ? "failure" : "success"));
-    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, reloader->has_failed - failed);
-    reloader->has_failed = failed;
+    if (reload(reloader, &problem))
+        return;
+    count(reloader, true);
+    log_error("keeping the old settings: %s", problem.message);
 }
 
 static void look(void *owner)

@@ -114,11 +114,6 @@ static void open_to_clients(void *owner)
     opened(service->owner, listening ? NULL : &service->problem);
 }
 
-static bool policy_needs_feed(const struct router *router)
-{
-    return (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator;
-}
-
 static bool start_control(struct service *service, struct loop *loop, struct problem *problem)
 {
     struct router *router = &service->router;
@@ -130,7 +125,7 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .placement = router->placement,
         .key_seed = &router->hash_seed,
         .hash_seed = router->hash_seed,
-        .policy_needs_feed = policy_needs_feed(router),
+        .policy_needs_feed = router_needs_feed(router),
     };
     return parts_check(router->options, problem) &&
            replicas_start(&service->control, &service->control.replicas, problem) &&
@@ -250,42 +245,10 @@ void service_reload_certificates(struct service *service)
     certificates_reload(&service->certificates);
 }
 
-static void exchange_settings(struct service *service, struct options *live, struct options *other,
-                              struct router *draft, const struct option_changes *changes)
+struct running service_running(struct service *service)
 {
-    options_exchange(live, other, changes);
-    router_exchange_settings(&service->router, draft);
-    monitor_follow_options(&service->monitor);
-    service->control.policy_needs_feed = policy_needs_feed(&service->router);
-}
-
-bool service_reconfigure(struct service *service, struct options *live, struct options *fresh,
-                         const struct option_changes *changes, struct problem *problem)
-{
-    struct router *router = &service->router;
-    if (router->draining)
-        return problem_set(problem, "the router is shutting down");
-
-    struct router draft = {0};
-    bool valid = router_read_settings(&draft, fresh, problem) && parts_check(fresh, problem);
-    if (valid) {
-        pthread_barrier_t pause;
-        pthread_rwlock_wrlock(&router->settings_lock);
-        workers_pause(service->workers, service->worker_count, &pause);
-
-        /* A part can still fail, on a port or a file. No request sees what came before that. */
-        exchange_settings(service, live, fresh, &draft, changes);
-        valid = parts_follow(&service->parts, &service->control, changes, problem);
-        if (!valid) {
-            exchange_settings(service, live, fresh, &draft, changes);
-            parts_revert(&service->parts, &service->control);
-        }
-
-        workers_resume(&pause);
-        pthread_rwlock_unlock(&router->settings_lock);
-    }
-    router_free_settings(&draft);
-    return valid;
+    return (struct running){&service->router, &service->control, &service->parts, service->workers,
+                            service->worker_count};
 }
 
 static bool create_alarms(struct service *service, struct loop *loop, struct problem *problem)

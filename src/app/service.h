@@ -1,8 +1,7 @@
 /* A whole router, wired together. The loop that starts it becomes its control thread. */
 #pragma once
 
-#include "base/loop.h"
-#include "config/changes.h"
+#include "app/reconfigure.h"
 
 struct service;
 
@@ -17,12 +16,7 @@ const char *service_url(const struct service *service);
 
 void service_reload_certificates(struct service *service);
 
-/*
- * All or nothing. `live` is what the service was started with. On success the two have exchanged
- * the options that differ.
- */
-bool service_reconfigure(struct service *service, struct options *live, struct options *fresh,
-                         const struct option_changes *changes, struct problem *problem);
+struct running service_running(struct service *service);
 
 /* Call at most once. Lets open requests end, and then calls `drained` on the loop. */
 void service_drain(struct service *service, void (*drained)(void *owner));

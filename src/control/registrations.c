@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 enum {
+    LISTEN_BYTES_MAX = 249,
     MEMBERS_MAX = 1024,
     QUEUED_MESSAGES_MAX = 64,
 };
@@ -350,15 +351,23 @@ static void on_message(void *owner, const struct wire_message *message)
     }
 }
 
-static bool listen_on(struct wire_socket *socket, const char *address, struct problem *problem)
+/* ZeroMQ would wrap a port that is too large, and listen somewhere else. */
+static bool check(const struct options *options, struct problem *problem)
 {
-    /* ZeroMQ would wrap a port that is too large, and listen somewhere else. */
+    const char *address = options->registration_address;
+    if (!address)
+        return true;
     const char *colon = strrchr(address, ':');
     uint64_t port;
-    char endpoint[256];
-    if (!colon || !slice_to_unsigned(slice_of(colon + 1), &port) || port > UINT16_MAX ||
-        snprintf(endpoint, sizeof endpoint, "tcp://%s", address) >= (int)sizeof endpoint)
-        return problem_set(problem, "write HOST:PORT, such as 0.0.0.0:30001");
+    return (colon && slice_to_unsigned(slice_of(colon + 1), &port) && port <= UINT16_MAX &&
+            strlen(address) <= LISTEN_BYTES_MAX) ||
+           problem_set(problem, "--vllm-discovery-address: write HOST:PORT, such as 0.0.0.0:30001");
+}
+
+static bool listen_on(struct wire_socket *socket, const char *address, struct problem *problem)
+{
+    char endpoint[sizeof "tcp://" + LISTEN_BYTES_MAX];
+    snprintf(endpoint, sizeof endpoint, "tcp://%s", address);
     return wire_bind(socket, endpoint, problem);
 }
 
@@ -398,4 +407,4 @@ static void stop(void *state)
     free(registry);
 }
 
-const struct control_part registrations_part = {start, stop};
+const struct control_part registrations_part = {start, stop, check};

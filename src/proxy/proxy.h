@@ -58,6 +58,12 @@ struct router {
 bool router_init(struct router *router, const struct options *options, struct problem *problem);
 void router_free(struct router *router);
 
+/* Whether a policy in use does nothing useful unless a feed is opened for it. */
+static inline bool router_needs_feed(const struct router *router)
+{
+    return (router->policies.needs & NEEDS_FEED) && !router->options->lmcache_coordinator;
+}
+
 /*
  * For a reload: what follows from the options is read into a draft of all zeros, and exchanged once
  * the router's options have been, while nothing else reads either.

@@ -67,14 +67,16 @@ def test_streams_load_and_cache_knowledge_outlast_a_reload(start_engines, start_
         engine.script = answer
     responses = [stream.read_head() for stream in streams]
 
-    assert not file.reload(router, static_settings(*staying, routing_logic="prefixaware"))
+    by_prefix = {"routing_logic": "prefixaware", "prefix_min_match_length": 1000}
+    assert not file.reload(router, static_settings(*staying, **by_prefix))
     router.wait_for_output(f"{leaving.url} is no longer named")
     prompts = [chat(prose(seed, 2000)) for seed in range(9)]
     homes = [router.served_by(CHAT, prompt) for prompt in prompts]
-    assert set(homes) == {engine.url for engine in staying}
+    assert set(homes) <= {engine.url for engine in staying}
 
-    assert not file.reload(router, static_settings(*staying[::-1], routing_logic="prefixaware"))
+    assert not file.reload(router, static_settings(*staying[::-1], **by_prefix))
     assert [router.served_by(CHAT, prompt) for prompt in prompts[::-1]] == homes[::-1]
+    assert router.metrics().decisions()["prefixaware/primary/prefix_match"] == len(prompts)
     for engine in staying:
         assert router.metrics().value("vllm_router_running_requests", worker=engine.url) == 1
 
@@ -148,18 +150,21 @@ def test_a_bad_file_names_its_line_and_key_and_changes_nothing(start_engines, st
     metrics = router.metrics()
     assert metrics.decisions() == {"roundrobin/primary/round_robin": 2}
     assert (metrics.value(SUCCESSFUL), metrics.value(WORKERS)) == (0, 1)
-    assert metrics.value(RELOADS, result="failure") >= 11
+    assert metrics.value(RELOADS, result="failure") == 11
     assert not new.probes
 
     assert not file.reload(router, good)
-    router.wait_for_metric(SUCCESSFUL, 1)
+    assert router.metrics().value(SUCCESSFUL) == 1
 
 
-def test_a_part_that_cannot_start_undoes_the_whole_reload(start_engines, start_router, file):
+def test_a_part_that_cannot_start_undoes_the_whole_reload(
+    start_engines, start_router, file, monkeypatch
+):
     old, new = start_engines(2)
-    router = start_router(file.write(static_settings(old)), lmcache_advertise_host="no name")
+    monkeypatch.setenv("PYTHONHASHSEED", "random")  # Only LMCache's controller minds that.
+    router = start_router(file.write(static_settings(old)))
     refusal = file.reload(router, static_settings(new, routing_logic="kvaware"))
-    assert "--lmcache-advertise-host" in refusal
+    assert "PYTHONHASHSEED" in refusal
     assert router.served_by(CHAT, chat("hello")) == old.url
     assert router.metrics().decisions() == {"least_delay/primary/load_aware": 1}
     assert router.metrics().value(WORKERS) == 1

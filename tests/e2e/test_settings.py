@@ -190,6 +190,24 @@ def test_check_says_which_engines_answer_and_hides_secrets(start_engines, monkey
     assert not up.exchanges
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--lmcache-hash-quirks odd",
+        "--lmcache-hash-seed many",
+        "--lmcache-instance nameless",
+        "--kv-event-source http://127.0.0.1:1",
+        "--vllm-discovery-address portless --vllm-pd-disaggregation",
+        "--shared-state mysql://127.0.0.1",
+        "--tls-cert absent.pem --tls-key absent.pem",
+    ],
+)
+def test_check_judges_the_parts_that_it_does_not_start(flags):
+    result = run_kvroute("check", *flags.split())
+    assert result.returncode == 1
+    assert flags.split()[0] in result.stderr
+
+
 HARMLESS = """--backend trtllm --enable-igw --mini-lb --worker-startup-check-interval 1
     --eviction-interval-secs 120 --max-tree-size 67108864 --cb-window-duration-secs 120
     --history-backend none --kv-event-model m --kv-event-strict-recovery --kv-hybrid-layout l.json

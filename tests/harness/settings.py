@@ -29,8 +29,11 @@ class SettingsFile:
             return [line for line in lines if "reloaded the settings" in line or "old set" in line]
 
         before = len(outcomes())
+        # Stopped meanwhile, so that it cannot notice the change by itself and reload twice.
+        router.send_signal(signal.SIGSTOP)
         self.write(settings)
         router.send_signal(signal.SIGHUP)
+        router.send_signal(signal.SIGCONT)
         outcome = wait_until(lambda: outcomes()[before:], "a reload")[0]
         return outcome.partition("keeping the old settings: ")[2] or None
 

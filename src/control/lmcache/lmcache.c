@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "control/lmcache/counters.h"
 #include "control/lmcache/protocol.h"
+#include "control/lmcache/scheme.h"
+#include "control/lmcache/settings.h"
 #include "control/replicas/replicas.h"
 #include "control/wire/socket.h"
 
@@ -198,8 +200,7 @@ static bool start(const struct control *control, void **state, struct problem *p
     }
 
     server->control = control;
-    if (!check_advertised_host(control->options->lmcache_advertised_host, problem) ||
-        !lmcache_registry_init(&server->controller.registry, control, problem) ||
+    if (!lmcache_registry_init(&server->controller.registry, control, problem) ||
         !resolve_host(server, problem) || !open_channels(server, problem)) {
         stop(server);
         return false;
@@ -212,4 +213,13 @@ static bool start(const struct control *control, void **state, struct problem *p
     return true;
 }
 
-const struct control_part lmcache_part = {start, stop};
+static bool check(const struct options *options, struct problem *problem)
+{
+    struct lmcache_settings settings = {0};
+    bool valid = lmcache_settings_read(&settings, options, problem);
+    lmcache_settings_free(&settings);
+    return valid && lmcache_scheme_check(options, problem) &&
+           check_advertised_host(options->lmcache_advertised_host, problem);
+}
+
+const struct control_part lmcache_part = {start, stop, check};
