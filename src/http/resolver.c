@@ -15,6 +15,8 @@ static const double unused_s = 600;
 struct name {
     struct list link;
     struct resolution resolution;
+    struct buffer all; /* Of union address, from the last lookup. */
+    int status;        /* Likewise. */
     double resolved_s;
     bool resolving;
     char host[];
@@ -31,9 +33,14 @@ static void *look_up(void *context)
     int status = getaddrinfo(name->host, NULL, &hints, &found);
 
     struct resolution result = {.fault = status ? gai_strerror(status) : NULL};
-    for (struct addrinfo *at = found; at && result.count < ADDRESSES_MAX; at = at->ai_next)
-        memcpy(&result.addresses[result.count++], at->ai_addr,
-               MIN(at->ai_addrlen, sizeof(union address)));
+    struct buffer all = {0};
+    for (struct addrinfo *at = found; at; at = at->ai_next) {
+        union address address = {0};
+        memcpy(&address, at->ai_addr, MIN(at->ai_addrlen, sizeof address));
+        BUFFER_PUSH(&all, address);
+        if (result.count < ADDRESSES_MAX)
+            result.addresses[result.count++] = address;
+    }
     if (found)
         freeaddrinfo(found);
 
@@ -41,6 +48,9 @@ static void *look_up(void *context)
     pthread_mutex_lock(&lock);
     if (status == 0 || status == EAI_NONAME || name->resolution.count == 0)
         name->resolution = result;
+    buffer_free(&name->all);
+    name->all = all;
+    name->status = all.failed ? EAI_MEMORY : status;
     name->resolved_s = clock_now_s();
     name->resolving = false;
     pthread_mutex_unlock(&lock);
@@ -55,6 +65,7 @@ static struct name *find_name(const char *host, double now_s)
             return name;
         if (!name->resolving && now_s - name->resolved_s > unused_s) {
             list_remove(link);
+            buffer_free(&name->all);
             free(name);
         }
     }
@@ -69,6 +80,24 @@ static struct name *find_name(const char *host, double now_s)
     return name;
 }
 
+/* Under the lock. Starts a lookup if one is due. NULL means out of memory. */
+static struct name *consult(const char *host)
+{
+    double now_s = clock_now_s();
+    struct name *name = find_name(host, now_s);
+    if (name && !name->resolving && now_s - name->resolved_s > fresh_s) {
+        pthread_t thread;
+        name->resolving = pthread_create(&thread, NULL, look_up, name) == 0;
+        if (name->resolving) {
+            pthread_detach(thread);
+            name->resolution.fault = NULL;
+        } else {
+            name->status = EAI_MEMORY;
+        }
+    }
+    return name;
+}
+
 struct resolution resolve(const char *host)
 {
     struct resolution result = {.count = 1};
@@ -77,18 +106,26 @@ struct resolution resolve(const char *host)
         inet_pton(only->any.sa_family = AF_INET6, host, &only->six.sin6_addr) == 1)
         return result;
 
-    double now_s = clock_now_s();
     pthread_mutex_lock(&lock);
-    struct name *name = find_name(host, now_s);
-    if (name && !name->resolving && now_s - name->resolved_s > fresh_s) {
-        pthread_t thread;
-        name->resolving = pthread_create(&thread, NULL, look_up, name) == 0;
-        if (name->resolving) {
-            pthread_detach(thread);
-            name->resolution.fault = NULL;
-        }
-    }
+    struct name *name = consult(host);
     result = name ? name->resolution : (struct resolution){0};
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+bool resolve_all(const char *host, struct buffer *addresses, const char **fault)
+{
+    pthread_mutex_lock(&lock);
+    struct name *name = consult(host);
+    bool finished = !name || !name->resolving;
+    int status = name ? name->status : EAI_MEMORY;
+    if (finished && status == 0)
+        buffer_append(addresses, buffer_slice(&name->all));
+    pthread_mutex_unlock(&lock);
+
+    if (addresses->failed)
+        status = EAI_MEMORY;
+    bool answered = status == 0 || status == EAI_NONAME || status == EAI_NODATA;
+    *fault = answered ? NULL : gai_strerror(status);
+    return finished;
 }

@@ -5,8 +5,9 @@
  */
 #pragma once
 
+#include "base/buffer.h"
+
 #include <netinet/in.h>
-#include <stddef.h>
 
 enum {
     ADDRESSES_MAX = 8
@@ -26,3 +27,10 @@ struct resolution {
 };
 
 struct resolution resolve(const char *host);
+
+/*
+ * For a caller that wants every address, and wants them fresh. False means that a lookup is under
+ * way: ask again shortly. Otherwise `*fault` says why there is no answer, or else is NULL, and a
+ * `union address` has been appended for each address. A name that does not exist has none.
+ */
+bool resolve_all(const char *host, struct buffer *addresses, const char **fault);

@@ -29,7 +29,7 @@ static struct {
 static uint64_t stamp_file(struct tls_file file, uint64_t stamp)
 {
     struct stat status;
-    if (!file.path || stat(file.path, &status) != 0)
+    if (!file.path || file.pem || stat(file.path, &status) != 0)
         return stamp;
 
     uint64_t facts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
@@ -55,6 +55,57 @@ static bool refuse_file(struct tls_file file, const char *wanted, struct problem
                        reason ? reason : "no reason given");
 }
 
+typedef bool take_certificate(SSL_CTX *settings, X509 *certificate, size_t position);
+
+static bool present(SSL_CTX *settings, X509 *certificate, size_t position)
+{
+    return position == 0 ? SSL_CTX_use_certificate(settings, certificate) == 1
+                         : SSL_CTX_add1_chain_cert(settings, certificate) == 1;
+}
+
+static bool trust(SSL_CTX *settings, X509 *certificate, size_t position)
+{
+    (void)position;
+    return X509_STORE_add_cert(SSL_CTX_get_cert_store(settings), certificate) == 1;
+}
+
+static bool read_certificates(SSL_CTX *settings, const char *pem, take_certificate *take)
+{
+    BIO *text = BIO_new_mem_buf(pem, -1);
+    size_t count = 0;
+    bool taken = true;
+    for (X509 *next; text && taken && (next = PEM_read_bio_X509(text, NULL, NULL, ""));) {
+        taken = take(settings, next, count++);
+        X509_free(next);
+    }
+    BIO_free(text);
+
+    /* Reading always ends with an error, which is this one if all was well. */
+    if (count == 0 || !taken || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+        return false;
+    ERR_clear_error();
+    return true;
+}
+
+static bool use_chain(SSL_CTX *settings, struct tls_file chain)
+{
+    return chain.pem ? read_certificates(settings, chain.pem, present)
+                     : SSL_CTX_use_certificate_chain_file(settings, chain.path) == 1;
+}
+
+static bool use_key(SSL_CTX *settings, struct tls_file file)
+{
+    if (!file.pem)
+        return SSL_CTX_use_PrivateKey_file(settings, file.path, SSL_FILETYPE_PEM) == 1;
+
+    BIO *text = BIO_new_mem_buf(file.pem, -1);
+    EVP_PKEY *key = text ? PEM_read_bio_PrivateKey(text, NULL, NULL, "") : NULL;
+    bool used = key && SSL_CTX_use_PrivateKey(settings, key) == 1;
+    EVP_PKEY_free(key);
+    BIO_free(text);
+    return used;
+}
+
 static bool load_identity(SSL_CTX *settings, const struct tls_files *files, struct problem *problem)
 {
     struct tls_file certificate = files->certificate;
@@ -69,10 +120,9 @@ static bool load_identity(SSL_CTX *settings, const struct tls_files *files, stru
     /* Without a passphrase to try, OpenSSL would ask the terminal for one. */
     SSL_CTX_set_default_passwd_cb_userdata(settings, "");
 
-    if (SSL_CTX_use_certificate_chain_file(settings, certificate.path) != 1)
+    if (!use_chain(settings, certificate))
         return refuse_file(certificate, "a usable PEM certificate chain", problem);
-    if (SSL_CTX_use_PrivateKey_file(settings, key.path, SSL_FILETYPE_PEM) != 1 ||
-        SSL_CTX_check_private_key(settings) != 1)
+    if (!use_key(settings, key) || SSL_CTX_check_private_key(settings) != 1)
         return refuse_file(key, "the certificate's key, as PEM without a passphrase", problem);
     return true;
 }
@@ -86,8 +136,9 @@ static bool load_trust(SSL_CTX *settings, struct tls_file authority, struct prob
 
     /* Whatever the operator lists is trusted, though it be an intermediate or a server's own. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(settings), X509_V_FLAG_PARTIAL_CHAIN);
-    return SSL_CTX_load_verify_file(settings, authority.path) == 1 ||
-           refuse_file(authority, "a PEM bundle of certificates", problem);
+    bool loaded = authority.pem ? read_certificates(settings, authority.pem, trust)
+                                : SSL_CTX_load_verify_file(settings, authority.path) == 1;
+    return loaded || refuse_file(authority, "a PEM bundle of certificates", problem);
 }
 
 static SSL_CTX *load(enum tls_side side, const struct tls_files *files, struct problem *problem)

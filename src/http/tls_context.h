@@ -13,6 +13,7 @@ enum tls_side {
 struct tls_file {
     const char *flag; /* What messages call it. */
     const char *path; /* NULL if not given. */
+    const char *pem;  /* If set, the file's contents; `path` then only names them in messages. */
 };
 
 struct tls_files {
