@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import POLICIES, Engine, Router, static_backends, worker_urls  # noqa: E402
+from harness import POLICIES, Engine, Router, reserve_port, static_backends, worker_urls  # noqa: E402
 from harness.store import CONNECTED, Store  # noqa: E402
 
 # Without these, one policy does not start and two open a fixed port.
@@ -20,7 +20,12 @@ POLICY_OPTIONS = {
 
 
 @pytest.fixture(autouse=True)
-def no_inherited_settings(monkeypatch):
+def no_inherited_settings(monkeypatch, tmp_path):
+    # No router may find the credentials of a cluster that the test did not start.
+    for name in "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBECONFIG":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
     for name in ("VLLM_API_KEY", "OPENAI_API_KEY", "RUST_LOG", "KVROUTE_SHARED_STATE"):
         monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
@@ -47,6 +52,16 @@ def start_engine(cleanup):
 @pytest.fixture
 def start_engines(start_engine):
     return lambda number, **options: [start_engine(**options) for _ in range(number)]
+
+
+@pytest.fixture
+def start_pods(start_engine, cleanup):
+    """Starts engines that share one port as pods do, each on a loopback address of its own."""
+    port = cleanup.enter_context(reserve_port()).getsockname()[1]
+    hosts = (f"127.0.77.{number}" for number in count(1))
+    return lambda number, **options: [
+        start_engine(host=next(hosts), port=port, **options) for _ in range(number)
+    ]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 
 #include "admin/report.h"
 #include "base/clock.h"
+#include "control/discovery.h"
 #include "metrics/host.h"
 #include "placement/activity.h"
 
@@ -116,6 +117,7 @@ static void write_page(struct router *router, const struct fleet_view *view, str
 
     for (enum use use = 0; use < USE_COUNT; use++)
         readings_add(&readings, METRIC_PROMPT_TOKENS, LABELS(use_name(use)), 0);
+    discovery_read_metrics(&readings);
     metrics_expose(&readings, out);
 }
 

@@ -3,7 +3,10 @@
 #include "base/log.h"
 #include "control/bootstrap.h"
 #include "control/cache_servers.h"
+#include "control/discovery.h"
+#include "control/dns_fleet.h"
 #include "control/events/kv_events.h"
+#include "control/kubernetes/kubernetes.h"
 #include "control/lmcache/lmcache.h"
 #include "control/model_probes.h"
 #include "control/registrations.h"
@@ -12,8 +15,9 @@
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {
-    &static_fleet_part, &model_probes_part, &registrations_part, &bootstrap_part,
-    &kv_events_part,    &lmcache_part,      &cache_servers_part, &stats_log_part,
+    &static_fleet_part, &model_probes_part,  &expected_models_part, &kubernetes_part,
+    &dns_fleet_part,    &registrations_part, &bootstrap_part,       &kv_events_part,
+    &lmcache_part,      &cache_servers_part, &stats_log_part,
 };
 _Static_assert(COUNT_OF(table) <= PARTS_MAX, "struct parts has room for every part");
 

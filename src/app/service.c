@@ -16,6 +16,9 @@
 /* How long the port stays shut for engines that have not answered their first probe. */
 static const double settle_timeout_s = 2;
 
+/* The same, when the engines have first to be found. */
+static const double discovery_timeout_s = 10;
+
 static const double drain_check_s = 0.02;
 
 /* How long clients get to take the errors that end their requests at --shutdown-timeout. */
@@ -285,7 +288,8 @@ struct service *service_start(struct loop *loop, const struct options *options,
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
              algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
              dialect_name(options->dialect));
-    alarm_set(service->opening, service->monitor.first_runs_pending > 0 ? settle_timeout_s : 0);
+    double patience_s = service->monitor.was_held ? discovery_timeout_s : settle_timeout_s;
+    alarm_set(service->opening, service->monitor.first_runs_pending > 0 ? patience_s : 0);
     return service;
 }
 

@@ -41,12 +41,20 @@ static bool has_role_urls(const struct options *options)
            options->registration_address;
 }
 
+static bool names_workers(const struct options *options)
+{
+    bool has_names = options->dns_urls.count > 0 || options->dns_prefill_urls.count > 0 ||
+                     options->dns_decode_urls.count > 0;
+    return options->given[OPTION_worker_urls] || has_role_urls(options) || options->watches_pods ||
+           has_names;
+}
+
 static bool check_plain(struct options *options, struct problem *problem)
 {
     static const enum option for_split_only[] = {
-        OPTION_prefill_urls,    OPTION_decode_urls,   OPTION_registration_address,
-        OPTION_prefill_policy,  OPTION_decode_policy, OPTION_direct_tokens_max,
-        OPTION_decode_fallback,
+        OPTION_prefill_urls,    OPTION_decode_urls,      OPTION_registration_address,
+        OPTION_prefill_policy,  OPTION_decode_policy,    OPTION_direct_tokens_max,
+        OPTION_decode_fallback, OPTION_dns_prefill_urls, OPTION_dns_decode_urls,
     };
     for (size_t i = 0; i < COUNT_OF(for_split_only); i++) {
         if (options->given[for_split_only[i]])
@@ -72,6 +80,9 @@ static bool check_split(struct options *options, struct problem *problem)
                            "give --vllm-pd-disaggregation or --pd-disaggregation, not both");
     if (options->given[OPTION_worker_urls])
         return problem_set(problem, "--worker-urls gives no roles: use --prefill and --decode");
+    if (options->given[OPTION_dns_urls])
+        return problem_set(
+            problem, "--dns-urls gives no roles: use --dns-prefill-urls and --dns-decode-urls");
     if (strcmp(options->connector, "moriio") == 0 && !options->registration_address)
         return problem_set(problem, "--kv-connector moriio needs --vllm-discovery-address");
 
@@ -80,7 +91,8 @@ static bool check_split(struct options *options, struct problem *problem)
                problem_set(problem, "a split fleet needs --prefill-model-labels and "
                                     "--decode-model-labels");
     return options->registration_address || options->watches_pods ||
-           (options->prefill_urls.count > 0 && options->decode_urls.count > 0) ||
+           (options->prefill_urls.count + options->dns_prefill_urls.count > 0 &&
+            options->decode_urls.count + options->dns_decode_urls.count > 0) ||
            problem_set(problem, "a split fleet needs at least one --prefill and one --decode, "
                                 "--service-discovery or --vllm-discovery-address");
 }
@@ -121,10 +133,11 @@ static bool check_engines(struct options *options, struct problem *problem)
         return options->static_models.count == 0 ||
                problem_set(problem, "--static-models needs --static-backends");
 
-    if (options->given[OPTION_worker_urls] || has_role_urls(options) || options->watches_pods)
-        return problem_set(problem, "--worker-urls, --prefill, --decode and --watch-pods cannot be "
-                                    "mixed with --static-backends or --service-discovery KIND; "
-                                    "name the engines one way");
+    if (names_workers(options))
+        return problem_set(problem,
+                           "--worker-urls, --prefill, --decode, --dns-urls and --watch-pods "
+                           "cannot be mixed with --static-backends or --service-discovery "
+                           "KIND; name the engines one way");
     if (strcmp(options->service_discovery, "static") == 0)
         return check_static(options, problem);
     drop_static(options);
@@ -136,12 +149,10 @@ static bool check_engines(struct options *options, struct problem *problem)
 /* Under production-stack's dialect, `service_discovery` is never left NULL. */
 static bool choose_dialect(struct options *options, struct problem *problem)
 {
-    bool names_workers =
-        options->given[OPTION_worker_urls] || has_role_urls(options) || options->watches_pods;
     const char *kind = options->service_discovery;
     if (!kind && options->given[OPTION_static_backends])
         kind = "static";
-    if (!kind && options->providers_path && !names_workers)
+    if (!kind && options->providers_path && !names_workers(options))
         kind = "external-only";
 
     options->dialect = kind ? DIALECT_PRODUCTION_STACK : DIALECT_VLLM_ROUTER;

@@ -44,20 +44,47 @@
     SECTION("Kubernetes and DNS") \
     X(toggle, watches_pods, "watch-pods", NULL, \
       "Find engines by --selector. A bare --service-discovery means the same.") \
-    X(words, selector, "selector", NULL, "KEY=VALUE: the labels that an engine's pod must have.") \
-    X(words, prefill_selector, "prefill-selector", NULL, "The same for prefill engines.") \
-    X(words, decode_selector, "decode-selector", NULL, "The same for decode engines.") \
-    X(integer, pod_port, "service-discovery-port", "80", "Their port.", \
+    X(words, selector, "selector", NULL, \
+      "KEY=VALUE: labels that an engine's pod must all have.", .joiner = '=') \
+    X(words, prefill_selector, "prefill-selector", NULL, \
+      "The same for a split fleet's prefill engines. A pod that matches both is one of these.", \
+      .joiner = '=') \
+    X(words, decode_selector, "decode-selector", NULL, "The same for its decode engines.", \
+      .joiner = '=') \
+    X(integer, pod_port, "service-discovery-port", "80", "The port of the pods so selected.", \
       .minimum = 1, .maximum = 65535) \
     X(text, pod_namespace, "service-discovery-namespace", NULL, "Their namespace, if not all.") \
     X(choice, k8s_kind, "k8s-service-discovery-type", "pod-ip", \
       "With --service-discovery k8s: whether engines are pods or Services.", \
       .choices = "pod-ip,service-name") \
-    X(text, k8s_selector, "k8s-label-selector", NULL, "Their labels, in kubectl's syntax.") \
+    X(text, k8s_selector, "k8s-label-selector", NULL, \
+      "Their labels, in kubectl's syntax. With none, all in the namespace are tried.") \
     X(integer, k8s_port, "k8s-port", "8000", "Their port.", .minimum = 1, .maximum = 65535) \
     X(text, k8s_namespace, "k8s-namespace", "default", "Their namespace.") \
     X(seconds, k8s_watch_timeout_s, "k8s-watcher-timeout-seconds", "0", \
-      "The life of one watch.") \
+      "The life of one watch, and so how long a stuck one can go unnoticed. 0 means 60.") \
+    X(seconds, kube_list_interval_s, "kube-list-interval", "5m", \
+      "How often everything is listed afresh, whatever the watch says.", \
+      .minimum = 0.1, .maximum = 86400) \
+    X(text, kubeconfig, "kubeconfig", NULL, \
+      "Credentials for the API server. Otherwise the pod's service account is used, or else " \
+      "~/.kube/config.", .environment = "KUBECONFIG") \
+    X(text, kube_context, "kube-context", NULL, "The context in it, if not the current one.") \
+    X(text, kube_account_folder, "kube-account-dir", \
+      "/var/run/secrets/kubernetes.io/serviceaccount", \
+      "Where the pod's service account is mounted.") \
+    X(words, dns_urls, "dns-urls", NULL, \
+      "URLs whose host has an address for each engine, as a headless Service has.", \
+      .is_url = true) \
+    X(words, dns_prefill_urls, "dns-prefill-urls", NULL, \
+      "The same for a split fleet's prefill engines.", .is_url = true) \
+    X(words, dns_decode_urls, "dns-decode-urls", NULL, "The same for its decode engines.", \
+      .is_url = true) \
+    X(seconds, dns_interval_s, "dns-interval", "5", "Pause between lookups of each such name.", \
+      .minimum = 1) \
+    X(list, expected_models, "expected-models", NULL, \
+      "Models that get 503 rather than 404, and count as demand, before any engine serves them.", \
+      .needs_restart = true) \
     \
     SECTION("Routes") \
     X(list, aliases, "static-aliases", NULL, \

@@ -56,6 +56,17 @@ void cycle_rest(struct cycle *cycle, double pause_s)
     if (cycle->has_run)
         return;
     cycle->has_run = true;
+    monitor_release(monitor);
+}
+
+void monitor_hold(struct monitor *monitor)
+{
+    monitor->first_runs_pending++;
+    monitor->was_held = true;
+}
+
+void monitor_release(struct monitor *monitor)
+{
     if (--monitor->first_runs_pending == 0 && !monitor->has_settled) {
         monitor->has_settled = true;
         monitor->settled(monitor->owner);

@@ -19,6 +19,7 @@ struct monitor {
     void *owner;
     size_t first_runs_pending;
     bool has_settled;
+    bool was_held;
 };
 
 void monitor_init(struct monitor *monitor, struct loop *loop, const struct options *options,
@@ -34,5 +35,9 @@ void monitor_forget(struct monitor *monitor, const struct engine *engine);
 
 /* Asks a watched engine at once for its health, its models and whether it sleeps. */
 void monitor_refresh(struct monitor *monitor, const struct engine *engine);
+
+/* Between these two the monitor does not settle, since a source has engines yet to name. */
+void monitor_hold(struct monitor *monitor);
+void monitor_release(struct monitor *monitor);
 
 void monitor_stop(struct monitor *monitor);

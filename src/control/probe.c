@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "control/roster.h"
 
 #include <stdlib.h>
 
@@ -91,6 +92,13 @@ static void learn_models(struct engine *engine, struct slice page)
     buffer_free(&storage);
 }
 
+/* production-stack's selector may be empty, and so match pods that are not engines at all. */
+static bool must_list(const struct watch *watch)
+{
+    return watch->engine->sources == 1U << SOURCE_KUBERNETES &&
+           watch->monitor->options->dialect == DIALECT_PRODUCTION_STACK;
+}
+
 static void on_models(void *owner, const struct http_fetched *result)
 {
     struct watch *watch = owner;
@@ -110,7 +118,9 @@ static void on_models(void *owner, const struct http_fetched *result)
         watch->listed_identity = watch->engine->targets[0]->identity;
         watch->probes_since_listing = 0;
     }
-    if (!watch->engine->declared)
+    if (must_list(watch) && watch->engine->card_count == 0)
+        judge(watch, "it lists no model at /v1/models");
+    else if (!watch->engine->declared)
         judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
     rest(watch);
 }

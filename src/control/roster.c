@@ -23,3 +23,15 @@ void roster_leave(const struct control *control, struct engine *engine, enum eng
     monitor_forget(control->monitor, engine);
     fleet_remove(engine);
 }
+
+void roster_keep_only(const struct control *control, enum engine_source source, roster_test *keeps,
+                      const void *context)
+{
+    struct fleet_view *view = fleet_view(control->fleet);
+    for (size_t i = 0; view && i < view->engine_count; i++) {
+        struct engine *engine = view->engines[i];
+        if (engine->sources >> source & 1 && !(keeps && keeps(context, engine)))
+            roster_leave(control, engine, source);
+    }
+    fleet_view_release(view);
+}

@@ -75,17 +75,31 @@ static struct card *add_card(struct engine *engine, struct slice name)
     return &cards[position];
 }
 
+static bool refuse_model(struct slice name, struct problem *problem)
+{
+    return problem_set(problem,
+                       "cannot add the model '%.*s': a fleet has at most %d names, each "
+                       "of 1 to %d bytes of UTF-8",
+                       SLICE_PRINT(slice_first(name, 100)), MODELS_MAX, MODEL_NAME_BYTES_MAX);
+}
+
 bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem)
 {
     pthread_mutex_lock(&engine->fleet->lock);
     engine->declared = true;
     bool added = find_card(engine, name) || add_card(engine, name);
     pthread_mutex_unlock(&engine->fleet->lock);
-    return added ||
-           problem_set(problem,
-                       "cannot add the model '%.*s': a fleet has at most %d names, each "
-                       "of 1 to %d bytes of UTF-8",
-                       SLICE_PRINT(slice_first(name, 100)), MODELS_MAX, MODEL_NAME_BYTES_MAX);
+    return added || refuse_model(name, problem);
+}
+
+bool fleet_expect_model(struct fleet *fleet, struct slice name, struct problem *problem)
+{
+    pthread_mutex_lock(&fleet->lock);
+    struct model *model = intern_model(fleet, name);
+    if (model)
+        model->is_expected = true;
+    pthread_mutex_unlock(&fleet->lock);
+    return model || refuse_model(name, problem);
 }
 
 void fleet_keep_models(struct engine *engine, const char *const *names, size_t count)

@@ -157,8 +157,9 @@ struct engine {
     _Atomic size_t references;
     struct fleet *fleet;
     struct nameplate nameplate;
-    unsigned sources;    /* A bit for each that names it. Only for the control loop. */
-    struct watch *watch; /* The monitor's, or NULL. Likewise. */
+    unsigned sources;     /* A bit for each that names it. Only for the control loop. */
+    uint64_t pod_process; /* As Kubernetes last described it, or zero. Likewise. */
+    struct watch *watch;  /* The monitor's, or NULL. Likewise. */
 
     _Atomic double renewed_s; /* When its identity last changed, or zero. */
     double started_unix_s;    /* As its metrics say, or zero. Only for the control loop. */

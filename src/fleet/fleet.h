@@ -44,6 +44,9 @@ bool fleet_declare_model(struct engine *engine, struct slice name, struct proble
 /* Withdraws its other declared models. With none left to keep, its own list counts again. */
 void fleet_keep_models(struct engine *engine, const char *const *names, size_t count);
 
+/* Makes the name known, though no engine may serve it. */
+bool fleet_expect_model(struct fleet *fleet, struct slice name, struct problem *problem);
+
 void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended);
 
 struct listed_model {

@@ -23,6 +23,7 @@ static inline const char *role_name(enum role role)
 struct model {
     _Atomic double tokens_per_byte;
     _Atomic bool is_adapter;
+    _Atomic bool is_expected;   /* The operator says that engines for it will come. */
     uint64_t turns[ROLE_COUNT]; /* Of round robin; under the placement lock. */
     size_t position;            /* In the fleet's sorted list; under the fleet's lock. */
     char name[];

@@ -160,6 +160,10 @@
       "Times that all of a cache's blocks were forgotten.") \
     X(FEED_BLOCK_SIZE_MISMATCHES, COUNTER, "kvroute_feed_block_size_mismatches_total", "server", \
       "Times that an engine's block size was found to differ from --kv-event-block-size.") \
+    X(DISCOVERY_AGE, GAUGE, "kvroute_discovery_sync_age_seconds", "source", \
+      "Time since pods, services, endpoints or dns were last known to be current.") \
+    X(DISCOVERY_ERRORS, COUNTER, "kvroute_discovery_errors_total", "source,cause", \
+      "Lists, watches, lookups and label changes that failed, and engines that did not fit.") \
     X(LMCACHE_WORKERS, GAUGE, "kvroute_lmcache_workers", "state", \
       "LMCache workers known, mapped to an engine or unmapped.") \
     X(SHARED_CONNECTED, GAUGE, "kvroute_shared_state_connected", "", \

@@ -63,11 +63,14 @@ const struct pool *request_pool(const struct request *request, const struct flee
 
     const struct pool *pool = fleet_view_find(view, request->inspection.model);
     bool learns_models = request->proxy->router->options->dialect == DIALECT_VLLM_ROUTER;
-    if ((!pool || pool->count == 0) && learns_models && view->unlisted.count > 0)
+    bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
+    if (is_unlisted && learns_models && view->unlisted.count > 0)
         return &view->unlisted;
 
     /* With no engine to learn from, a model is unavailable rather than unknown. */
-    return !pool && learns_models && view->engine_count == 0 ? &view->unlisted : pool;
+    bool knows_none =
+        view->engine_count == 0 && request->proxy->router->options->expected_models.count == 0;
+    return !pool && learns_models && knows_none ? &view->unlisted : pool;
 }
 
 static bool lacks_model(const struct request *request)

@@ -25,7 +25,14 @@ class Engine:
     """
 
     def __init__(
-        self, *, models=(MODEL,), script=answer, host="127.0.0.1", idle_timeout_secs=None, tls=None
+        self,
+        *,
+        models=(MODEL,),
+        script=answer,
+        host="127.0.0.1",
+        port=0,
+        idle_timeout_secs=None,
+        tls=None,
     ):
         self.models = list(models)
         self.script = script
@@ -44,7 +51,7 @@ class Engine:
         self._links = set()
         self._listener = self._acceptor = self._queue_filler = None
         # Held until `close`, so that no other program gets the port while the engine is stopped.
-        self._reservation = reserve_port(host)
+        self._reservation = reserve_port(host, port)
         self.host, self.port = self._reservation.getsockname()[:2]
         self.url = f"{'https' if tls else 'http'}://{wire.authority(self.host, self.port)}"
         self.start()

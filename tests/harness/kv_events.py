@@ -79,13 +79,13 @@ class Publisher:
     `replay_allowed` is set, and leaves out the numbers in `lost_in_replay` once.
     """
 
-    def __init__(self, *, connect_to=None, topic="", rank=0, old=False):
+    def __init__(self, *, connect_to=None, topic="", rank=0, old=False, bind=ANY_PORT):
         self.topic, self.rank, self.old = topic.encode(), rank, old
         self.sequence, self.history = 0, {}
         self.replay_requests, self.lost_in_replay = [], set()
         self.replay_allowed = threading.Event()
         self.replay_allowed.set()
-        self.endpoint = self.replay_endpoint = ANY_PORT
+        self.endpoint = self.replay_endpoint = bind
         self._connect_to = connect_to
         self._clock = count(1)
         self._open()
@@ -95,6 +95,7 @@ class Publisher:
         self._context.linger = 0
         self._context.rcvtimeo = PATIENCE_SECS * 1000
         self._context.sndhwm = 0
+        self._context.ipv6 = "[" in self.endpoint
         self._live = self._context.socket(zmq.XPUB)  # Unlike PUB, it sees who subscribes.
         if self._connect_to:
             self._live.connect(self._connect_to)

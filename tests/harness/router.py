@@ -125,6 +125,15 @@ class Router(Process):
             lambda: f"{name}{labels} to be {expected}; it is {self.metrics().select(name)}",
         )
 
+    def healthy_engines(self):
+        samples = self.metrics().select("vllm:healthy_pods_total")
+        return {sample.labels["server"] for sample in samples if sample.value}
+
+    def wait_for_engines(self, *engines):
+        """Waits until these, and no others, are in the fleet and healthy."""
+        urls = {engine.url for engine in engines}
+        self.wait_until(lambda: self.healthy_engines() == urls, f"the engines to be {urls}")
+
     def wait_until_idle(self):
         """Waits until every gauge of load is zero, and returns the metrics as they then are."""
 

@@ -1,0 +1,348 @@
+/*
+ *     list, page by page  --->  watch  ---> it ended, or its connection broke: resume
+ *              ^                  |
+ *              '------------------'  it was refused, fell silent or made no sense, or a list is due
+ *
+ * Every failure is followed by a pause, which grows until a watch has shown that it works. No
+ * failure removes an engine: only an event or a whole list does.
+ */
+#include "control/kubernetes/follower.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "control/kubernetes/reader.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    PAGE_OBJECTS = 250,
+    PAGES_MAX = 4096,
+    REFUSAL_BYTES_MAX = 4096,
+};
+
+#define PAGE_BYTES_MAX (64 * MIB)
+static const double page_timeout_s = 30;
+static const double usual_watch_s = 60;
+static const double lateness_max_s = 5; /* Allowed to a server in ending a watch. */
+static const double shortest_watch_s = 0.5;
+static const double first_pause_s = 0.1;
+static const double pause_max_s = 15;
+
+struct kube_follower {
+    struct kube_client *client;
+    struct kube_members *members;
+    struct kube_reader reader;
+    struct alarm *alarm;
+
+    struct http_fetch *page;
+    size_t page_count; /* Of the list under way. */
+    double list_due_s;
+
+    struct http_call *watch;
+    double watch_began_s;
+    int watch_status;
+    struct buffer refusal;
+
+    struct random random;
+    double pause_s;
+    const char *trouble; /* The cause last logged, until there is progress. */
+    bool holds_opening;
+};
+
+static const char *resource(const struct kube_follower *follower)
+{
+    return discovered_word(follower->reader.kind);
+}
+
+static void release_opening(struct kube_follower *follower)
+{
+    if (follower->holds_opening)
+        monitor_release(follower->members->control->monitor);
+    follower->holds_opening = false;
+}
+
+static void fail(struct kube_follower *follower, const char *cause, const char *explanation)
+{
+    metrics_count(METRIC_DISCOVERY_ERRORS, LABELS(resource(follower), cause));
+
+    /* Versions expire in the ordinary course of things. */
+    bool is_news = !slice_is(slice_of(follower->trouble), cause) && strcmp(cause, "expired") != 0;
+    LOG_AT(is_news ? LOG_WARNING : LOG_DEBUG, "Kubernetes: cannot follow %s at %s: %s",
+           resource(follower), follower->client->credentials.server.text, explanation);
+    if (is_news)
+        follower->trouble = cause;
+
+    follower->page_count = 0;
+    alarm_set(follower->alarm, follower->pause_s * (1 + random_fraction(&follower->random)) / 2);
+    follower->pause_s = MIN(2 * follower->pause_s, pause_max_s);
+    release_opening(follower);
+}
+
+static void fail_and_list(struct kube_follower *follower, const char *cause,
+                          const char *explanation)
+{
+    follower->list_due_s = 0;
+    fail(follower, cause, explanation);
+}
+
+static void take_refusal(struct kube_follower *follower, int status, const char *explanation)
+{
+    /* A server that is overloaded is not helped by being asked for a list. */
+    if (status == 429)
+        fail(follower, "throttled", explanation);
+    else if (status == 401 || status == 403)
+        fail_and_list(follower, status == 401 ? "unauthorized" : "forbidden", explanation);
+    else
+        fail_and_list(follower, status == 410 ? "expired" : "status", explanation);
+}
+
+static void note_working_watch(struct kube_follower *follower)
+{
+    if (follower->trouble)
+        log_info("Kubernetes: following %s again", resource(follower));
+    follower->trouble = NULL;
+    follower->pause_s = first_pause_s;
+    discovery_set_synced(follower->reader.kind, clock_now_s());
+}
+
+/* Appends the target of a request, up to where its own parameters go. */
+static void begin_target(const struct kube_follower *follower, struct buffer *target)
+{
+    const struct kube_query *query = follower->members->query;
+    kube_write_path(target, query->namespace, resource(follower));
+    buffer_append_byte(target, '?');
+
+    /* Endpoints that were made by hand need not have their Service's labels. */
+    if (query->selector.length > 0 && follower->reader.kind != DISCOVERED_ENDPOINTS) {
+        buffer_append_text(target, "labelSelector=");
+        kube_escape(target, buffer_slice(&query->selector));
+        buffer_append_byte(target, '&');
+    }
+}
+
+static void end_list(struct kube_follower *follower)
+{
+    kube_members_end_list(follower->members, follower->reader.kind);
+    follower->page_count = 0;
+    follower->list_due_s = clock_now_s() + follower->reader.options->kube_list_interval_s;
+    discovery_set_synced(follower->reader.kind, clock_now_s());
+    release_opening(follower);
+}
+
+static void on_page(void *owner, const struct http_fetched *result)
+{
+    struct kube_follower *follower = owner;
+    struct problem problem;
+    follower->page = NULL;
+
+    if (result->status == 0) {
+        fail(follower, http_failure_name(result->failure), result->cause);
+    } else if (result->status != 200) {
+        kube_explain_refusal(result->status, result->body, &problem);
+        take_refusal(follower, result->status, problem.message);
+    } else if (kube_read_page(&follower->reader, result->body, &problem) != KUBE_READ_OK) {
+        fail(follower, http_failure_name(HTTP_FAILURE_MALFORMED), problem.message);
+    } else if (++follower->page_count == PAGES_MAX) {
+        fail(follower, http_failure_name(HTTP_FAILURE_MALFORMED), "the list does not end");
+    } else {
+        if (follower->reader.continuation.length == 0)
+            end_list(follower);
+        alarm_set(follower->alarm, 0);
+    }
+}
+
+static bool start_page(struct kube_follower *follower, struct slice headers)
+{
+    struct buffer target = {0};
+    begin_target(follower, &target);
+    buffer_printf(&target, "limit=%d", PAGE_OBJECTS);
+    if (follower->page_count == 0) {
+        kube_members_begin_list(follower->members, follower->reader.kind);
+    } else {
+        buffer_append_text(&target, "&continue=");
+        kube_escape(&target, buffer_slice(&follower->reader.continuation));
+    }
+    buffer_append_byte(&target, '\0');
+
+    struct http_fetch_plan plan = {
+        .url = &follower->client->credentials.server,
+        .path = target.data,
+        .headers = headers,
+        .reply_bytes_max = PAGE_BYTES_MAX,
+        .timeout_s = page_timeout_s,
+    };
+    if (!target.failed)
+        follower->page = http_fetch_start(&follower->client->pool, &plan, on_page, follower);
+    buffer_free(&target);
+    return follower->page != NULL;
+}
+
+static void end_watch(struct kube_follower *follower)
+{
+    http_call_cancel(follower->watch);
+    follower->watch = NULL;
+    buffer_free(&follower->reader.unfinished);
+    buffer_free(&follower->refusal);
+}
+
+static bool has_watched_long(const struct kube_follower *follower)
+{
+    return clock_now_s() - follower->watch_began_s >= shortest_watch_s;
+}
+
+static void take_refusal_bytes(struct kube_follower *follower, struct slice body, bool last)
+{
+    struct buffer *refusal = &follower->refusal;
+    buffer_append(refusal, slice_first(body, REFUSAL_BYTES_MAX));
+    if (!last && refusal->length < REFUSAL_BYTES_MAX)
+        return;
+
+    struct problem problem;
+    kube_explain_refusal(follower->watch_status, buffer_slice(refusal), &problem);
+    end_watch(follower);
+    take_refusal(follower, follower->watch_status, problem.message);
+}
+
+static void on_watch_received(void *owner, const struct http_head *head, struct slice body,
+                              bool last)
+{
+    struct kube_follower *follower = owner;
+    if (head)
+        follower->watch_status = head->status;
+    if (last)
+        follower->watch = NULL;
+    if (follower->watch_status != 200) {
+        take_refusal_bytes(follower, body, last);
+        return;
+    }
+
+    struct problem problem;
+    uint64_t events_before = follower->reader.events;
+    enum kube_read result = kube_read_events(&follower->reader, body, &problem);
+    if (follower->reader.events > events_before)
+        note_working_watch(follower);
+    if (result == KUBE_READ_OK && !last)
+        return;
+
+    end_watch(follower);
+    if (result == KUBE_READ_REFUSED) {
+        take_refusal(follower, follower->reader.status, problem.message);
+    } else if (result == KUBE_READ_MALFORMED) {
+        fail_and_list(follower, http_failure_name(HTTP_FAILURE_MALFORMED), problem.message);
+    } else if (!has_watched_long(follower)) {
+        fail(follower, http_failure_name(HTTP_FAILURE_CLOSED), "the watch ended at once");
+    } else {
+        note_working_watch(follower);
+        alarm_set(follower->alarm, 0);
+    }
+}
+
+static void on_watch_failed(void *owner, enum http_failure failure, const char *cause)
+{
+    struct kube_follower *follower = owner;
+    follower->watch = NULL;
+    end_watch(follower);
+    if (failure == HTTP_FAILURE_TIMEOUT) {
+        fail_and_list(follower, http_failure_name(failure),
+                      "the server did not end the watch in time");
+        return;
+    }
+
+    /* Balancers cut quiet connections, which is no reason to wait longer each time. */
+    if (follower->watch_status == 200 && has_watched_long(follower))
+        follower->pause_s = first_pause_s;
+    fail(follower, http_failure_name(failure), cause);
+}
+
+static bool start_watch(struct kube_follower *follower, struct slice headers)
+{
+    static const struct http_call_events events = {on_watch_received, on_watch_failed};
+
+    /* The server is asked to end each watch, so that one that does not is known to be stuck. */
+    double asked_s = follower->reader.options->k8s_watch_timeout_s;
+    double left_s = follower->list_due_s - clock_now_s();
+    double life_s = MAX(ceil(MIN(asked_s > 0 ? asked_s : usual_watch_s, left_s)), 1);
+
+    struct buffer target = {0};
+    begin_target(follower, &target);
+    buffer_printf(
+        &target,
+        "watch=true&allowWatchBookmarks=true&timeoutSeconds=%.0f&resourceVersion=", life_s);
+    kube_escape(&target, buffer_slice(&follower->reader.version));
+
+    struct http_call_plan plan = {
+        .url = &follower->client->credentials.server,
+        .timeouts = {.connect_s = page_timeout_s, .total_s = life_s + MIN(life_s, lateness_max_s)},
+    };
+    http_begin_request(&plan.head, SLICE("GET"), plan.url, buffer_slice(&target));
+    buffer_append(&plan.head, headers);
+    buffer_append_text(&plan.head, "user-agent: kvroute\r\n\r\n");
+    plan.head.failed |= target.failed;
+    buffer_free(&target);
+
+    follower->watch_began_s = clock_now_s();
+    follower->watch_status = 0;
+    follower->watch = http_call_start(&follower->client->pool, &plan, &events, follower);
+    return follower->watch != NULL;
+}
+
+static void advance(void *owner)
+{
+    struct kube_follower *follower = owner;
+    bool lists = clock_now_s() >= follower->list_due_s;
+    struct buffer headers = {0};
+    struct problem problem;
+
+    if (!kube_client_prepare(follower->client, &headers, &problem))
+        fail(follower, "credentials", problem.message);
+    else if (!(lists ? start_page : start_watch)(follower, buffer_slice(&headers)))
+        fail(follower, http_failure_name(HTTP_FAILURE_LOCAL), "out of memory");
+    buffer_free(&headers);
+}
+
+static void on_seen(void *owner, const struct kube_object *object)
+{
+    struct kube_follower *follower = owner;
+    kube_members_see(follower->members, follower->reader.kind, object);
+}
+
+struct kube_follower *kube_follow(struct kube_client *client, struct kube_members *members,
+                                  enum discovered kind)
+{
+    const struct control *control = members->control;
+    struct kube_follower *follower = malloc(sizeof *follower);
+    if (!follower)
+        return NULL;
+    *follower = (struct kube_follower){
+        .client = client,
+        .members = members,
+        .reader = {.kind = kind, .options = control->options, .seen = on_seen, .owner = follower},
+        .alarm = alarm_create(control->loop, advance, follower),
+        .random = {random_seed()},
+        .pause_s = first_pause_s,
+        .holds_opening = true,
+    };
+    if (!follower->alarm) {
+        free(follower);
+        return NULL;
+    }
+    monitor_hold(control->monitor);
+    discovery_set_synced(kind, clock_now_s());
+    alarm_set(follower->alarm, 0);
+    return follower;
+}
+
+void kube_follower_stop(struct kube_follower *follower)
+{
+    if (!follower)
+        return;
+    release_opening(follower);
+    discovery_set_synced(follower->reader.kind, 0);
+    end_watch(follower);
+    http_fetch_cancel(follower->page);
+    alarm_destroy(follower->alarm);
+    kube_reader_free(&follower->reader);
+    free(follower);
+}
