@@ -128,12 +128,13 @@ void admin_worker(struct proxy *proxy, struct http_exchange *exchange)
     respond(proxy, exchange, found ? 200 : 404, "application/json", &body);
 }
 
-/* Our own requests, and those of others that the engine's metrics last showed. */
+/* All replicas' requests, and those of others that the engine's metrics last showed. */
 static uint32_t load_of(const struct target *target)
 {
     const struct foreign_load *foreign = &target->foreign;
     bool is_fresh = clock_now_s() < foreign->expires_s;
-    return target->load.in_flight + (is_fresh ? foreign->running + foreign->waiting : 0);
+    return target->load.in_flight + target->peers.in_flight +
+           (is_fresh ? foreign->running + foreign->waiting : 0);
 }
 
 /* A name holds nothing that JSON would escape. */

@@ -180,6 +180,6 @@ void scrape_run(void *owner)
     watch->scrape.is_urgent = false;
     watch->sleep_settings_before_scrape = watch->engine->sleep_settings;
     for (size_t i = 0; i < watch->engine->target_count; i++)
-        watch->in_flight_before_scrape[i] = watch->engine->targets[i]->load.in_flight;
+        watch->in_flight_before_scrape[i] = known_requests(watch->engine->targets[i]);
     cycle_fetch(&watch->scrape, "/metrics", watch->monitor->options->health_timeout_s, on_page);
 }

@@ -48,7 +48,7 @@ struct load {
 
 /* The other replicas' work on a target, together. Changed only under the placement lock. */
 struct peer_load {
-    uint32_t in_flight;
+    _Atomic uint32_t in_flight;
     uint32_t prefilling;
     uint64_t backlog_tokens;
     uint64_t context_tokens;
@@ -169,7 +169,7 @@ struct engine {
     _Atomic bool drained; /* By an operator. */
     _Atomic bool asleep;
     _Atomic uint64_t sleep_settings; /* How often engine_set_asleep has been called. */
-    _Atomic uint32_t sleep_calls; /* Open calls to its /sleep, which would abort new requests. */
+    _Atomic uint32_t sleep_calls;    /* Open calls to its /sleep, which would abort new requests. */
 
     /* The last attempt to connect failed. Such an engine is used only if there is no other. */
     _Atomic bool unreachable;

@@ -42,7 +42,7 @@ static struct contender describe(const struct survey *survey, const struct polic
         .cost_s = policy->has_costs ? survey->query.costs_s[position] : NAN,
     };
     if (policy->ignores_load)
-        contender.in_flight += target->load.in_flight;
+        contender.in_flight += target->load.in_flight + target->peers.in_flight;
     return contender;
 }
 

@@ -133,6 +133,7 @@ def test_a_scrape_does_not_count_another_replicas_requests_again(start_engine, s
     scraping.wait_for_metric(PEER_REQUESTS, 2)
     engine.routes["/metrics"] = vllm_metrics(running=7)
     scraping.wait_for_metric(FOREIGN, 5)
+    assert [entry["load"] for entry in scraping.get("/get_loads").json()["workers"]] == [7]
 
     # This one's only scrape comes before it has heard of the others.
     newcomer = start_replica([engine], engine_stats_interval=3600)

@@ -17,16 +17,25 @@ CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@pytest.fixture(scope="session")
-def llama_program():
-    prefix = CACHE / "llama.cpp"
-    program = prefix / "bin" / "llama-server"
+def conda_program(folder, package, name):
+    prefix = CACHE / folder
+    program = prefix / "bin" / name
     if not program.exists():
         if not shutil.which("micromamba"):
-            pytest.fail("micromamba is not on PATH; it is needed to install llama.cpp", False)
+            pytest.fail(f"micromamba is not on PATH; it is needed to install {folder}", False)
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-        subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+        subprocess.run([*create, "--channel", "conda-forge", package], check=True)
     return program
+
+
+@pytest.fixture(scope="session")
+def llama_program():
+    return conda_program("llama.cpp", "llama.cpp=*=cpu*", "llama-server")
+
+
+@pytest.fixture(scope="session")
+def valkey_program():
+    return conda_program("valkey", "valkey-server", "valkey-server")
 
 
 @pytest.fixture(scope="session")

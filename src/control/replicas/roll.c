@@ -49,7 +49,11 @@ void roll_set_peer_load(const struct roll *roll, const struct seat *seat, struct
                    (double)load.in_flight - (double)peers->in_flight);
 
     pthread_mutex_lock(&roll->control->placement->lessor.lock);
-    *peers = load;
+    peers->in_flight = load.in_flight;
+    peers->prefilling = load.prefilling;
+    peers->backlog_tokens = load.backlog_tokens;
+    peers->context_tokens = load.context_tokens;
+    peers->prefill_stamp = load.prefill_stamp;
     pthread_mutex_unlock(&roll->control->placement->lessor.lock);
 }
 

@@ -1,0 +1,104 @@
+#include "unit.h"
+
+#include "control/replicas/address.h"
+#include "control/replicas/record.h"
+#include "control/replicas/trail.h"
+#include "key/builder.h"
+#include "placement/outbox.h"
+
+TEST(an_address_without_a_port_has_the_usual_one)
+{
+    static const struct {
+        const char *url;
+        const char *host;
+        uint16_t port;
+        bool tls;
+    } cases[] = {
+        {"redis://store.example", "store.example", 6379, false},
+        {"REDISS://:a@b@store.example/2", "store.example", 6379, true},
+        {"valkey://[::1]", "::1", 6379, false},
+        {"valkeys://user:word@[::1]:7000/", "::1", 7000, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct store_address address;
+        struct problem problem;
+        assert_true(store_address_read(&address, cases[i].url, NULL, &problem));
+        assert_string_equal(address.url.host, cases[i].host);
+        assert_int_equal(address.url.port, cases[i].port);
+        assert_int_equal(address.url.tls, cases[i].tls);
+        store_address_free(&address);
+    }
+}
+
+TEST(the_trail_keeps_nearly_its_budget_and_never_more)
+{
+    enum {
+        ENTRY_BYTES = 968, /* A thousand, with the store's own. */
+        BUDGET_ENTRIES = 1600
+    };
+    struct trail trail = {0};
+    uint64_t first = 1;
+    for (uint64_t last = 1; last < 10 * (uint64_t)BUDGET_ENTRIES; last++) {
+        struct entry_id kept;
+        if (trail_advance(&trail, (struct entry_id){last}, ENTRY_BYTES,
+                          (size_t)BUDGET_ENTRIES * 1000, &kept))
+            first = kept.unix_ms;
+        assert_in_range(last - first + 1, MIN(last, BUDGET_ENTRIES * 15 / 16), BUDGET_ENTRIES);
+    }
+}
+
+TEST(a_set_of_changes_yields_its_members_in_order)
+{
+    static const size_t members[] = {0, 63, 64, 700, TARGETS_MAX - 1};
+    struct changes changes = {0};
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        changes_add(changes.targets, members[i]);
+
+    size_t count = 0;
+    CHANGES_EACH (slot, changes.targets)
+        assert_true(count < COUNT_OF(members) && slot == members[count++]);
+    assert_int_equal(count, COUNT_OF(members));
+}
+
+/* Replicas of two releases share a store during an upgrade. */
+TEST(the_format_changes_only_with_its_version)
+{
+    static const struct key_block blocks[] = {{0x0102030405060708, 256, 0}, {9, 512, 576}};
+    static const char expected[] = "\x95\x01\x01\x02\x03\x92"
+                                   "\x99\x00\x04\x05\x06\x07"
+                                   "\xcf\x01\x02\x03\x04\x05\x06\x07\x08\x40\x09\xcd\x02\x80"
+                                   "\x96\x01\x04\x0a\x0b\x0c\x0d";
+    struct batch_writer writer = {0};
+    struct buffer batch = {0};
+    batch_add(&writer, &(struct record){RECORD_PLACEMENT, 4, 5, 6, 7, blocks, 2, 0.25});
+    batch_add(&writer, &(struct record){RECORD_LOAD, 4, .in_flight = 10, .prefilling = 11,
+                                        .backlog_tokens = 12, .context_tokens = 13});
+    batch_finish(&writer, (struct batch_head){1, 2, 3}, &batch);
+
+    assert_true(slice_equal(buffer_slice(&batch), (struct slice){expected, sizeof expected - 1}));
+    buffer_free(&writer.records);
+    buffer_free(&batch);
+}
+
+TEST(blocks_hash_differently_only_under_another_version_of_the_key_scheme)
+{
+    struct key_builder builder;
+    struct routing_key key = {0};
+    key_builder_init(&builder, KEY_SEED_FIXED);
+    for (size_t i = 0; i < 1000; i++)
+        key_add_text(&builder, SLICE("The same words again. "));
+    key_add_media(&builder, 5);
+    key_add_token(&builder, 6);
+    assert_true(key_builder_finish(&builder, &key));
+    routing_key_set_model(&key, SLICE("model"));
+
+    assert_int_equal(KEY_SCHEME_VERSION, 1);
+    assert_int_equal(key.blocks[key.count - 1].hash ^ key.scope, 0xf81615e847e0c4c4);
+    routing_key_free(&key);
+}
+
+RUN_TESTS(CASE(an_address_without_a_port_has_the_usual_one),
+          CASE(the_trail_keeps_nearly_its_budget_and_never_more),
+          CASE(a_set_of_changes_yields_its_members_in_order),
+          CASE(the_format_changes_only_with_its_version),
+          CASE(blocks_hash_differently_only_under_another_version_of_the_key_scheme))
