@@ -44,7 +44,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
     http_forward_headers(&head, headers, dropped);
     if (request->trace)
-        trace_attempt_begin(leg, &head);
+        trace_write_context(leg, &head);
 
     if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
         http_write_bearer(&head, options->api_key);
@@ -102,8 +102,6 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
         leg->status = head->status;
         engine_reached(leg->lease.target->engine);
     }
-    if (head && request->trace)
-        trace_attempt_answered(leg, head->status);
 
     if (head ? !should_hold(leg, head->status) : !leg->held) {
         relay_receive(request, head, body, last);
@@ -143,6 +141,8 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->status = 0;
     leg->failure = NULL;
     note_sent(leg);
+    if (request->trace)
+        trace_attempt_begin(leg);
 
     if (write_body(leg, edits)) {
         struct http_call_plan plan = {

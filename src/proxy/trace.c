@@ -104,16 +104,20 @@ static struct span_start start_child(const struct leg *leg, const struct span *p
         .context = trace_context_child(&parent->context, &leg->request->proxy->random),
         .parent_id = parent->context.span_id,
         .state = buffer_slice(&trace->state),
-        .unix_s = leg->started_s + trace->unix_offset_s,
+        .unix_s = now_unix_s(trace),
     };
 }
 
-static void begin_attempt(const struct leg *leg)
+void trace_attempt_begin(const struct leg *leg)
 {
+    const struct provider *provider = leg->request->provider;
     struct trace *trace = leg->request->trace;
     struct leg_trace *traced = find_leg(leg);
-    bool has_span = leg->role != ROLE_WHOLE;
+    if (!trace->span.context.sampled)
+        return;
+    trace_attempt_end(leg);
 
+    bool has_span = leg->role != ROLE_WHOLE && !provider;
     if (has_span && traced->attempts == 0) {
         struct span_start start = start_child(leg, &trace->span);
         start.kind = SPAN_INTERNAL;
@@ -125,31 +129,20 @@ static void begin_attempt(const struct leg *leg)
     describe_attempt(&traced->attempt, &start, leg);
     traced->is_attempting = true;
     traced->attempts++;
-    traced->status = 0;
     traced->failure = HTTP_FAILURE_NONE;
 
     trace->decision = leg->lease.decision;
-    snprintf(trace->engine_url, sizeof trace->engine_url, "%s",
-             leg->lease.target->engine->url.text);
+    snprintf(trace->engine_url, sizeof trace->engine_url, "%s", attempt_url(leg)->text);
 }
 
-void trace_attempt_begin(const struct leg *leg, struct buffer *head)
+void trace_write_context(const struct leg *leg, struct buffer *head)
 {
     /* An engine is told of a trace that is not sampled too, or it would start its own. */
     const struct trace *trace = leg->request->trace;
-    const struct trace_context *context = &trace->span.context;
-    if (context->sampled) {
-        begin_attempt(leg);
-        context = &find_leg(leg)->attempt.context;
-    }
-    trace_context_write(context, head);
+    const struct span *span = trace->span.context.sampled ? &find_leg(leg)->attempt : &trace->span;
+    trace_context_write(&span->context, head);
     if (trace->state.length > 0 && !trace->state.failed)
         http_write_header(head, "tracestate", buffer_slice(&trace->state));
-}
-
-void trace_attempt_answered(const struct leg *leg, int status)
-{
-    find_leg(leg)->status = status;
 }
 
 void trace_attempt_failed(const struct leg *leg, enum http_failure failure, const char *cause)
@@ -180,6 +173,7 @@ void trace_attempt_end(const struct leg *leg)
         return;
     traced->is_attempting = false;
     traced->ended_unix_s = now_unix_s(leg->request->trace);
+    traced->status = leg->request->provider ? leg->request->relay.status : leg->status;
     if (traced->status != 0)
         describe_status(&traced->attempt, leg->request, traced->status);
     end_as_attempt(leg->request, traced, &traced->attempt);
@@ -205,6 +199,7 @@ static void end_request(const struct request *request, const char *fault, int ow
 void trace_end(struct request *request, const char *fault, int own_status)
 {
     struct trace *trace = request->trace;
+    trace_attempt_end(&request->leg);
     for (size_t i = 0; i < COUNT_OF(trace->legs); i++) {
         struct leg_trace *traced = &trace->legs[i];
         if (traced->span.context.span_id) {

@@ -19,13 +19,13 @@ struct trace;
 /* NULL for an excluded path, or for want of memory. Trace headers then pass as they came. */
 struct trace *trace_begin(const struct request *request);
 
-/*
- * Begins an attempt's span, and appends the traceparent and tracestate for it. The client's own
- * must be left out.
+/* At the engine of the leg's lease, or at the request's provider. It ends the leg's last attempt.
  */
-void trace_attempt_begin(const struct leg *leg, struct buffer *head);
+void trace_attempt_begin(const struct leg *leg);
 
-void trace_attempt_answered(const struct leg *leg, int status);
+/* Appends the attempt's traceparent and tracestate. The client's own must be left out. */
+void trace_write_context(const struct leg *leg, struct buffer *head);
+
 void trace_attempt_failed(const struct leg *leg, enum http_failure failure, const char *cause);
 
 /* Does nothing unless an attempt is under way. */

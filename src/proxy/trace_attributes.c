@@ -18,6 +18,12 @@ static struct slice path_as_sent(const struct request *request)
     return slice_cut(&target, '?');
 }
 
+const struct url *attempt_url(const struct leg *leg)
+{
+    const struct provider *provider = leg->request->provider;
+    return provider ? &provider->url : &leg->lease.target->engine->url;
+}
+
 const char *phase_name(enum role role)
 {
     if (role == ROLE_WHOLE)
@@ -90,7 +96,7 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
 {
     const struct request *request = leg->request;
     const struct lease *lease = &leg->lease;
-    const struct url *engine = &lease->target->engine->url;
+    const struct url *engine = attempt_url(leg);
     struct slice method = request->incoming.method;
 
     char url[URL_BYTES_MAX];
@@ -115,9 +121,13 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
         span_set_number(span, "server.port", engine->port);
     }
 
+    span_set_number(span, "kvroute.attempt", leg->attempts);
+    if (request->provider) {
+        span_set_text(span, "kvroute.provider", request->provider->name);
+        return;
+    }
     span_set_text(span, "vllm.request_phase", phase_name(leg->role));
     describe_decision(span, lease->decision);
-    span_set_number(span, "kvroute.attempt", leg->attempts);
     span_set_number(span, "kvroute.predicted_prompt_tokens", lease->prompt_tokens);
     span_set_number(span, "kvroute.predicted_cached_tokens", lease->cached_tokens);
     if (lease->target->rank != NO_RANK)
@@ -153,6 +163,10 @@ void describe_request_end(struct span *span, const struct request *request, cons
         return;
 
     span_set_text(span, "vllm.backend_url", engine_url);
+    if (request->provider) {
+        span_set_text(span, "kvroute.provider", request->provider->name);
+        return;
+    }
     if (is_stack)
         span_set_text(span, "vllm.routing_logic", routing_logic_name(decision.algorithm));
     describe_decision(span, decision);

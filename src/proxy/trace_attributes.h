@@ -14,4 +14,5 @@ void describe_status(struct span *span, const struct request *request, int statu
 void describe_request_end(struct span *span, const struct request *request, const char *engine_url,
                           struct decision decision);
 
+const struct url *attempt_url(const struct leg *leg);
 const char *phase_name(enum role role);

@@ -1,5 +1,6 @@
 """What spans say of a request, and the trace context that engines are given."""
 
+import json
 import re
 import time
 
@@ -195,6 +196,26 @@ def test_each_attempt_has_a_span(start_traced, collector, start_engines):
     assert request.has({"vllm.backend_url": served}) and not request.failed
     parents = {context_of(engine.exchanges[0])[1] for engine in engines}
     assert parents == {dropped.id, refused.id, answered.id}
+
+
+def test_a_provider_has_spans_but_is_told_nothing(
+    start_traced, collector, engine, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    scripts = iter([lambda exchange: exchange.drop(), reply_with({})])
+    engine.script = lambda exchange: next(scripts)(exchange)
+    provider = {"name": "outside", "type": "openai", "api_base": engine.url, "max_retries": 1}
+    path = tmp_path / "providers.yaml"
+    path.write_text(json.dumps({"external_providers": [provider | {"models": [{"id": MODEL}]}]}))
+    router = start_traced(["--service-discovery", "external-only"], external_providers_config=path)
+    router.served_by(CHAT, HELLO, {"traceparent": PARENT})
+    dropped, answered, request = collector.wait_for_spans(3)
+
+    assert_within(request, dropped, answered)
+    assert dropped.failed and answered.has({"http.status_code": 200, "kvroute.attempt": 2})
+    assert request.has({"kvroute.provider": "outside"}) and not request.failed
+    assert "kvroute.decision" not in request.attributes
+    assert [exchange.headers.get("traceparent") for exchange in engine.exchanges] == [None, None]
 
 
 @over(NIXL, SGLANG)
