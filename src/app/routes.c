@@ -70,8 +70,12 @@ static const struct route {
 
 static bool has_path(const struct route *route, struct slice path)
 {
+    /* Every request is held against every row, and this turns most away. */
     size_t length = route->path.length;
-    bool takes_parameter = length > 1 && route->path.data[length - 1] == '/';
+    if (path.length < length || path.data[1] != route->path.data[1])
+        return false;
+
+    bool takes_parameter = route->path.data[length - 1] == '/';
     return slice_equal(takes_parameter ? slice_first(path, length) : path, route->path);
 }
 
