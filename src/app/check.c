@@ -15,6 +15,7 @@ enum {
 };
 
 struct check {
+    const struct options *options;
     struct process process;
     struct router router;
     struct monitor monitor;
@@ -65,7 +66,7 @@ static bool write_engines(struct fleet *fleet, struct buffer *out)
 static void report(void *owner)
 {
     struct check *check = owner;
-    const struct options *options = check->router.options;
+    const struct options *options = check->options;
     struct buffer text = {0};
 
     buffer_printf(&text, "# Defaults, as for %s\n", dialect_name(options->dialect));
@@ -124,6 +125,7 @@ static bool start(struct check *check, const struct options *options, struct pro
         .fleet = check->router.fleet,
         .monitor = &check->monitor,
         .placement = check->router.placement,
+        .only_looks = true,
     };
     if (!parts_start_finders(&check->parts, &check->control, problem))
         return false;
@@ -138,15 +140,18 @@ static bool start(struct check *check, const struct options *options, struct pro
 static int run(const struct options *options)
 {
     /* Warnings say why an engine is not ready, and which flags have no effect. */
-    struct options logging = *options;
-    logging.log_level = "warning";
-    logging.log_folder = NULL;
+    struct options harmless = *options;
+    harmless.log_level = "warning";
 
-    struct check check = {0};
+    /* A file made now might belong to a user that the router cannot write as. */
+    harmless.log_folder = NULL;
+    harmless.access_log_path = NULL;
+
+    struct check check = {options};
     struct problem problem;
-    process_init(&check.process, &logging, stop);
+    process_init(&check.process, &harmless, stop);
     check.process.status = EXIT_FAILURE; /* If a signal comes before the report. */
-    if (!start(&check, options, &problem)) {
+    if (!start(&check, &harmless, &problem)) {
         options_locate(options, &problem);
         process_exit(&check.process, &problem);
     }

@@ -20,9 +20,8 @@ bool reconfigure(const struct running *running, struct options *live, struct opt
     struct router draft = {0};
     bool valid = router_read_settings(&draft, fresh, problem) && parts_check(fresh, problem);
     if (valid) {
-        pthread_barrier_t pause;
         pthread_rwlock_wrlock(&router->settings_lock);
-        workers_pause(running->workers, running->worker_count, &pause);
+        workers_pause(running->workers, running->worker_count, running->barrier);
 
         /* A part can still fail, on a port or a file. No request sees what came before that. */
         exchange(running, live, fresh, &draft, changes);
@@ -32,7 +31,7 @@ bool reconfigure(const struct running *running, struct options *live, struct opt
             parts_revert(running->parts, running->control);
         }
 
-        workers_resume(&pause);
+        workers_resume(running->barrier);
         pthread_rwlock_unlock(&router->settings_lock);
     }
     router_free_settings(&draft);

@@ -11,6 +11,7 @@ struct running {
     struct parts *parts;
     struct worker *workers;
     size_t worker_count;
+    pthread_barrier_t *barrier;
 };
 
 /* `live` is what they all borrow. On success it has exchanged the changed options with `fresh`. */

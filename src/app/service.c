@@ -46,6 +46,7 @@ struct service {
     struct http_server **servers;
     struct http_server *metrics_server;
     size_t worker_count;
+    pthread_barrier_t barrier;
     struct http_listener *listener;
     struct http_listener *metrics_listener;
 
@@ -171,6 +172,7 @@ static bool start_workers(struct service *service, struct problem *problem)
     if (!service->workers || !service->servers)
         return problem_set(problem, "out of memory");
 
+    pthread_barrier_init(&service->barrier, NULL, (unsigned)count + 1);
     for (; service->worker_count < count; service->worker_count++) {
         struct worker *worker = &service->workers[service->worker_count];
         if (!worker_start(worker, &service->router, service->certificates.for_clients, problem))
@@ -250,8 +252,8 @@ void service_reload_certificates(struct service *service)
 
 struct running service_running(struct service *service)
 {
-    return (struct running){&service->router, &service->control, &service->parts, service->workers,
-                            service->worker_count};
+    return (struct running){&service->router, &service->control,     &service->parts,
+                            service->workers, service->worker_count, &service->barrier};
 }
 
 static bool create_alarms(struct service *service, struct loop *loop, struct problem *problem)

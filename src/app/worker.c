@@ -39,7 +39,6 @@ static void stand_still(struct task *task)
 
 void workers_pause(struct worker *workers, size_t count, pthread_barrier_t *barrier)
 {
-    pthread_barrier_init(barrier, NULL, (unsigned)count + 1);
     for (size_t i = 0; i < count; i++) {
         workers[i].barrier = barrier;
         loop_post(&workers[i].loop, &workers[i].pause);
@@ -50,7 +49,6 @@ void workers_pause(struct worker *workers, size_t count, pthread_barrier_t *barr
 void workers_resume(pthread_barrier_t *barrier)
 {
     pthread_barrier_wait(barrier);
-    pthread_barrier_destroy(barrier);
 }
 
 bool worker_start(struct worker *worker, struct router *router, struct tls_context *tls,

@@ -25,7 +25,7 @@ bool worker_has_connections(struct worker *worker);
 
 /*
  * From another thread. Between these two, every worker stands still between events. Each then takes
- * up the options anew.
+ * up the options anew. The barrier is for them all and the caller, and outlives them.
  */
 void workers_pause(struct worker *workers, size_t count, pthread_barrier_t *barrier);
 void workers_resume(pthread_barrier_t *barrier);

@@ -131,6 +131,12 @@ def test_a_bad_file_is_refused_with_its_line(check_file, text, cause):
     assert re.search(rf"router\.yaml, {cause}", result.stderr)
 
 
+def test_check_makes_no_log_files(tmp_path):
+    result = run_kvroute("check", "--log-dir", tmp_path / "logs", "--access-log", tmp_path / "a")
+    assert settings_of(result)["access_log"] == str(tmp_path / "a")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_missing_file_is_named(tmp_path):
     result = run_kvroute("check", "--dynamic-config-json", tmp_path / "absent.json")
     assert result.returncode == 1

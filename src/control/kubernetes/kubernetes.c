@@ -30,7 +30,8 @@ static bool follow(struct kubernetes *kubernetes, const struct control *control)
     struct kube_client *client = &kubernetes->client;
     struct kube_members *members = &kubernetes->members;
     bool by_service = kubernetes->query.by_service;
-    bool labels_sleep = control->options->dialect == DIALECT_PRODUCTION_STACK;
+    bool labels_sleep =
+        control->options->dialect == DIALECT_PRODUCTION_STACK && !control->only_looks;
     enum discovered kind = by_service ? DISCOVERED_SERVICES : DISCOVERED_PODS;
 
     announce(kubernetes, kind);
