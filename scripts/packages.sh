@@ -1,11 +1,12 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2034  # The lists are for the scripts that source this.
 # Sourced by the other scripts: which Debian packages they need, and how to get them.
 
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
     libnghttp2-dev libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev
     libhiredis-dev llhttp)
 test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools
-    zsh fish mandoc)
+    zsh fish mandoc shellcheck)
 
 # Debian 12 has llhttp only inside a Node.js package.
 package_for() {

@@ -168,6 +168,8 @@ static void take_sample(struct engine_stats *stats, const struct sample *sample,
     } else if (fact == FACT_CAPACITY) {
         add(stats, sample, (struct cache_stats){.cache_tokens = value});
     } else if (fact == FACT_GEOMETRY) {
+        stats->block_tokens =
+            MAX(read_label(sample, "block_size"), read_label(sample, "page_size"));
         add(stats, sample, (struct cache_stats){.cache_tokens = read_geometry(sample)});
     } else if (fact == FACT_SLEEP && slice_is(sample_label(sample, "sleep_state"), "awake")) {
         stats->tells_of_sleep = true;

@@ -24,6 +24,7 @@ struct process_stats {
 };
 
 struct engine_stats {
+    double block_tokens; /* Zero if the page does not give it. */
     enum engine_make make;
     struct process_stats process;
     struct cache_stats total;

@@ -75,6 +75,7 @@ static void take_stats(struct watch *watch, const struct engine_stats *stats)
 
     for (size_t i = 0; i < engine->target_count; i++) {
         const struct cache_stats *own = stats_of(stats, engine->targets[i]);
+        engine->targets[i]->block_tokens = (uint32_t)MIN(stats->block_tokens, UINT32_MAX);
         if (own && own->cache_tokens >= 1)
             engine->targets[i]->cache_tokens = (uint32_t)MIN(own->cache_tokens, UINT32_MAX);
         if (own && stats->process.has_load)

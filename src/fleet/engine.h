@@ -116,6 +116,7 @@ struct target {
     uint64_t joined;
     struct rings *_Atomic rings; /* Made when a policy first needs them. */
     _Atomic uint32_t cache_tokens;
+    _Atomic uint32_t block_tokens; /* Zero if unknown. */
     struct load load;
     struct peer_load peers;
     struct foreign_load foreign;

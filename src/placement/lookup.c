@@ -186,6 +186,7 @@ struct reuse survey_reuse(const struct survey *survey, const struct placement *p
         .held_tokens = held,
         .seen_tokens = MAX(seen, held),
         .prompt_tokens = query->prompt_tokens,
+        .block_tokens = survey->targets[survey->chosen]->block_tokens,
         .gone = seen > held ? find_why_gone(survey, placement, request) : USE_EVICTED,
     };
 }

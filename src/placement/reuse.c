@@ -48,7 +48,8 @@ struct uses reuse_settle(const struct reuse *reuse, const uint32_t *prompt_token
     uses.tokens[reuse->gone] += seen - held;
 
     uint32_t shortfall = expected - cached;
-    bool is_noise = shortfall <= shortfall_tokens + shortfall_share * expected;
+    bool is_noise =
+        shortfall <= MAX(shortfall_tokens, reuse->block_tokens) + shortfall_share * expected;
     uses.tokens[is_noise ? USE_UNSEEN : USE_EVICTED] += shortfall;
     return uses;
 }

@@ -24,7 +24,8 @@ struct reuse {
     uint32_t held_tokens;
     uint32_t seen_tokens;
     uint32_t prompt_tokens;
-    enum use gone; /* Of the third stretch. */
+    enum use gone;         /* Of the third stretch. */
+    uint32_t block_tokens; /* The engine caches only whole blocks. */
 };
 
 struct uses {

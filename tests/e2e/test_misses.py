@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CHAT, MODEL, answer, chat, hold, reply_with, worker_urls
+from harness import CHAT, MODEL, answer, chat, hold, reply_with, vllm_metrics, worker_urls
 
 CAUSES = ("cached", "unseen", "busy", "evicted", "lost")
 SIZE = 2048
@@ -109,6 +109,16 @@ def test_the_engines_own_counts_win(engine, router, was_sent, cached, expected):
     usage = {"prompt_tokens": 4000, "prompt_tokens_details": {"cached_tokens": cached}}
     engine.script = reply_with({"usage": usage})
     assert send(router, ids(1))[1] == expected
+
+
+def test_the_rest_of_an_engines_large_block_is_no_eviction(engine, start_router):
+    engine.routes["/metrics"] = vllm_metrics(block_size=1024, blocks=100)
+    router = start_router(worker_urls(engine))
+    router.wait_for_metric("kvroute_engine_cache_tokens", 102_400)
+    send(router, ids(1, 2000))
+    usage = {"prompt_tokens": 2000, "prompt_tokens_details": {"cached_tokens": 1024}}
+    engine.script = reply_with({"usage": usage})
+    assert send(router, ids(1, 2000))[1] == {"cached": 1024, "unseen": 976}
 
 
 def test_a_refused_prompt_is_not_counted(engine, router):

@@ -149,6 +149,9 @@ find("#unlock").addEventListener("submit", (event) => {
   refresh();
 });
 
+// An open row would keep the list as it is.
+find("#request-filter").addEventListener("input", () => find("#requests").replaceChildren());
+
 find("#engines").addEventListener("click", async (event) => {
   const { action, url } = /** @type {HTMLElement} */ (event.target).dataset;
   if (!action) return;
