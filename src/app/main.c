@@ -12,6 +12,7 @@ const struct subcommand commands[] = {
      .takes_router_flags = true},
     {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace.",
      .takes_router_flags = true, &simulation_flags},
+    {"engines", command_engines, "[FLAGS]                  Serve simulated engines.", .own_flags = &engines_flags},
     {"status", command_status, "[URL] [--json]            Show a running router's fleet."},
     {"reference", command_reference,
      "options|metrics|man|bash|zsh|fish  Print a page or completion."},

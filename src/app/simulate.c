@@ -1,6 +1,6 @@
 /* `kvroute simulate`: turns flags into a study, runs it, and prints what it found. */
 #include "app/commands.h"
-#include "config/simulation.h"
+#include "app/engine_model.h"
 #include "sim/replay/baselines.h"
 #include "sim/replay/study.h"
 #include "sim/replay/workloads.h"
@@ -37,8 +37,6 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
                                     "mixed_speed");
     if (flags->finds_capacity && flags->speed != 1)
         return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
-    if (flags->kv_tokens < flags->block_tokens)
-        return problem_set(problem, "--kv-tokens is less than one block (--block-tokens)");
     if (simulation->router.engine_requests_max > 0)
         return problem_set(problem, "--max-engine-requests is not simulated; --max-running is");
     return true;
@@ -66,20 +64,6 @@ static bool read_policies(struct simulation *simulation, struct problem *problem
     return true;
 }
 
-static bool read_engine_speed(const struct simulation *simulation, size_t engine, double *speed,
-                              struct problem *problem)
-{
-    const struct strings *speeds = &simulation->flags.engine_speeds;
-    if (speeds->count == 0) {
-        *speed = simulation->workload ? workload_engine_speed(simulation->workload, engine) : 1;
-        return true;
-    }
-    const char *text = speeds->items[engine % speeds->count];
-    return (slice_to_double(slice_of(text), speed) && *speed >= 0.001 && *speed <= 1000) ||
-           problem_set(problem, "--engine-speeds cannot hold '%s': each is from 0.001 to 1000",
-                       text);
-}
-
 static bool describe_engines(struct simulation *simulation, struct problem *problem)
 {
     const struct simulation_options *flags = &simulation->flags;
@@ -88,18 +72,9 @@ static bool describe_engines(struct simulation *simulation, struct problem *prob
         return problem_set(problem, "out of memory");
 
     for (size_t i = 0; i < (size_t)flags->engines; i++) {
-        double speed;
-        if (!read_engine_speed(simulation, i, &speed, problem))
+        double speed = simulation->workload ? workload_engine_speed(simulation->workload, i) : 1;
+        if (!engine_model_read(&simulation->engines[i], flags, i, speed, problem))
             return false;
-        simulation->engines[i] = (struct sim_settings){
-            .step_tokens_max = (uint32_t)flags->step_tokens_max,
-            .running_max = (uint32_t)flags->running_max,
-            .block_tokens = (uint32_t)flags->block_tokens,
-            .cache_tokens = (uint32_t)flags->kv_tokens,
-            .step_s = flags->step_s / speed,
-            .prefill_tokens_per_s = flags->prefill_tokens_per_s * speed,
-            .context_token_s = flags->context_s / 1e6 / speed,
-        };
     }
     return true;
 }
@@ -118,7 +93,8 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
     static const char *const implied[] = {"--worker-urls=http://unused"};
     const struct simulation_options *flags = &simulation->flags;
     struct options *router = &simulation->router;
-    if (!simulation_options_read(&simulation->flags, router, count, arguments, problem) ||
+    if (!simulation_options_read(&simulation_flags, &simulation->flags, router, count, arguments,
+                                 problem) ||
         !check_flags(simulation, problem) || !read_policies(simulation, problem) ||
         !options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
         !options_complete(router, problem))

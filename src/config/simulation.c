@@ -12,7 +12,25 @@ static const struct option_spec specs[] = {
     SIMULATION_OPTIONS(AS_SPEC)
 #undef AS_SPEC
 };
-const struct option_table simulation_flags = {specs, COUNT_OF(specs)};
+/* Where each group of rows ends. */
+#define AS_COUNT(...) +1 /* NOLINT(bugprone-macro-parentheses) */
+enum {
+    REPLAY_END = 0 REPLAY_OPTIONS(AS_COUNT),
+    MODEL_END = REPLAY_END MODEL_OPTIONS(AS_COUNT),
+};
+
+const struct option_table simulation_flags = {specs, MODEL_END};
+const struct option_table engines_flags = {specs + REPLAY_END, COUNT_OF(specs) - REPLAY_END};
+
+static const struct {
+    const char *commands;
+    size_t first;
+    size_t end;
+} groups[] = {
+    {"kvroute simulate", 0, REPLAY_END},
+    {"kvroute simulate and engines", REPLAY_END, MODEL_END},
+    {"kvroute engines", MODEL_END, COUNT_OF(specs)},
+};
 
 static bool assign(struct simulation_options *options, const struct option_spec *spec,
                    struct slice text, struct problem *problem)
@@ -23,20 +41,21 @@ static bool assign(struct simulation_options *options, const struct option_spec 
 }
 
 /* Leaves in `argument` what follows an equals sign. */
-static const struct option_spec *find_spec(struct slice *argument)
+static const struct option_spec *find_spec(const struct option_table *table, struct slice *argument)
 {
     struct slice name = slice_cut(argument, '=');
     if (!slice_skip(&name, "--"))
         return NULL;
-    for (size_t i = 0; i < COUNT_OF(specs); i++) {
-        if (slice_is(name, specs[i].flag))
-            return &specs[i];
+    for (size_t i = 0; i < table->count; i++) {
+        if (slice_is(name, table->specs[i].flag))
+            return &table->specs[i];
     }
     return NULL;
 }
 
-bool simulation_options_read(struct simulation_options *options, struct options *router, int count,
-                             const char *const *arguments, struct problem *problem)
+bool simulation_options_read(const struct option_table *table, struct simulation_options *options,
+                             struct options *router, int count, const char *const *arguments,
+                             struct problem *problem)
 {
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         if (specs[i].initial && !assign(options, &specs[i], slice_of(specs[i].initial), problem))
@@ -46,7 +65,7 @@ bool simulation_options_read(struct simulation_options *options, struct options 
     int start = 0; /* Of the router's flags that are yet to be read. */
     for (int next = 0; next < count;) {
         struct slice value = slice_of(arguments[next++]);
-        const struct option_spec *spec = find_spec(&value);
+        const struct option_spec *spec = find_spec(table, &value);
         if (!spec)
             continue;
         if (!options_read_arguments(router, next - 1 - start, arguments + start, problem))
@@ -75,14 +94,19 @@ void simulation_options_free(struct simulation_options *options)
 
 void simulation_options_write_help(struct buffer *out)
 {
-    buffer_append_text(out, "\nOnly for kvroute simulate:\n");
-    for (size_t i = 0; i < COUNT_OF(specs); i++)
-        option_write_help(out, &specs[i]);
+    for (size_t group = 0; group < COUNT_OF(groups); group++) {
+        buffer_printf(out, "\nOnly for %s:\n", groups[group].commands);
+        for (size_t i = groups[group].first; i < groups[group].end; i++)
+            option_write_help(out, &specs[i]);
+    }
 }
 
 void simulation_options_describe(struct buffer *out)
 {
-    buffer_append_text(out, "\n## Only for `kvroute simulate`\n\n| Flag | Meaning |\n|---|---|\n");
-    for (size_t i = 0; i < COUNT_OF(specs); i++)
-        option_describe(out, &specs[i]);
+    for (size_t group = 0; group < COUNT_OF(groups); group++) {
+        buffer_printf(out, "\n## Only for %s\n\n| Flag | Meaning |\n|---|---|\n",
+                      groups[group].commands);
+        for (size_t i = groups[group].first; i < groups[group].end; i++)
+            option_describe(out, &specs[i]);
+    }
 }

@@ -1,10 +1,10 @@
-/* The flags of `kvroute simulate`. Rows are as in table.h; the router's own flags apply as well. */
+/* The flags of `kvroute simulate` and `kvroute engines`. Rows are as in table.h. */
 #pragma once
 
 #include "config/completion.h"
 
 /* clang-format off */
-#define SIMULATION_OPTIONS(X) \
+#define REPLAY_OPTIONS(X) \
     X(text, trace_path, "trace", NULL, "The requests to replay, in the Mooncake format.") \
     X(choice, workload, "workload", NULL, "Generated requests, in place of a trace.", \
       .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed") \
@@ -30,7 +30,9 @@
       "The share of replies that are streamed, and so show the router their tokens.", \
       .maximum = 1) \
     X(toggle, prints_json, "json", NULL, "Print a line of JSON for each policy, and no table.") \
-    X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.") \
+    X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.")
+
+#define MODEL_OPTIONS(X) \
     X(integer, engines, "engines", "8", "How many engines.", .minimum = 1, .maximum = 1024) \
     X(list, engine_speeds, "engine-speeds", NULL, \
       "How fast each engine is beside the model, such as 1,0.5. The list repeats.") \
@@ -48,6 +50,12 @@
     X(integer, step_tokens_max, "step-tokens", "2048", "The most tokens in a step.", .minimum = 1) \
     X(integer, running_max, "max-running", "256", "The most requests that an engine runs.", \
       .minimum = 1)
+
+#define SERVER_OPTIONS(X) \
+    X(integer, tokens_per_write, "stream-interval", "1", \
+      "After a stream's first event, send this many in each write.", .minimum = 1)
+
+#define SIMULATION_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X)
 /* clang-format on */
 
 /* Those without a default are zero unless given. */
@@ -57,11 +65,13 @@ struct simulation_options {
 #undef AS_FIELD
 };
 
-extern const struct option_table simulation_flags;
+/* Each command takes the model's flags, and its own. */
+extern const struct option_table simulation_flags, engines_flags;
 
-/* Both start as all zeros. Flags that are not in the table above go to `router`. */
-bool simulation_options_read(struct simulation_options *options, struct options *router, int count,
-                             const char *const *arguments, struct problem *problem);
+/* Both start as all zeros. Flags that are not in `table` go to `router`. */
+bool simulation_options_read(const struct option_table *table, struct simulation_options *options,
+                             struct options *router, int count, const char *const *arguments,
+                             struct problem *problem);
 void simulation_options_free(struct simulation_options *options);
 
 /* As options_write_help and options_describe. */

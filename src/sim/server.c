@@ -4,8 +4,10 @@
 #include "base/clock.h"
 #include "http/listener.h"
 #include "sim/completion.h"
+#include "sim/render.h"
 #include "sim/vllm_metrics.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 struct sim_server {
@@ -14,6 +16,11 @@ struct sim_server {
     struct alarm *step_alarm;
     double step_end_s;
     bool is_stepping;
+    uint32_t tokens_per_write;
+
+    /* By which a replay can tell that the machine did not keep up with the model. */
+    uint64_t first_tokens;
+    double first_tokens_late_s;
 
     struct budget body_budget;
     struct http_server http;
@@ -26,6 +33,8 @@ struct order {
     struct sim_completion completion;
     struct sim_server *server;
     struct http_exchange *exchange;
+    double arrived_s;
+    struct buffer unsent_events;
 };
 
 /* Frees `body`. */
@@ -49,44 +58,70 @@ static void begin_step(struct sim_server *server)
 {
     double duration_s;
     server->is_stepping = sim_engine_begin_step(server->engine, &duration_s);
-    if (server->is_stepping) {
+    if (server->is_stepping)
         server->step_end_s += duration_s;
-        alarm_set(server->step_alarm, server->step_end_s - clock_now_s());
+}
+
+static void catch_up(struct sim_server *server, double now_s)
+{
+    while (server->is_stepping && server->step_end_s <= now_s) {
+        sim_engine_end_step(server->engine);
+        begin_step(server);
     }
+    if (server->is_stepping)
+        alarm_set(server->step_alarm, server->step_end_s - clock_now_s());
 }
 
 static void on_step_due(void *owner)
 {
     struct sim_server *server = owner;
-    double now_s = clock_now_s();
-    do {
-        sim_engine_end_step(server->engine);
-        begin_step(server);
-    } while (server->is_stepping && server->step_end_s <= now_s);
+    catch_up(server, clock_now_s());
 }
 
 static void free_order(struct order *order)
 {
     buffer_free(&order->completion.hashes);
+    buffer_free(&order->unsent_events);
     free(order);
+}
+
+/* The header gives the model's own time to first token, free of any delay on the way. */
+static void begin_stream(const struct order *order)
+{
+    struct buffer *head = http_reply_begin(order->exchange, 200, NO_SLICE);
+    http_write_header(head, "content-type", SLICE("text/event-stream"));
+    buffer_printf(head, "x-simulated-wait-seconds: %.6f\r\n",
+                  order->server->step_end_s - order->arrived_s);
+    http_reply_end_head(order->exchange, -1);
 }
 
 /* An engine does not wait for a slow client; what piles up is bounded by the reply's length. */
 static void stream_token(struct order *order, bool last)
 {
-    struct buffer events = {0};
-    sim_completion_write_events(&events, &order->completion);
-    struct slice piece = events.failed ? SLICE("") : buffer_slice(&events);
+    uint32_t earlier_tokens = order->completion.job.generated_tokens - 1;
+    if (earlier_tokens == 0)
+        begin_stream(order);
+
+    struct buffer *events = &order->unsent_events;
+    sim_completion_write_events(events, &order->completion);
+    if (!last && earlier_tokens % order->server->tokens_per_write != 0)
+        return;
+
+    struct slice piece = events->failed ? SLICE("") : buffer_slice(events);
     if (last)
         http_reply_end(order->exchange, &piece, 1);
     else
         http_reply_write(order->exchange, &piece, 1);
-    buffer_free(&events);
+    buffer_clear(events);
 }
 
 static void on_token(struct sim_job *job, bool last)
 {
     struct order *order = CONTAINER_OF(job, struct order, completion.job);
+    if (job->generated_tokens == 1) {
+        order->server->first_tokens++;
+        order->server->first_tokens_late_s += clock_now_s() - order->server->step_end_s;
+    }
     if (order->completion.is_streamed) {
         stream_token(order, last);
     } else if (last) {
@@ -114,7 +149,10 @@ static void take_order(struct sim_server *server, struct http_exchange *exchange
         refuse(server, exchange, 503, "out of memory");
         return;
     }
-    *order = (struct order){{.is_chat = is_chat}, server, exchange};
+    *order = (struct order){{.is_chat = is_chat}, server, exchange, clock_now_s()};
+
+    /* Or the job would join a step that, by the model's clock, began before it came. */
+    catch_up(server, order->arrived_s);
 
     struct problem problem;
     struct slice body = buffer_slice(&http_exchange_request(exchange)->body);
@@ -129,14 +167,10 @@ static void take_order(struct sim_server *server, struct http_exchange *exchange
     }
 
     http_exchange_watch(exchange, &events, order);
-    if (order->completion.is_streamed) {
-        struct buffer *head = http_reply_begin(exchange, 200, NO_SLICE);
-        http_write_header(head, "content-type", SLICE("text/event-stream"));
-        http_reply_end_head(exchange, -1);
-    }
     if (!server->is_stepping) {
-        server->step_end_s = clock_now_s();
+        server->step_end_s = order->arrived_s;
         begin_step(server);
+        alarm_set(server->step_alarm, server->step_end_s - clock_now_s());
     }
 }
 
@@ -148,6 +182,37 @@ static void serve_chat(struct sim_server *server, struct http_exchange *exchange
 static void serve_text(struct sim_server *server, struct http_exchange *exchange)
 {
     take_order(server, exchange, false);
+}
+
+static void render(struct sim_server *server, struct http_exchange *exchange, bool is_chat)
+{
+    struct problem problem;
+    struct buffer body = {0};
+    struct slice request = buffer_slice(&http_exchange_request(exchange)->body);
+    int status = sim_render(&body, request, is_chat, &problem);
+    if (status == 200)
+        reply(exchange, status, "application/json", &body);
+    else
+        refuse(server, exchange, status, problem.message);
+}
+
+static void serve_chat_render(struct sim_server *server, struct http_exchange *exchange)
+{
+    render(server, exchange, true);
+}
+
+static void serve_text_render(struct sim_server *server, struct http_exchange *exchange)
+{
+    render(server, exchange, false);
+}
+
+/* By this route smg knows a vLLM, whose load it then reads from /metrics. */
+static void serve_version(struct sim_server *server, struct http_exchange *exchange)
+{
+    (void)server;
+    struct buffer body = {0};
+    buffer_append_text(&body, "{\"version\":\"" KVROUTE_VERSION "+simulated\"}");
+    reply(exchange, 200, "application/json", &body);
 }
 
 static void serve_health(struct sim_server *server, struct http_exchange *exchange)
@@ -173,6 +238,10 @@ static void serve_metrics(struct sim_server *server, struct http_exchange *excha
     struct sim_stats stats = sim_engine_stats(server->engine);
     struct buffer body = {0};
     sim_write_vllm_metrics(&body, &server->settings, &stats);
+    buffer_printf(&body,
+                  "simulated_first_tokens_total %" PRIu64 "\n"
+                  "simulated_first_token_late_seconds_total %.6f\n",
+                  server->first_tokens, server->first_tokens_late_s);
     reply(exchange, 200, "text/plain; version=0.0.4", &body);
 }
 
@@ -181,9 +250,14 @@ static const struct {
     const char *path;
     void (*serve)(struct sim_server *server, struct http_exchange *exchange);
 } routes[] = {
-    {"POST", "/v1/chat/completions", serve_chat}, {"POST", "/v1/completions", serve_text},
-    {"GET", "/v1/models", serve_models},          {"GET", "/health", serve_health},
+    {"POST", "/v1/chat/completions", serve_chat},
+    {"POST", "/v1/completions", serve_text},
+    {"GET", "/v1/models", serve_models},
+    {"GET", "/health", serve_health},
     {"GET", "/metrics", serve_metrics},
+    {"GET", "/version", serve_version},
+    {"POST", "/v1/chat/completions/render", serve_chat_render},
+    {"POST", "/v1/completions/render", serve_text_render},
 };
 
 static void handle(void *server, struct http_exchange *exchange)
@@ -221,6 +295,7 @@ struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings
         .settings = *settings,
         .engine = sim_engine_create(settings, on_token),
         .step_alarm = alarm_create(loop, on_step_due, server),
+        .tokens_per_write = 1,
         .body_budget.limit = GIB,
         .dealt_to = &server->http,
     };
@@ -241,6 +316,11 @@ struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings
         return NULL;
     }
     return server;
+}
+
+void sim_server_batch_events(struct sim_server *server, uint32_t tokens_per_write)
+{
+    server->tokens_per_write = tokens_per_write;
 }
 
 const char *sim_server_url(const struct sim_server *server)

@@ -10,6 +10,9 @@ struct sim_server;
 struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings *settings,
                                     struct problem *problem);
 
+/* A stream's first event leaves at once, and the others in writes of this many: at least one. */
+void sim_server_batch_events(struct sim_server *server, uint32_t tokens_per_write);
+
 const char *sim_server_url(const struct sim_server *server);
 
 /* Closes every connection. Accepts NULL. */
