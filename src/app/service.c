@@ -278,6 +278,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
     service->router.management = &service->management;
 
     if (!router_init(&service->router, options, problem) ||
+        !recorder_create(options, &service->router.recorder, problem) ||
         !create_alarms(service, loop, problem) ||
         !exporter_start(options, &service->router.tracer, problem) ||
         !certificates_start(&service->certificates, loop, options, problem) ||

@@ -381,6 +381,16 @@
     X(integer, breaker_successes, "cb-success-threshold", "3", \
       "Good trials in a row that close it.", .minimum = 1) \
     \
+    SECTION("Recording traffic") \
+    X(text, recording_path, "record-trace", NULL, \
+      "Write each answered request's time, lengths and keyed block hashes to this file, for " \
+      "kvroute simulate.", .needs_restart = true) \
+    X(size, recording_bytes_max, "record-trace-size", "1G", "The size at which recording stops.", \
+      .minimum = 1, .needs_restart = true) \
+    X(number, recording_token_bytes, "record-trace-token-bytes", "4", \
+      "The bytes of prompt text that it counts as one token.", \
+      .minimum = 1, .maximum = 16, .needs_restart = true) \
+    \
     SECTION("Shutdown") \
     X(seconds, shutdown_delay_s, "shutdown-delay", "0", \
       "After SIGTERM, how long to go on taking requests while /readiness fails.") \

@@ -54,6 +54,8 @@
       "Attempts to reload the settings: success or failure.") \
     X(LAST_RELOAD_SUCCESSFUL, GAUGE, "kvroute_config_last_reload_successful", "", \
       "0 if the last one was refused, so that older settings are in force.") \
+    X(RECORDING_LOSSES, COUNTER, "kvroute_unrecorded_requests_total", "", \
+      "Requests that --record-trace left out, because the file was full or stalled.") \
     X(RETRIES, COUNTER, "vllm_router_retries_total", "route", "Attempts after the first.") \
     X(RETRIES_EXHAUSTED, COUNTER, "vllm_router_retries_exhausted_total", "route", \
       "Requests that failed because their attempts or the fleet's retry budget ran out.") \

@@ -114,6 +114,9 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     routing_key_set_model(&request->inspection.key, name);
     if (!request->is_rehearsal)
         count_demand(view, pool, name);
+    if (router->recorder && !request->is_rehearsal && request->endpoint->prefills && request->endpoint != &endpoint_other)
+        request->recording =
+            recording_begin(router->recorder, &request->inspection.key, request->arrived_s);
     if (request_pin_by_query(request, pool))
         request_admit(request);
 }

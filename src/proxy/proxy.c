@@ -27,6 +27,8 @@ bool router_read_settings(struct router *router, const struct options *options,
         router->needs |= NEEDS_OUTLINE;
     if (options->given[OPTION_direct_tokens_max])
         router->needs |= NEEDS_PROMPT | NEEDS_CACHE;
+    if (options->recording_path)
+        router->needs |= NEEDS_PROMPT;
 
     return read_access(router, options, problem) &&
            policy_selection_read(&router->policies, options, problem) &&
@@ -100,6 +102,7 @@ void router_free(struct router *router)
 {
     router_free_settings(router);
     validators_destroy(router->validators);
+    recorder_destroy(router->recorder);
     providers_destroy(router->providers);
     response_holders_destroy(router->response_holders);
     access_log_close(router->access_log);

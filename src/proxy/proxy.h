@@ -18,6 +18,7 @@
 #include "proxy/limiter.h"
 #include "proxy/providers/providers.h"
 #include "proxy/queue.h"
+#include "proxy/recorder.h"
 #include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
 
@@ -36,6 +37,7 @@ struct router {
     struct response_holders *response_holders;
     struct management *management; /* For the routes that change the fleet. */
     struct providers *providers;   /* May be NULL. */
+    struct recorder *recorder; /* May be NULL. */
 
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */

@@ -104,6 +104,8 @@ static void pass_on(struct request *request, struct slice text, bool last)
         request_note_holder(request, text);
     if (relay->readable)
         usage_read(&relay->usage, text);
+    if (relay->events && request->recording)
+        recording_count_events(request->recording, text);
     if (relay->events)
         relay->said_done |= slice_ends_with(slice_trim(text), "data: [DONE]");
 

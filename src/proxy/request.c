@@ -111,6 +111,16 @@ void request_free_input(struct request *request)
     http_request_free(&request->incoming);
 }
 
+/* What a request that got no reply would have generated is unknown, so it is left out. */
+static void finish_recording(struct request *request)
+{
+    if (request->relay.status / 100 == 2)
+        recording_finish(request->recording, request->relay.usage.usage.output_tokens);
+    else
+        free(request->recording);
+    request->recording = NULL;
+}
+
 void request_settle(struct request *request, enum outcome outcome)
 {
     note_model(request);
@@ -118,6 +128,8 @@ void request_settle(struct request *request, enum outcome outcome)
     leg_end_attempt(&request->leg, VERDICT_NONE);
     request_free_input(request);
     request_release_admission(request);
+    if (request->recording)
+        finish_recording(request);
 
     const char *label = outcomes[outcome].label;
     int status = outcomes[outcome].status;

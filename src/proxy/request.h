@@ -132,6 +132,7 @@ struct request {
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     struct reuse reuse;
     struct notes notes;
+    struct recording *recording; /* For --record-trace. */
 
     struct leg leg; /* The one whose reply the client gets. */
     struct relay relay;

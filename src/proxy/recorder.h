@@ -1,0 +1,30 @@
+/*
+ * --record-trace: writes each answered request as a line of a Mooncake-format trace, which
+ * `kvroute simulate` replays. Any thread may call, and none waits for the file.
+ */
+#pragma once
+
+#include "config/options.h"
+#include "key/routing_key.h"
+
+struct recorder;
+
+/* Leaves `recorder` NULL if the options do not ask for one. Destroy it whatever the result. */
+bool recorder_create(const struct options *options, struct recorder **recorder,
+                     struct problem *problem);
+
+/* Writes what is still queued. Accepts NULL. */
+void recorder_destroy(struct recorder *recorder);
+
+/* What is kept of a prompt until its reply has ended. It is one allocation, for free(). */
+struct recording;
+
+/* NULL means that this request will not be recorded. */
+struct recording *recording_begin(struct recorder *recorder, const struct routing_key *key,
+                                  double arrived_s);
+
+/* Counts whole events of the reply. */
+void recording_count_events(struct recording *recording, struct slice events);
+
+/* Takes the recording over. `output_tokens` is zero if the engine did not report them. */
+void recording_finish(struct recording *recording, uint32_t output_tokens);
