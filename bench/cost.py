@@ -1,38 +1,60 @@
-"""Measures the CPU time that kvroute spends on a request and on a streamed event, beside nginx.
+"""Measures what kvroute costs in CPU time, latency and memory, beside other proxies.
 
-Prints Markdown, with progress on standard error. A failed request fails the run; a missed target
-is only marked in the table.
+Prints Markdown, with progress on standard error. A failed request fails the run; a missed goal is
+only marked in the table.
 """
 
 import argparse
 import os
-import resource
-import signal
-import subprocess
-import sys
-from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from proxies import PROXIES, SPLIT
-from report import Samples, render
-from rig import BenchmarkError, Instance, Rig
-from scenarios import SCENARIOS, Scenario
+from costing import measures
+from costing.figures import Figure, render
+from costing.instructions import COUNTED_ROWS, instruction_counts
+from costing.locks import lock_times
+from costing.measures import REQUEST_LOADS
+from costing.rig import Rig
+from processes import BenchmarkError, progress, run_benchmark
+from proxies import KVROUTE, NGINX, PROXIES, REPOSITORY
+from tables import conditions
+
+# Rows that share one set of proxies, and rows that start their own.
+SHARED_ROWS = [*REQUEST_LOADS, "events", "latency"]
+OWN_ROWS = {
+    "memory": measures.memory,
+    "gaps": measures.gaps,
+    "engines": measures.many_engines,
+    "locks": lock_times,
+    "observability": measures.observability,
+    "split": measures.split,
+}
+ROWS = [*SHARED_ROWS, *OWN_ROWS]
+GROUPS = {"requests": list(REQUEST_LOADS)}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
+    add = parser.add_argument
+    choices = [*GROUPS, *ROWS]
+    add("--only", nargs="+", choices=choices, metavar="ROW", help=f"any of: {', '.join(choices)}")
+    add("--proxies", nargs="+", choices=PROXIES, help="(default: all)")
+    add("--rounds", type=int, default=5, help="(default: 5)")
+    add("--milliseconds", type=int, default=400, help="of each load of requests (default: 400)")
+    add(
+        "--instructions",
+        action="store_true",
+        help="count instructions with callgrind instead, by default in kvroute and nginx",
+    )
+    add(
         "--build",
         type=Path,
-        default=Path(__file__).resolve().parents[1] / "build",
+        default=REPOSITORY / "build",
         metavar="DIRECTORY",
-        help="holds kvroute, bench/bench_engine and bench/bench_load (default: build/)",
+        help="a build made with -DKVROUTE_TESTS=ON (default: build/)",
     )
-    parser.add_argument("--rounds", type=int, default=5, help="after the warm-up (default: 5)")
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--proxies", nargs="+", choices=PROXIES, default=list(PROXIES))
-    parser.add_argument(
+    add(
         "--cpus",
         type=int,
         nargs=2,
@@ -42,63 +64,61 @@ def parse_arguments() -> argparse.Namespace:
     )
 
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if arguments.rounds < 1 or arguments.milliseconds < 1:
+        parser.error("--rounds and --milliseconds must be at least 1")
     if len(set(arguments.cpus)) != 2:
         parser.error("the benchmark needs two different CPUs")
+
+    possible = COUNTED_ROWS if arguments.instructions else ROWS
+    names = arguments.only or possible
+    arguments.only = [row for name in names for row in GROUPS.get(name, [name])]
+    if not set(arguments.only) <= set(possible):
+        parser.error(f"--instructions has only these rows: {', '.join(possible)}")
+    if not arguments.proxies:
+        arguments.proxies = [KVROUTE.name, NGINX.name] if arguments.instructions else PROXIES
     return arguments
 
 
-def entrants(instances: list[Instance], scenario: Scenario) -> list[Instance]:
-    return [each for each in instances if each.name != SPLIT or scenario.split_target]
+def shared_rows(rig: Rig, chosen: list[str]) -> Iterator[Figure]:
+    with ExitStack() as cleanup:
+        fleet = rig.start_engines(cleanup)
+        instances = [rig.start_full(proxy, fleet, cleanup) for proxy in rig.proxies]
+        for name in REQUEST_LOADS:
+            if name in chosen:
+                yield measures.request_cpu(rig, instances, name)
+        if "events" in chosen:
+            yield measures.event_cpu(rig, instances)
+        if "latency" in chosen:
+            yield from measures.added_latency(rig, instances, fleet)
 
 
-def collect(rig: Rig, instances: list[Instance], scenarios: list[Scenario], rounds: int) -> Samples:
-    samples: Samples = {
-        scenario: {instance.name: [] for instance in entrants(instances, scenario)}
-        for scenario in scenarios
-    }
-    for number in range(rounds + 1):
-        label = f"round {number} of {rounds}" if number else "warm-up"
-        for scenario in scenarios:
-            # The proxies take turns to go first, so that none always follows the same work.
-            order = deque(entrants(instances, scenario))
-            order.rotate(-number)
-            for instance in order:
-                cost_us = rig.measure(instance, scenario)
-                print(f"{label}: {scenario.name} {instance.name} {cost_us:.1f} µs", file=sys.stderr)
-                if number:
-                    samples[scenario][instance.name].append(cost_us)
-    return samples
+def timed_rows(rig: Rig, chosen: list[str]) -> Iterator[Figure]:
+    if set(chosen) & set(SHARED_ROWS):
+        yield from shared_rows(rig, chosen)
+    for name, measure in OWN_ROWS.items():
+        if name in chosen:
+            yield from measure(rig)
 
 
 def run(arguments: argparse.Namespace) -> str:
     load_cpu, proxy_cpu = arguments.cpus
-    scenarios = [row for name, row in SCENARIOS.items() if name in arguments.scenarios]
-    proxies = [row for name, row in PROXIES.items() if name in arguments.proxies]
+    proxies = [proxy for name, proxy in PROXIES.items() if name in arguments.proxies]
+    build = arguments.build.resolve()
+    rig = Rig(build, load_cpu, proxy_cpu, arguments.rounds, arguments.milliseconds, proxies)
 
-    with ExitStack() as cleanup:
-        rig = Rig(arguments.build.resolve(), proxy_cpu, load_cpu, cleanup)
-        engine_ports = rig.start_engines()
-        instances = [rig.start_proxy(proxy, engine_ports) for proxy in proxies]
-        samples = collect(rig, instances, scenarios, arguments.rounds)
-    return render(samples, instances, arguments.rounds)
-
-
-def main() -> None:
-    arguments = parse_arguments()
-
-    # A stream takes two sockets in a proxy, and the usual soft limit is 1,024.
-    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
-    # Unwinding is what ends the engines and the proxies.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("cost.py: terminated"))
-
+    figures: list[Figure] = []
     try:
-        print(run(arguments))
-    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"cost.py: {error}")
+        figures.extend(
+            (instruction_counts if arguments.instructions else timed_rows)(rig, arguments.only)
+        )
+    except (BenchmarkError, KeyboardInterrupt):
+        progress(f"\nWhat was measured before the run stopped:\n\n{render(figures)}\n")
+        raise
+
+    rounds = [] if arguments.instructions else [f"Rounds: {rig.rounds}"]
+    return f"{render(figures)}\n\n{conditions([*rounds, *rig.versions])}"
 
 
 if __name__ == "__main__":
-    main()
+    options = parse_arguments()
+    run_benchmark(lambda: run(options))

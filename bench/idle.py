@@ -13,8 +13,7 @@ import urllib.request
 from pathlib import Path
 
 from idle_engines import PAGES, Fleet
-from processes import cpu_time_ns, resident_bytes, running
-from rig import BenchmarkError, free_port
+from processes import BenchmarkError, cpu_time_ns, free_port, resident_bytes, running
 
 GOAL_PERCENT = 5
 INTERVALS_S = {"/health": 5, "/metrics": 5, "/v1/models": 15}  # The router's, in a large fleet.

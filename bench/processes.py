@@ -1,9 +1,42 @@
 """Runs processes on a chosen CPU, and reads what they use from /proc."""
 
+import resource
+import signal
+import socket
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+class BenchmarkError(Exception):
+    """The run cannot give figures that can be trusted."""
+
+
+def run_benchmark(run: Callable[[], str]) -> None:
+    """Prints what `run` returns, or exits with the reason why it failed."""
+    name = Path(sys.argv[0]).name
+
+    # A stream takes two sockets in a proxy, and the usual soft limit is 1,024.
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
+    # Unwinding is what ends the engines and the proxies.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(f"{name}: terminated"))
+
+    try:
+        print(run())
+    except (BenchmarkError, OSError, subprocess.SubprocessError) as error:
+        sys.exit(f"{name}: {error}")
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def pinned(cpu: int, command: list[str]) -> list[str]:

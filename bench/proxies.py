@@ -1,38 +1,79 @@
-"""Who is measured: one row for each proxy, saying how to start it."""
+"""Who is measured: one row for each proxy, saying how to set it up."""
 
+import os
+import subprocess
+import venv
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, cycle
 from pathlib import Path
 from string import Template
 
-SUBJECT = "kvroute"  # The proxy that the targets apply to.
-BASELINE = "nginx"  # The proxy that the ratios are taken against.
-SPLIT = "kvroute-split"  # The subject before prefill and decode engines, taken against the subject.
+from processes import free_port, progress
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+PACKAGES = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_RENDERED_ID = 16  # In the replies of both kinds of engine to the render routes.
+CHARACTERS_PER_RENDERED_ID = 8  # In vllm-router's tree, as found by watching what it evicts.
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where one proxy runs."""
+    """Where one proxy runs, and before what."""
 
     port: int
-    engine_ports: list[int]
     directory: Path  # For its own files. Removed after the run.
+    engine_ports: list[int]
+    cache_tokens: int  # Of each engine.
+    time_scale: float  # How many times faster than life the engines are.
 
     @property
     def engine_urls(self) -> list[str]:
         return [f"http://127.0.0.1:{port}" for port in self.engine_ports]
 
+    def whole_seconds(self, default_s: int) -> str:
+        """A default interval in the engines' time, as nearly as a peer's flag can say it."""
+        return str(max(1, round(default_s / self.time_scale)))
+
 
 @dataclass(frozen=True)
 class Proxy:
-    """A single process in the foreground, ready once GET /health answers 200."""
+    """A single process in the foreground."""
 
     name: str
     program: str  # "{build}" stands for the build directory.
-    version_flag: str
     configure: Callable[[Site], list[str]]  # Writes any files, and returns the arguments.
+    version_flag: str = "--version"
+    pinned_version: str | None = None  # Of the PyPI package that has the program's name.
+    flags: tuple[str, ...] = field(default=(), compare=False)
     environment: tuple[str, ...] = ()  # NAME=value
+
+    def variant(self, name: str, *flags: str) -> "Proxy":
+        return replace(self, name=name, flags=(*self.flags, *flags))
+
+    def locate(self, build: Path) -> tuple[str, str]:
+        """Returns the program and its version."""
+        if self.pinned_version:
+            return install(
+                self.program, self.pinned_version
+            ), f"{self.program} {self.pinned_version}"
+        program = self.program.format(build=build)
+        words = subprocess.check_output([program, self.version_flag], stderr=subprocess.STDOUT)
+        return program, words.decode().splitlines()[0].partition(" - ")[0]
+
+
+def install(package: str, version: str) -> str:
+    """Returns the package's program, which has a virtual environment of its own."""
+    prefix = PACKAGES / f"{package}-{version}"
+    program = prefix / "bin" / package
+    if not program.exists():
+        progress(f"installing {package} {version} in {prefix}")
+        venv.create(prefix, with_pip=True, clear=True)
+        pip = [f"{prefix}/bin/pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, f"{package}=={version}"], check=True)
+    return str(program)
 
 
 def kvroute_settings(site: Site) -> list[str]:
@@ -43,6 +84,7 @@ def kvroute_settings(site: Site) -> list[str]:
         *("--threads", "1"),
         *("--policy", "least_delay"),
         *("--log-level", "warning"),
+        *("--engine-stats-interval", f"{5 / site.time_scale:.3f}"),
     ]
 
 
@@ -56,23 +98,70 @@ def configure_kvroute_split(site: Site) -> list[str]:
     return [*kvroute_settings(site), "--vllm-pd-disaggregation", *chain.from_iterable(roles)]
 
 
+def write_configuration(name: str, site: Site, servers: str) -> str:
+    template = Template(Path(__file__).with_name(name).read_text())
+    path = site.directory / name
+    path.write_text(template.substitute(port=site.port, servers=servers))
+    return str(path)
+
+
 def configure_nginx(site: Site) -> list[str]:
-    template = Template(Path(__file__).with_name("nginx.conf").read_text())
     servers = " ".join(f"server 127.0.0.1:{port};" for port in site.engine_ports)
-    configuration = site.directory / "nginx.conf"
-    configuration.write_text(template.substitute(port=site.port, servers=servers))
-    return ["-p", str(site.directory), "-c", str(configuration)]
+    return ["-p", str(site.directory), "-c", write_configuration("nginx.conf", site, servers)]
+
+
+def configure_haproxy(site: Site) -> list[str]:
+    servers = "\n    ".join(f"server engine{port} 127.0.0.1:{port}" for port in site.engine_ports)
+    return ["-db", "-f", write_configuration("haproxy.cfg", site, servers)]
+
+
+def peer_settings(site: Site) -> list[str]:
+    return [
+        *("--host", "127.0.0.1"),
+        *("--port", str(site.port)),
+        *("--prometheus-host", "127.0.0.1"),
+        *("--prometheus-port", str(free_port())),
+        *("--policy", "cache_aware"),
+        *("--log-level", "error"),
+        *("--worker-startup-check-interval", "1"),
+        *("--worker-urls", *site.engine_urls),
+    ]
+
+
+# Each peer's tree is given the size of the engines' caches, which kvroute reads from their metrics.
+def configure_vllm_router(site: Site) -> list[str]:
+    characters = site.cache_tokens // TOKENS_PER_RENDERED_ID * CHARACTERS_PER_RENDERED_ID
+    return [
+        *peer_settings(site),
+        *("--max-tree-size", str(characters)),
+        *("--eviction-interval-secs", "1"),
+    ]
+
+
+def configure_smg(site: Site) -> list[str]:
+    fleet_characters = len(site.engine_ports) * site.cache_tokens * BYTES_PER_TOKEN
+    return [
+        "launch",
+        *peer_settings(site),
+        *("--max-tree-size", str(fleet_characters)),
+        *("--eviction-interval-secs", "1"),
+        *("--backend", "vllm"),
+        *("--load-monitor-interval", site.whole_seconds(10)),
+        *("--worker-warmup-secs", "0"),  # It is for an engine that joins a warm fleet.
+        "--disable-tokenizer-autoload",
+    ]
 
 
 # nginx allocates and frees each body. Left alone, glibc hands that memory back to the kernel, and
 # nginx would be charged for faulting it in again.
 KEEP_FREED_MEMORY = ("MALLOC_TRIM_THRESHOLD_=268435456", "MALLOC_MMAP_THRESHOLD_=4194304")
 
-PROXIES = {
-    proxy.name: proxy
-    for proxy in (
-        Proxy("kvroute", "{build}/kvroute", "--version", configure_kvroute),
-        Proxy(SPLIT, "{build}/kvroute", "--version", configure_kvroute_split),
-        Proxy("nginx", "/usr/sbin/nginx", "-v", configure_nginx, KEEP_FREED_MEMORY),
-    )
-}
+KVROUTE = Proxy("kvroute", "{build}/kvroute", configure_kvroute)
+KVROUTE_SPLIT = Proxy("kvroute, split", "{build}/kvroute", configure_kvroute_split)
+NGINX = Proxy("nginx", "/usr/sbin/nginx", configure_nginx, "-v", environment=KEEP_FREED_MEMORY)
+HAPROXY = Proxy("haproxy", "/usr/sbin/haproxy", configure_haproxy, "-v")
+VLLM_ROUTER = Proxy("vllm-router", "vllm-router", configure_vllm_router, pinned_version="0.1.17")
+SMG = Proxy("smg", "smg", configure_smg, pinned_version="1.13.0")
+
+PEERS = (VLLM_ROUTER, SMG)
+PROXIES = {proxy.name: proxy for proxy in (KVROUTE, NGINX, HAPROXY, *PEERS)}

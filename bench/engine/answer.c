@@ -1,5 +1,6 @@
 #include "engine/answer.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -8,6 +9,12 @@
 enum {
     BODY_BYTES_MAX = 1024,
     WIRE_BYTES_MAX = 2048
+};
+
+enum {
+    BYTES_PER_ID = 64,
+    IDS_MAX = 16384,
+    ID_DIGITS = 5,
 };
 
 #define COMMON_HEADERS "date: Thu, 01 Jan 2026 00:00:00 GMT\r\nserver: bench_engine\r\n"
@@ -97,6 +104,38 @@ bool answer_completion(int socket, struct usage usage, bool for_remote_decode)
              usage.prompt_tokens, usage.prompt_tokens + usage.completion_tokens,
              usage.completion_tokens, for_remote_decode ? transfer : "null");
     return send_reply(socket, "200 OK", "application/json", body);
+}
+
+static void write_id(char *digits, const char *piece)
+{
+    uint64_t words[BYTES_PER_ID / sizeof(uint64_t)];
+    memcpy(words, piece, sizeof words);
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        hash = (hash ^ (hash >> 32) ^ words[i]) * 0x9e3779b97f4a7c15;
+
+    hash >>= 32;
+    for (size_t i = 0; i < ID_DIGITS; i++, hash /= 9)
+        digits[i] = (char)('1' + hash % 9);
+}
+
+bool answer_token_ids(int socket, const char *request_body)
+{
+    static const char opening[] = "{\"token_ids\":[";
+    static char wire[WIRE_BYTES_MAX + IDS_MAX * (ID_DIGITS + 1)];
+
+    size_t count = strnlen(request_body, (size_t)IDS_MAX * BYTES_PER_ID) / BYTES_PER_ID;
+    char *cursor = wire;
+    cursor += sprintf(cursor,
+                      "HTTP/1.1 200 OK\r\n" COMMON_HEADERS
+                      "content-length: %zu\r\ncontent-type: application/json\r\n\r\n%s",
+                      strlen(opening) + count * (ID_DIGITS + 1) + 2, opening);
+    for (size_t i = 0; i < count; i++, cursor += ID_DIGITS + 1) {
+        cursor[0] = i > 0 ? ',' : ' ';
+        write_id(cursor + 1, request_body + i * BYTES_PER_ID);
+    }
+    stpcpy(cursor, "]}");
+    return send_text(socket, wire);
 }
 
 bool answer_stream_head(int socket)

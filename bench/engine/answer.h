@@ -20,6 +20,9 @@ bool answer_metrics(int socket, size_t running_requests);
 bool answer_not_found(int socket);
 bool answer_completion(int socket, struct usage usage, bool for_remote_decode);
 
+/* vllm-router routes by these. One id stands for 64 bytes, where a real engine would send 16. */
+bool answer_token_ids(int socket, const char *request_body);
+
 /* A stream is a head, an event for each token, a usage event and the [DONE] event. */
 bool answer_stream_head(int socket);
 bool answer_stream_token(int socket, size_t position);

@@ -4,6 +4,7 @@
  *
  * Plain requests are answered at once. Streams advance as a real engine's batch does: at each step
  * an engine writes one event to each of its streams. The engines' steps are spread evenly in time.
+ * A stream that asks for HELD_STREAM_TOKENS gets its first event at once, and never another.
  */
 #include <err.h>
 #include <errno.h>
@@ -18,6 +19,7 @@
 
 #include "common/argument.h"
 #include "common/head.h"
+#include "common/held.h"
 #include "common/loopback.h"
 #include "engine/answer.h"
 
@@ -27,8 +29,11 @@ enum {
     /* Slow enough that 500 streams leave a proxy idle time. One that fell behind would relay
      * several events in each read, and so look cheaper. */
     STEP_NS = 30 * 1000 * 1000,
+    TICKS_PER_STEP = 8,
     BUFFER_BYTES_MIN = 4096,
-    REQUEST_BYTES_MAX = 128 * 1024 * 1024,
+    /* Of a larger request the middle is dropped, so that taking it never holds the streams up. */
+    BUFFER_BYTES_MAX = 2 * 1024 * 1024,
+    KEPT_END_BYTES = 4096,
     BYTES_PER_TOKEN = 4,
 };
 
@@ -47,6 +52,7 @@ struct connection {
     char *buffer; /* The request so far, with a NUL after it. */
     size_t used;
     size_t capacity;
+    size_t dropped;
 
     bool streaming;
     struct usage usage;
@@ -101,6 +107,9 @@ static bool serve_chat(struct connection *connection, const char *body, size_t s
         return answer_completion(connection->socket, connection->usage,
                                  strstr(body, "\"do_remote_decode\":true") != NULL);
 
+    if (connection->usage.completion_tokens == HELD_STREAM_TOKENS)
+        return answer_stream_head(connection->socket) && answer_stream_token(connection->socket, 0);
+
     stream_start(connection);
     return answer_stream_head(connection->socket);
 }
@@ -115,6 +124,8 @@ static bool serve(struct connection *connection, const struct head *head)
     const char *request = connection->buffer;
     if (starts_with(request, "POST /v1/chat/completions "))
         return serve_chat(connection, request + head->size, head->content_length);
+    if (starts_with(request, "POST /v1/chat/completions/render "))
+        return answer_token_ids(connection->socket, request + head->size);
     if (starts_with(request, "GET /health "))
         return answer_health(connection->socket);
     if (starts_with(request, "GET /v1/models "))
@@ -147,8 +158,16 @@ static void connection_close(struct connection *connection)
     free(connection);
 }
 
-static void connection_grow(struct connection *connection)
+static void connection_make_room(struct connection *connection)
 {
+    if (connection->capacity == BUFFER_BYTES_MAX) {
+        char *middle = connection->buffer + BUFFER_BYTES_MAX / 2;
+        memcpy(middle - KEPT_END_BYTES, connection->buffer + BUFFER_BYTES_MAX - KEPT_END_BYTES,
+               KEPT_END_BYTES);
+        connection->used -= BUFFER_BYTES_MAX / 2;
+        connection->dropped += BUFFER_BYTES_MAX / 2;
+        return;
+    }
     connection->capacity = connection->capacity ? 2 * connection->capacity : BUFFER_BYTES_MIN;
     connection->buffer = realloc(connection->buffer, connection->capacity + 1);
     if (!connection->buffer)
@@ -158,10 +177,10 @@ static void connection_grow(struct connection *connection)
 /* Returns false when the connection is finished. Pipelining and chunked uploads finish it too. */
 static bool connection_read(struct connection *connection)
 {
-    if (connection->streaming || connection->used >= REQUEST_BYTES_MAX)
+    if (connection->streaming)
         return false;
     if (connection->used == connection->capacity)
-        connection_grow(connection);
+        connection_make_room(connection);
 
     ssize_t received = recv(connection->socket, connection->buffer + connection->used,
                             connection->capacity - connection->used, MSG_DONTWAIT);
@@ -173,13 +192,13 @@ static bool connection_read(struct connection *connection)
     struct head head;
     if (!head_parse(&head, connection->buffer, connection->used))
         return true;
-    size_t body_bytes = connection->used - head.size;
+    size_t body_bytes = connection->dropped + connection->used - head.size;
     if (head.chunked || body_bytes > head.content_length)
         return false;
     if (body_bytes < head.content_length)
         return true;
 
-    connection->used = 0;
+    connection->used = connection->dropped = 0;
     return serve(connection, &head);
 }
 
@@ -202,11 +221,11 @@ static void engine_step(struct engine *engine)
     }
 }
 
-static int clock_open(size_t engine_count, int epoll)
+static int clock_open(int epoll)
 {
     static enum source source = SOURCE_CLOCK;
 
-    struct timespec period = {.tv_nsec = STEP_NS / (long)engine_count};
+    struct timespec period = {.tv_nsec = STEP_NS / TICKS_PER_STEP};
     struct itimerspec schedule = {.it_interval = period, .it_value = period};
     int timer = timerfd_create(CLOCK_MONOTONIC, 0);
     if (timer < 0 || timerfd_settime(timer, 0, &schedule, NULL) < 0)
@@ -234,13 +253,13 @@ int main(int argc, char **argv)
     int epoll = epoll_create1(0);
     if (epoll < 0)
         err(EXIT_FAILURE, "epoll_create1");
-    int timer = clock_open(engine_count, epoll);
+    int timer = clock_open(epoll);
     for (size_t i = 0; i < engine_count; i++)
         engine_open(&engines[i], epoll);
     putchar('\n');
     fflush(stdout);
 
-    for (size_t steps = 0;;) {
+    for (size_t ticks = 0;;) {
         struct epoll_event events[EVENTS_PER_WAIT];
         int count = epoll_wait(epoll, events, EVENTS_PER_WAIT, -1);
         if (count < 0 && errno != EINTR)
@@ -251,7 +270,8 @@ int main(int argc, char **argv)
             switch (*(enum source *)owner) {
             case SOURCE_CLOCK:
                 clock_acknowledge(timer);
-                engine_step(&engines[steps++ % engine_count]);
+                for (size_t at = ticks++ % TICKS_PER_STEP; at < engine_count; at += TICKS_PER_STEP)
+                    engine_step(&engines[at]);
                 break;
             case SOURCE_ENGINE:
                 connection_open(owner, epoll);

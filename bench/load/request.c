@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
-    HEAD_BYTES_MAX = 512,
     BYTES_PER_EXCHANGE = 8192,
+    MESSAGE_BYTES_MIN = 96,
     STAMP_BYTES = 16
 };
 
@@ -52,9 +53,11 @@ static char *write_text(char *cursor, char *end, uint64_t *seed)
 }
 
 /* A system message and a question, then more exchanges for a larger body. Always even. */
-static size_t message_count_for(size_t body_bytes)
+static size_t message_count_for(const struct request_shape *shape, size_t turns)
 {
-    size_t count = 4 + 2 * (body_bytes / BYTES_PER_EXCHANGE);
+    size_t count =
+        shape->messages ? shape->messages : 4 + 2 * (shape->body_bytes / BYTES_PER_EXCHANGE);
+    count = roundup(count, 2 * turns);
     return count < REQUEST_MESSAGES_MAX ? count : REQUEST_MESSAGES_MAX;
 }
 
@@ -65,50 +68,45 @@ static const char *role_at(size_t position)
     return position % 2 == 1 ? "user" : "assistant";
 }
 
-static void write_body(struct request *request, char *cursor, const struct request_shape *shape,
-                       uint64_t seed)
+static void write_body(struct request *request, const struct request_shape *shape, uint64_t seed)
 {
     char tail[128];
     int tail_bytes = snprintf(
         tail, sizeof tail, "],\"model\":\"bench-model\",\"max_tokens\":%zu%s}", shape->max_tokens,
         shape->stream ? ",\"stream\":true,\"stream_options\":{\"include_usage\":true}" : "");
-    char *messages_end = cursor + shape->body_bytes - tail_bytes;
+    char *messages_end = request->body + request->body_bytes - tail_bytes;
 
     /* The messages come first, so a router must pass all of them to learn the model. */
-    cursor = stpcpy(cursor, "{\"messages\":[");
+    char *cursor = stpcpy(request->body, "{\"messages\":[");
     for (size_t i = 0; i < request->message_count; i++) {
         char *end = cursor + (size_t)(messages_end - cursor) / (request->message_count - i);
         cursor += sprintf(cursor, "%s{\"role\":\"%s\",\"content\":\"", i ? "," : "", role_at(i));
-        request->text_offsets[i] = (size_t)(cursor - request->bytes);
+        request->text_offsets[i] = (size_t)(cursor - request->body);
         cursor += sprintf(cursor, "%*s ", STAMP_BYTES, "");
         cursor = stpcpy(write_text(cursor, end - 2, &seed), "\"}");
+        request->end_offsets[i] = (size_t)(cursor - request->body);
     }
     stpcpy(cursor, tail);
 }
 
 void request_build(struct request *request, const struct request_shape *shape, uint64_t seed)
 {
-    request->bytes = malloc(HEAD_BYTES_MAX + shape->body_bytes);
-    if (!request->bytes)
-        err(EXIT_FAILURE, "malloc");
+    /* Turn k of n sends k/n of the whole, so their mean is (n + 1) / 2n of it. */
+    request->turns = shape->grows ? REQUEST_TURNS : 1;
+    request->body_bytes = shape->body_bytes * 2 * request->turns / (request->turns + 1);
+    request->message_count = message_count_for(shape, request->turns);
+    if (request->body_bytes < request->message_count * MESSAGE_BYTES_MIN)
+        errx(EXIT_FAILURE, "each message needs %d bytes of the body", MESSAGE_BYTES_MIN);
 
-    int head_bytes = snprintf(request->bytes, HEAD_BYTES_MAX,
-                              "POST /v1/chat/completions HTTP/1.1\r\n"
-                              "Host: 127.0.0.1\r\n"
-                              "User-Agent: bench_load\r\n"
-                              "Accept: application/json\r\n"
-                              "Authorization: Bearer placeholder\r\n"
-                              "Content-Type: application/json\r\n"
-                              "Content-Length: %zu\r\n\r\n",
-                              shape->body_bytes);
-    request->size = (size_t)head_bytes + shape->body_bytes;
-    request->message_count = message_count_for(shape->body_bytes);
-    write_body(request, request->bytes + head_bytes, shape, scramble(seed));
+    request->body = malloc(request->body_bytes + 1);
+    if (!request->body)
+        err(EXIT_FAILURE, "malloc");
+    write_body(request, shape, scramble(seed));
 }
 
 void request_release(struct request *request)
 {
-    free(request->bytes);
+    free(request->body);
 }
 
 void request_stamp(struct request *request, uint64_t serial)
@@ -119,5 +117,24 @@ void request_stamp(struct request *request, uint64_t serial)
         stamp[i] = (char)('a' + ((value >> (4 * i)) & 15));
 
     for (size_t i = 0; i < request->message_count; i++)
-        memcpy(request->bytes + request->text_offsets[i], stamp, sizeof stamp);
+        memcpy(request->body + request->text_offsets[i], stamp, sizeof stamp);
+}
+
+void request_compose(struct request *request, size_t turn, struct iovec parts[REQUEST_PARTS])
+{
+    size_t messages = request->message_count * (turn + 1) / request->turns;
+    size_t tail_offset = request->end_offsets[request->message_count - 1];
+    parts[1] = (struct iovec){request->body, request->end_offsets[messages - 1]};
+    parts[2] = (struct iovec){request->body + tail_offset, request->body_bytes - tail_offset};
+
+    int head_bytes = snprintf(request->head, sizeof request->head,
+                              "POST /v1/chat/completions HTTP/1.1\r\n"
+                              "Host: 127.0.0.1\r\n"
+                              "User-Agent: bench_load\r\n"
+                              "Accept: application/json\r\n"
+                              "Authorization: Bearer placeholder\r\n"
+                              "Content-Type: application/json\r\n"
+                              "Content-Length: %zu\r\n\r\n",
+                              parts[1].iov_len + parts[2].iov_len);
+    parts[0] = (struct iovec){request->head, (size_t)head_bytes};
 }

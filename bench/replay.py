@@ -1,0 +1,101 @@
+"""Replays a Mooncake-format trace as real requests, through real routers, to simulated engines.
+
+Prints Markdown: hit rate and time to first token (TTFT), beside the simulator's for the same trace.
+A failed request fails the run; a missed goal is only marked.
+"""
+
+import argparse
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from processes import BenchmarkError, progress, run_benchmark
+from proxies import KVROUTE, PEERS, REPOSITORY
+from replaying.plot import draw
+from replaying.prompts import PATHS, read_trace
+from replaying.report import render, run_cells
+from replaying.runs import Entrant, Setting, replay, simulate
+
+ROUTERS = {proxy.name: proxy for proxy in (KVROUTE, *PEERS)}
+CAPACITY_SHARE = 0.7
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("trace", type=Path)
+    add("--routers", nargs="+", choices=ROUTERS, default=list(ROUTERS))
+    add("--apis", nargs="+", choices=PATHS, default=list(PATHS))
+    add("--replicas", type=int, help="also run this many kvroutes, with and without shared state")
+    add("--speed", type=float, help="of arrivals (default: 70%% of kvroute's simulated capacity)")
+    add("--time-scale", type=float, default=20, help="model seconds in a real one (default: 20)")
+    add("--requests", type=int, help="replay only the first so many")
+    add("--engines", type=int, default=8, help="(default: 8)")
+    add("--kv-tokens", type=int, default=1_000_000, help="each engine's cache (default: 1000000)")
+    add(
+        "--flags",
+        action="append",
+        default=[],
+        metavar="ROUTER='FLAGS'",
+        help="more flags for that router, which override the benchmark's",
+    )
+    add("--plot", type=Path, metavar="FILE.svg")
+    add("--build", type=Path, default=REPOSITORY / "build", help="holds kvroute (default: build/)")
+
+    arguments = parser.parse_args()
+    for name in ("speed", "time_scale", "requests", "engines", "kv_tokens"):
+        if (value := getattr(arguments, name)) is not None and not value > 0:
+            parser.error(f"--{name.replace('_', '-')} must be above zero")
+    if arguments.replicas is not None and arguments.replicas < 2:
+        parser.error("--replicas must be at least 2")
+    if any(entry.partition("=")[0] not in ROUTERS for entry in arguments.flags):
+        parser.error(f"--flags must start with one of {', '.join(ROUTERS)}, and then =")
+    return arguments
+
+
+def choose_entrants(arguments: argparse.Namespace) -> list[Entrant]:
+    routers = dict(ROUTERS)
+    for entry in arguments.flags:
+        name, _, flags = entry.partition("=")
+        routers[name] = routers[name].variant(name, *shlex.split(flags))
+
+    entrants = [Entrant(routers[name]) for name in arguments.routers]
+    if arguments.replicas:
+        ours = routers[KVROUTE.name]
+        entrants += [Entrant(ours, arguments.replicas, shares) for shares in (False, True)]
+    return entrants
+
+
+def run(arguments: argparse.Namespace) -> str:
+    setting = Setting(
+        arguments.build.resolve(),
+        read_trace(arguments.trace, arguments.requests),
+        arguments.speed,
+        arguments.time_scale,
+        arguments.engines,
+        arguments.kv_tokens,
+    )
+    if arguments.speed is None:
+        capacity, _ = simulate(setting, "--find-capacity")
+        if not capacity:
+            raise BenchmarkError("the simulator finds no capacity for this trace: give --speed")
+        setting = replace(setting, speed=round(CAPACITY_SHARE * capacity, 2))
+    _, simulated = simulate(setting, f"--speed={setting.speed}")
+
+    duration_s = setting.arrivals[-1].time_s / setting.speed / setting.time_scale
+    progress(f"speed {setting.speed:g}: each run's arrivals take {duration_s:.0f} s")
+    runs = []
+    for api in arguments.apis:
+        for entrant in choose_entrants(arguments):
+            runs.append(replay(setting, entrant, api))
+            progress(" | ".join(run_cells(runs[-1])))
+
+    if arguments.plot:
+        title = f"{arguments.trace.name} at speed {setting.speed:g}, live before {setting.engines}"
+        arguments.plot.write_text(draw(f"{title} simulated engines", simulated, runs))
+    return render(setting, arguments.trace.name, simulated, runs)
+
+
+if __name__ == "__main__":
+    options = parse_arguments()
+    run_benchmark(lambda: run(options))
