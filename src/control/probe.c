@@ -28,6 +28,7 @@ static void rest(struct watch *watch)
 static bool wants_listing(const struct watch *watch)
 {
     return watch->monitor->watch_count <= LARGE_FLEET_ENGINES || !watch->was_well ||
+           watch->engine->card_count == 0 ||
            watch->listed_identity != watch->engine->targets[0]->identity ||
            watch->probes_since_listing >= LARGE_FLEET_PROBES_PER_LISTING;
 }

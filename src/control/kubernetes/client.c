@@ -59,17 +59,6 @@ void kube_escape(struct buffer *out, struct slice text)
     }
 }
 
-void kube_write_path(struct buffer *out, const char *namespace, const char *resource)
-{
-    buffer_append_text(out, "/api/v1/");
-    if (namespace[0]) {
-        buffer_append_text(out, "namespaces/");
-        kube_escape(out, slice_of(namespace));
-        buffer_append_byte(out, '/');
-    }
-    buffer_append_text(out, resource);
-}
-
 void kube_explain_refusal(int status, struct slice body, struct problem *problem)
 {
     struct json root;

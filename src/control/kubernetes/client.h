@@ -23,8 +23,5 @@ bool kube_client_prepare(struct kube_client *client, struct buffer *headers,
 /* Appends `text` with all but letters, digits and `-._~` escaped, for a path or a query. */
 void kube_escape(struct buffer *out, struct slice text);
 
-/* Appends the path of a collection. An empty namespace means all of them. */
-void kube_write_path(struct buffer *out, const char *namespace, const char *resource);
-
 /* Puts the status of a refusal, and the server's own words for it, in `problem`. */
 void kube_explain_refusal(int status, struct slice body, struct problem *problem);

@@ -12,26 +12,22 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "control/kubernetes/reader.h"
+#include "control/kubernetes/requests.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum {
-    PAGE_OBJECTS = 250,
     PAGES_MAX = 4096,
     REFUSAL_BYTES_MAX = 4096,
 };
 
-#define PAGE_BYTES_MAX (64 * MIB)
-static const double page_timeout_s = 30;
 static const double usual_watch_s = 60;
-static const double lateness_max_s = 5; /* Allowed to a server in ending a watch. */
 static const double shortest_watch_s = 0.5;
 static const double first_pause_s = 0.1;
 static const double pause_max_s = 15;
 
 struct kube_follower {
-    struct kube_client *client;
+    struct kube_collection collection;
     struct kube_members *members;
     struct kube_reader reader;
     struct alarm *alarm;
@@ -70,7 +66,7 @@ static void fail(struct kube_follower *follower, const char *cause, const char *
     /* Versions expire in the ordinary course of things. */
     bool is_news = !slice_is(slice_of(follower->trouble), cause) && strcmp(cause, "expired") != 0;
     LOG_AT(is_news ? LOG_WARNING : LOG_DEBUG, "Kubernetes: cannot follow %s at %s: %s",
-           resource(follower), follower->client->credentials.server.text, explanation);
+           resource(follower), follower->collection.client->credentials.server.text, explanation);
     if (is_news)
         follower->trouble = cause;
 
@@ -107,21 +103,6 @@ static void note_working_watch(struct kube_follower *follower)
     discovery_set_synced(follower->reader.kind, clock_now_s());
 }
 
-/* Appends the target of a request, up to where its own parameters go. */
-static void begin_target(const struct kube_follower *follower, struct buffer *target)
-{
-    const struct kube_query *query = follower->members->query;
-    kube_write_path(target, query->namespace, resource(follower));
-    buffer_append_byte(target, '?');
-
-    /* Endpoints that were made by hand need not have their Service's labels. */
-    if (query->selector.length > 0 && follower->reader.kind != DISCOVERED_ENDPOINTS) {
-        buffer_append_text(target, "labelSelector=");
-        kube_escape(target, buffer_slice(&query->selector));
-        buffer_append_byte(target, '&');
-    }
-}
-
 static void end_list(struct kube_follower *follower)
 {
     kube_members_end_list(follower->members, follower->reader.kind);
@@ -153,29 +134,15 @@ static void on_page(void *owner, const struct http_fetched *result)
     }
 }
 
-static bool start_page(struct kube_follower *follower, struct slice headers)
+static bool start_page(struct kube_follower *follower, struct problem *problem)
 {
-    struct buffer target = {0};
-    begin_target(follower, &target);
-    buffer_printf(&target, "limit=%d", PAGE_OBJECTS);
+    struct buffer *continuation = &follower->reader.continuation;
     if (follower->page_count == 0) {
+        buffer_clear(continuation);
         kube_members_begin_list(follower->members, follower->reader.kind);
-    } else {
-        buffer_append_text(&target, "&continue=");
-        kube_escape(&target, buffer_slice(&follower->reader.continuation));
     }
-    buffer_append_byte(&target, '\0');
-
-    struct http_fetch_plan plan = {
-        .url = &follower->client->credentials.server,
-        .path = target.data,
-        .headers = headers,
-        .reply_bytes_max = PAGE_BYTES_MAX,
-        .timeout_s = page_timeout_s,
-    };
-    if (!target.failed)
-        follower->page = http_fetch_start(&follower->client->pool, &plan, on_page, follower);
-    buffer_free(&target);
+    follower->page = kube_request_page(follower->collection, buffer_slice(continuation), on_page,
+                                       follower, problem);
     return follower->page != NULL;
 }
 
@@ -256,50 +223,30 @@ static void on_watch_failed(void *owner, enum http_failure failure, const char *
     fail(follower, http_failure_name(failure), cause);
 }
 
-static bool start_watch(struct kube_follower *follower, struct slice headers)
+static bool start_watch(struct kube_follower *follower, struct problem *problem)
 {
     static const struct http_call_events events = {on_watch_received, on_watch_failed};
 
-    /* The server is asked to end each watch, so that one that does not is known to be stuck. */
-    double asked_s = follower->reader.options->k8s_watch_timeout_s;
-    double left_s = follower->list_due_s - clock_now_s();
-    double life_s = MAX(ceil(MIN(asked_s > 0 ? asked_s : usual_watch_s, left_s)), 1);
-
-    struct buffer target = {0};
-    begin_target(follower, &target);
-    buffer_printf(
-        &target,
-        "watch=true&allowWatchBookmarks=true&timeoutSeconds=%.0f&resourceVersion=", life_s);
-    kube_escape(&target, buffer_slice(&follower->reader.version));
-
-    struct http_call_plan plan = {
-        .url = &follower->client->credentials.server,
-        .timeouts = {.connect_s = page_timeout_s, .total_s = life_s + MIN(life_s, lateness_max_s)},
-    };
-    http_begin_request(&plan.head, SLICE("GET"), plan.url, buffer_slice(&target));
-    buffer_append(&plan.head, headers);
-    buffer_append_text(&plan.head, "user-agent: kvroute\r\n\r\n");
-    plan.head.failed |= target.failed;
-    buffer_free(&target);
-
     follower->watch_began_s = clock_now_s();
     follower->watch_status = 0;
-    follower->watch = http_call_start(&follower->client->pool, &plan, &events, follower);
+
+    /* Every watch has an end, so that one that goes on past it is known to be stuck. */
+    double asked_s = follower->reader.options->k8s_watch_timeout_s;
+    double left_s = follower->list_due_s - follower->watch_began_s;
+    double life_s = MIN(asked_s > 0 ? asked_s : usual_watch_s, left_s);
+    follower->watch =
+        kube_request_watch(follower->collection, buffer_slice(&follower->reader.version), life_s,
+                           &events, follower, problem);
     return follower->watch != NULL;
 }
 
 static void advance(void *owner)
 {
     struct kube_follower *follower = owner;
-    bool lists = clock_now_s() >= follower->list_due_s;
-    struct buffer headers = {0};
     struct problem problem;
-
-    if (!kube_client_prepare(follower->client, &headers, &problem))
-        fail(follower, "credentials", problem.message);
-    else if (!(lists ? start_page : start_watch)(follower, buffer_slice(&headers)))
-        fail(follower, http_failure_name(HTTP_FAILURE_LOCAL), "out of memory");
-    buffer_free(&headers);
+    bool lists = clock_now_s() >= follower->list_due_s;
+    if (!(lists ? start_page : start_watch)(follower, &problem))
+        fail(follower, "not_sent", problem.message);
 }
 
 static void on_seen(void *owner, const struct kube_object *object)
@@ -316,7 +263,7 @@ struct kube_follower *kube_follow(struct kube_client *client, struct kube_member
     if (!follower)
         return NULL;
     *follower = (struct kube_follower){
-        .client = client,
+        .collection = {client, members->query, kind},
         .members = members,
         .reader = {.kind = kind, .options = control->options, .seen = on_seen, .owner = follower},
         .alarm = alarm_create(control->loop, advance, follower),

@@ -16,28 +16,28 @@ struct kubernetes {
     struct sleep_labels *sleep_labels;
 };
 
-static void announce(const struct kubernetes *kubernetes, enum discovered kind)
+static void announce(const struct kubernetes *kubernetes)
 {
     const struct kube_query *query = &kubernetes->query;
     struct slice selector = buffer_slice(&query->selector);
     log_info("Kubernetes: following %s in %s%s at %s, with the selector '%.*s'",
-             discovered_word(kind), query->namespace[0] ? "the namespace " : "all namespaces",
-             query->namespace, kubernetes->client.credentials.server.text, SLICE_PRINT(selector));
+             discovered_word(query->kind),
+             query->namespace[0] ? "the namespace " : "all namespaces", query->namespace,
+             kubernetes->client.credentials.server.text, SLICE_PRINT(selector));
 }
 
 static bool follow(struct kubernetes *kubernetes, const struct control *control)
 {
     struct kube_client *client = &kubernetes->client;
     struct kube_members *members = &kubernetes->members;
-    bool by_service = kubernetes->query.by_service;
+    bool by_service = kubernetes->query.kind == DISCOVERED_SERVICES;
     bool labels_sleep =
         control->options->dialect == DIALECT_PRODUCTION_STACK && !control->only_looks;
-    enum discovered kind = by_service ? DISCOVERED_SERVICES : DISCOVERED_PODS;
 
-    announce(kubernetes, kind);
+    announce(kubernetes);
     kube_query_warn(control->options);
     kube_members_init(members, control, &kubernetes->query, client->credentials.own_namespace);
-    kubernetes->own = kube_follow(client, members, kind);
+    kubernetes->own = kube_follow(client, members, kubernetes->query.kind);
     if (by_service)
         kubernetes->endpoints = kube_follow(client, members, DISCOVERED_ENDPOINTS);
     if (labels_sleep)

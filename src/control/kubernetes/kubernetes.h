@@ -1,7 +1,7 @@
 /*
  * Engines that are found in Kubernetes.
  *
- *     client -> follower -> reader -> object -> members -> the roster
+ *     client -> requests -> follower -> reader -> object -> members -> the roster
  *
  * `account` and `kubeconfig` give the client its credentials, and `query` says what to ask for.
  */

@@ -21,7 +21,7 @@ void kube_members_init(struct kube_members *members, const struct control *contr
         .query = query,
         .is_abroad = own_namespace && strcmp(own_namespace, query->namespace) != 0,
     };
-    if (own_namespace && !members->is_abroad && !query->by_service)
+    if (own_namespace && !members->is_abroad && query->kind == DISCOVERED_PODS)
         gethostname(members->own_pod, sizeof members->own_pod - 1);
     for (size_t i = 0; i < KUBE_MEMBER_BUCKETS; i++)
         list_init(&members->buckets[i]);
@@ -58,8 +58,7 @@ static struct kube_member *find_holder(const struct kube_members *members,
 
 static void note_no_room(struct kube_members *members, const char *name, const char *cause)
 {
-    enum discovered kind = members->query->by_service ? DISCOVERED_SERVICES : DISCOVERED_PODS;
-    metrics_count(METRIC_DISCOVERY_ERRORS, LABELS(discovered_word(kind), "full"));
+    metrics_count(METRIC_DISCOVERY_ERRORS, LABELS(discovered_word(members->query->kind), "full"));
     if (!members->has_warned)
         log_warning("Kubernetes: %s is left out until the next list: %s", name, cause);
     members->has_warned = true;
@@ -110,11 +109,11 @@ static bool make_url(const struct kube_members *members, const struct kube_objec
                      struct url *url, struct problem *problem)
 {
     const struct kube_query *query = members->query;
-    bool is_qualified = query->by_service && members->is_abroad;
+    bool by_service = query->kind == DISCOVERED_SERVICES;
+    bool is_qualified = by_service && members->is_abroad;
     char text[sizeof url->text];
-    snprintf(text, sizeof text, "http://%s%s%s:%u",
-             query->by_service ? object->name : object->address, is_qualified ? "." : "",
-             is_qualified ? object->namespace : "", query->port);
+    snprintf(text, sizeof text, "http://%s%s%s:%u", by_service ? object->name : object->address,
+             is_qualified ? "." : "", is_qualified ? object->namespace : "", query->port);
     return url_parse(slice_of(text), url, problem);
 }
 
@@ -148,7 +147,7 @@ static void agree(struct kube_members *members, struct kube_member *member)
     bool has_endpoints = member->endpoints.object.serves;
     struct problem problem;
 
-    if (!object->serves || (members->query->by_service && !has_endpoints))
+    if (!object->serves || (members->query->kind == DISCOVERED_SERVICES && !has_endpoints))
         leave(members, member);
     else if (join(members, member, &problem))
         describe(member);

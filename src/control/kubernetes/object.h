@@ -1,7 +1,6 @@
 /* What matters to us in a Pod, a Service or its Endpoints. */
 #pragma once
 
-#include "control/discovery.h"
 #include "control/kubernetes/query.h"
 
 struct kube_object {

@@ -5,7 +5,6 @@
 #include "control/kubernetes/query.h"
 
 #include "base/log.h"
-#include "fleet/model.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -141,7 +140,8 @@ bool kube_query_read(struct kube_query *query, const struct options *options,
 
     snprintf(query->namespace, sizeof query->namespace, "%.*s", SLICE_PRINT(namespace));
     query->port = (uint16_t)(is_stack ? options->k8s_port : options->pod_port);
-    query->by_service = is_stack && strcmp(options->k8s_kind, "service-name") == 0;
+    bool by_service = is_stack && strcmp(options->k8s_kind, "service-name") == 0;
+    query->kind = by_service ? DISCOVERED_SERVICES : DISCOVERED_PODS;
     if (is_stack)
         buffer_append(&query->selector, slice_trim(slice_of(options->k8s_selector)));
     else if (!read_selectors(&query->selector, options, problem))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "config/options.h"
+#include "control/discovery.h"
 
 enum {
     KUBE_NAMESPACE_BYTES_MAX = 63,
@@ -10,7 +10,7 @@ enum {
 };
 
 struct kube_query {
-    bool by_service;
+    enum discovered kind;                         /* Pods or Services. */
     char namespace[KUBE_NAMESPACE_BYTES_MAX + 1]; /* Empty means all. */
     struct buffer selector;                       /* For the server, in kubectl's syntax. */
     uint16_t port;

@@ -8,30 +8,25 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "control/kubernetes/requests.h"
 
 #include <stdlib.h>
 
 static const double tick_s = 0.25;
-static const double patch_timeout_s = 10;
 static const double forbidden_pause_s = 600;
 
 struct sleep_labels {
-    struct kube_client *client;
+    struct kube_collection collection;
     struct kube_members *members;
     struct alarm *tick;
     struct http_fetch *patch;
     bool was_forbidden;
 };
 
-static enum discovered kind_of(const struct sleep_labels *labels)
-{
-    return labels->members->query->by_service ? DISCOVERED_SERVICES : DISCOVERED_PODS;
-}
-
 static void on_patched(void *owner, const struct http_fetched *result)
 {
     struct sleep_labels *labels = owner;
-    const char *resource = discovered_word(kind_of(labels));
+    const char *resource = discovered_word(labels->collection.kind);
     labels->patch = NULL;
 
     if (result->status == 403) {
@@ -46,33 +41,15 @@ static void on_patched(void *owner, const struct http_fetched *result)
     alarm_set(labels->tick, result->status == 200 ? 0 : tick_s);
 }
 
+/* If it cannot be sent, the label still differs, and so it is tried again. */
 static void start_patch(struct sleep_labels *labels, const struct kube_member *member)
 {
-    const struct kube_object *object = &member->own.object;
-    struct buffer path = {0};
-    kube_write_path(&path, object->namespace, discovered_word(kind_of(labels)));
-    buffer_printf(&path, "/%s", object->name);
-    buffer_append_byte(&path, '\0');
-
-    struct buffer headers = {0};
+    struct slice merge = member->was_asleep
+                             ? SLICE("{\"metadata\":{\"labels\":{\"sleeping\":\"true\"}}}")
+                             : SLICE("{\"metadata\":{\"labels\":{\"sleeping\":null}}}");
     struct problem unused;
-    if (!path.failed && kube_client_prepare(labels->client, &headers, &unused)) {
-        struct http_fetch_plan plan = {
-            .url = &labels->client->credentials.server,
-            .method = "PATCH",
-            .path = path.data,
-            .headers = buffer_slice(&headers),
-            .content_type = "application/merge-patch+json",
-            .body = member->was_asleep
-                        ? SLICE("{\"metadata\":{\"labels\":{\"sleeping\":\"true\"}}}")
-                        : SLICE("{\"metadata\":{\"labels\":{\"sleeping\":null}}}"),
-            .reply_bytes_max = 8 * MIB,
-            .timeout_s = patch_timeout_s,
-        };
-        labels->patch = http_fetch_start(&labels->client->pool, &plan, on_patched, labels);
-    }
-    buffer_free(&headers);
-    buffer_free(&path);
+    labels->patch = kube_request_patch(labels->collection, member->own.object.name, merge,
+                                       on_patched, labels, &unused);
 }
 
 static void review(struct sleep_labels *labels, struct kube_member *member, double now_s)
@@ -116,7 +93,7 @@ struct sleep_labels *sleep_labels_start(struct kube_client *client, struct kube_
     if (!labels)
         return NULL;
     *labels = (struct sleep_labels){
-        .client = client,
+        .collection = {client, members->query, members->query->kind},
         .members = members,
         .tick = alarm_create(members->control->loop, on_tick, labels),
     };
