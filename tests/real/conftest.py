@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 import pytest
 import to_gguf
+from cluster import Cluster
 from huggingface_hub import snapshot_download
 from llama_server import LlamaServer
 
@@ -17,14 +19,14 @@ CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def conda_program(folder, package, name):
+def conda_program(folder, packages, name):
     prefix = CACHE / folder
     program = prefix / "bin" / name
     if not program.exists():
         if not shutil.which("micromamba"):
             pytest.fail(f"micromamba is not on PATH; it is needed to install {folder}", False)
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-        subprocess.run([*create, "--channel", "conda-forge", package], check=True)
+        subprocess.run([*create, "--channel", "conda-forge", *packages.split()], check=True)
     return program
 
 
@@ -36,6 +38,19 @@ def llama_program():
 @pytest.fixture(scope="session")
 def valkey_program():
     return conda_program("valkey", "valkey-server", "valkey-server")
+
+
+@pytest.fixture(scope="session")
+def kubernetes_programs():
+    packages = "kubernetes-server=1.34 etcd kubernetes-helm=4.2"
+    return conda_program("kubernetes", packages, "kube-apiserver").parent
+
+
+@pytest.fixture(scope="module")
+def cluster(kubernetes_programs, tmp_path_factory):
+    with closing(Cluster(kubernetes_programs, tmp_path_factory.mktemp("cluster"))) as started:
+        started.start()
+        yield started
 
 
 @pytest.fixture(scope="session")
