@@ -12,6 +12,11 @@ enum {
     ANCHORS_MAX = 256
 };
 
+struct allocation {
+    struct allocation *earlier;
+    max_align_t memory[];
+};
+
 struct anchor {
     const char *name;
     const struct node *node;
@@ -32,13 +37,14 @@ struct reader {
 
 static void *allocate(struct reader *reader, size_t size)
 {
-    struct buffer *allocations = &reader->document->allocations;
-    void *memory = buffer_reserve(allocations, sizeof memory) ? calloc(1, size) : NULL;
-    if (memory)
-        BUFFER_PUSH(allocations, memory);
-    else
+    struct allocation *allocation = calloc(1, sizeof *allocation + size);
+    if (!allocation) {
         problem_set(reader->problem, "out of memory");
-    return memory;
+        return NULL;
+    }
+    allocation->earlier = reader->document->latest;
+    reader->document->latest = allocation;
+    return allocation->memory;
 }
 
 static const char *keep(struct reader *reader, const yaml_char_t *text)
@@ -285,10 +291,11 @@ bool document_load(struct document *document, const char *path, struct problem *
 
 void document_free(struct document *document)
 {
-    void **allocations = (void **)document->allocations.data;
-    for (size_t i = 0; i < document->allocations.length / sizeof *allocations; i++)
-        free(allocations[i]);
-    buffer_free(&document->allocations);
+    while (document->latest) {
+        struct allocation *allocation = document->latest;
+        document->latest = allocation->earlier;
+        free(allocation);
+    }
     document->root = NULL;
 }
 

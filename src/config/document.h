@@ -36,7 +36,7 @@ struct node {
 /* Starts as all zeros, and owns its nodes. */
 struct document {
     const struct node *root; /* NODE_NULL if the file says nothing. */
-    struct buffer allocations;
+    struct allocation *latest;
 };
 
 /* Call document_free whatever the result. A problem begins with the file's name and the line. */

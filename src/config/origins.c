@@ -6,7 +6,7 @@
 void option_write_key(struct buffer *out, const char *flag)
 {
     for (; *flag; flag++)
-        buffer_append_byte(out, *flag == '-' ? '_' : *flag);
+        buffer_append(out, *flag == '-' ? SLICE("_") : (struct slice){flag, 1});
 }
 
 /* NULL unless the option of that name came from the file or a variable. */

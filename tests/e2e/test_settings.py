@@ -90,7 +90,8 @@ static_aliases:
 def test_flags_that_take_several_words_take_strings_lists_and_maps(engine, check_file):
     endpoints = ["tcp://127.0.0.1:1", "tcp://127.0.0.1:2"]
     for text in [
-        f"model_policy: a=random, b=roundrobin\nkv_event_source: {engine.url}={', '.join(endpoints)}",
+        "model_policy: a=random, b=roundrobin\n"
+        f"kv_event_source: {engine.url}={', '.join(endpoints)}",
         json.dumps(
             {
                 "model_policy": {"a": "random", "b": "roundrobin"},
