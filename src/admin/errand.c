@@ -7,11 +7,17 @@
 /* The body is copied for each engine, outside the budget for bodies. */
 #define BODY_BYTES_MAX (64 * KIB)
 
+static void release(struct errand *errand)
+{
+    if (errand->plan.release)
+        errand->plan.release(errand);
+    errand->plan.release = NULL;
+}
+
 static void destroy(void *owner)
 {
     struct errand *errand = owner;
-    if (errand->plan.release)
-        errand->plan.release(errand);
+    release(errand);
     canvass_destroy(errand->canvass);
     buffer_free(&errand->path);
     buffer_free(&errand->kept.body);
@@ -21,6 +27,7 @@ static void destroy(void *owner)
 static void on_expire(void *owner)
 {
     struct errand *errand = owner;
+    release(errand);
     respond_error_as(&errand->id, errand->exchange, 503, "the router is shutting down");
     destroy(errand);
 }
@@ -50,6 +57,7 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
 static void on_finished(void *owner)
 {
     struct errand *errand = owner;
+    release(errand);
     errand->plan.finished(errand);
     destroy(errand);
 }

@@ -18,7 +18,7 @@ struct errand_plan {
     /* Must end the exchange. */
     void (*finished)(struct errand *errand);
 
-    /* Called however the errand ends. May be NULL. */
+    /* Called however the errand ends, and before its reply. May be NULL. */
     void (*release)(struct errand *errand);
 };
 

@@ -111,6 +111,9 @@ static void on_fetched(void *owner, const struct http_fetched *reply)
 static void send_probe(void *owner)
 {
     struct probe *probe = owner;
+    if (probe->engine->sources == 0)
+        return; /* An operator has removed it. */
+
     const struct options *options = probe->prober->options;
     struct http_fetch_plan plan = {
         .url = &probe->engine->url,
@@ -166,6 +169,8 @@ static bool add_probe(struct prober *prober, const struct control *control, stru
     if (!probe->engine)
         return false;
     engine_retain(probe->engine);
+    if (probe->engine->sources == 0)
+        fleet_remove(probe->engine); /* An operator had removed it, and it must not return here. */
 
     write_body(probe);
     probe->alarm = alarm_create(control->loop, send_probe, probe);

@@ -33,8 +33,13 @@ void routing_log_write(const struct leg *leg)
         snprintf(digest, sizeof digest, "%08x", (unsigned)session->named_point);
         id = slice_of(digest);
     }
+
+    /* As integers, since printing two doubles would add half to the cost of the line. */
+    long long now_us = (long long)(clock_unix_s() * 1e6);
+    long long taken = (long long)((leg->started_s - request->arrived_s) * 1e4 + 0.5);
     log_write(LOG_INFO,
-              "Routing request %s with session id %.*s to %s at %.6f, process time = %.4f",
+              "Routing request %s with session id %.*s to %s at %lld.%06lld, "
+              "process time = %lld.%04lld",
               request->id.text, SLICE_PRINT(id), leg->lease.target->engine->url.text,
-              clock_unix_s(), leg->started_s - request->arrived_s);
+              now_us / 1000000, now_us % 1000000, taken / 10000, taken % 10000);
 }

@@ -141,19 +141,22 @@ def test_a_stream_is_relayed_as_it_comes_and_a_break_is_reported(provider, start
 
 
 def test_only_a_failure_to_answer_is_retried(provider, start):
-    router = start(provider, text=FILE + "    timeout: '0.3'\n")
+    router = start(provider)
     provider.script = lambda exchange: exchange.drop()
     assert_error(router.post(CHAT, chat("hi", model="big")), 502, "provider outside")
     assert len(provider.exchanges) == 2
-
-    provider.script = hold
-    assert_error(router.post(CHAT, chat("hi", model="big")), 504, "provider outside")
 
     provider.exchanges.clear()
     provider.script = reply_with({"error": "slow down"}, 429, headers={"Retry-After": "7"})
     response = router.post(CHAT, chat("hi", model="big"))
     assert (response.status, response.headers.get("retry-after")) == (429, "7")
     assert len(provider.exchanges) == 1
+
+
+def test_a_silent_provider_times_out(provider, start):
+    provider.script = hold
+    router = start(provider, text=FILE + "    timeout: '0.05'\n")
+    assert_error(router.post(CHAT, chat("hi", model="big")), 504, "provider outside")
 
 
 def test_a_provider_is_trusted_by_the_systems_authorities(

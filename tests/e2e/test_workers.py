@@ -1,5 +1,7 @@
 """vllm-project/router's routes for listing, adding and removing engines."""
 
+import signal
+
 import pytest
 
 from harness import (
@@ -10,6 +12,7 @@ from harness import (
     hold,
     prose,
     reply_with,
+    static_backends,
     vllm_metrics,
     wait_until,
     worker_urls,
@@ -86,6 +89,23 @@ def test_a_removed_engine_finishes_its_streams(start_engine, start_router):
     assert {router.served_by(CHAT, chat(str(n))) for n in range(4)} == {staying.url}
     exchange.reply({"late": True})
     assert client.read_response().json() == {"late": True}
+
+
+def test_a_removed_engine_is_no_longer_probed_nor_revived(start_engines, start_router, tmp_path):
+    leaving, staying = start_engines(2)
+    path = tmp_path / "router.yaml"
+    path.write_text("static_backend_health_check_interval: 0.01")
+    probes = {"static_backend_health_checks": True, "static_model_types": "chat,chat"}
+    router = start_router(static_backends(leaving, staying), dynamic_config_yaml=path, **probes)
+    command(router, f"/remove_worker?url={leaving.url}")
+
+    path.write_text("static_backend_health_check_interval: 0.02")
+    router.send_signal(signal.SIGHUP)
+    router.wait_for_output("reloaded the settings")
+    before, goal = len(leaving.exchanges), len(staying.exchanges) + 6
+    wait_until(lambda: len(staying.exchanges) >= goal, "more probes")
+    assert len(leaving.exchanges) <= before + 1  # One may have been on its way.
+    assert listed(router) == {staying.url}
 
 
 def test_ranks_are_listed_and_leave_together(engine, start_router):
