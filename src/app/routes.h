@@ -8,6 +8,6 @@ int routes_screen(void *context, struct http_exchange *exchange, const char **ca
 void routes_handle(void *context, struct http_exchange *exchange);
 
 /* For the second listener. */
-void routes_handle_metrics(void *proxy, struct http_exchange *exchange);
+void routes_handle_metrics(void *context, struct http_exchange *exchange);
 
 void routes_refuse(void *proxy, struct http_exchange *exchange, int status, const char *cause);

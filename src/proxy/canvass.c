@@ -29,9 +29,14 @@ struct canvass {
     struct buffer body;
 
     struct buffer questions;
-    size_t asked_bytes;
+    size_t asked;
     struct line lines[OPEN_QUESTIONS_MAX];
 };
+
+static size_t question_count(const struct canvass *canvass)
+{
+    return canvass->questions.length / sizeof(struct question);
+}
 
 static bool report(const struct line *line, const struct http_fetched *answer)
 {
@@ -55,9 +60,8 @@ static void on_answer(void *owner, const struct http_fetched *answer)
 /* False means that the owner has heard enough. */
 static bool ask_next(struct canvass *canvass, struct line *line)
 {
-    *line = (struct line){.canvass = canvass};
-    memcpy(&line->question, canvass->questions.data + canvass->asked_bytes, sizeof line->question);
-    canvass->asked_bytes += sizeof line->question;
+    const struct question *questions = (const void *)canvass->questions.data;
+    *line = (struct line){canvass, questions[canvass->asked++]};
 
     struct http_fetch_plan plan = {
         .url = &line->question.engine->url,
@@ -86,7 +90,7 @@ static void advance(void *owner)
     bool is_waiting = false;
     for (size_t i = 0; i < OPEN_QUESTIONS_MAX && is_wanted; i++) {
         struct line *line = &canvass->lines[i];
-        while (is_wanted && !line->fetch && canvass->asked_bytes < canvass->questions.length)
+        while (is_wanted && !line->fetch && canvass->asked < question_count(canvass))
             is_wanted = ask_next(canvass, line);
         is_waiting |= line->fetch != NULL;
     }
@@ -124,7 +128,7 @@ void canvass_destroy(struct canvass *canvass)
         http_fetch_cancel(canvass->lines[i].fetch);
 
     const struct question *questions = (const void *)canvass->questions.data;
-    for (size_t i = 0; i < canvass->questions.length / sizeof *questions; i++)
+    for (size_t i = 0; i < question_count(canvass); i++)
         engine_release(questions[i].engine);
 
     alarm_destroy(canvass->start);
