@@ -206,6 +206,21 @@ def test_a_restart_that_one_replica_sees_voids_the_credit_of_all(engine, start_r
     assert is_hit(blind, next_turn("new"))
 
 
+def test_a_restart_that_the_store_took_with_it_is_told_again(engine, start_replica, store):
+    engine.routes["/metrics"] = started_at(1000)
+    watchful = start_replica([engine], engine_stats_interval=0.02, shared_state_timeout=600)
+    blind = start_replica([engine], engine_stats_interval=3600)
+    place_and_store(blind, store, 0)
+
+    store.process.send_signal(signal.SIGSTOP)
+    engine.routes["/metrics"] = started_at(2000)
+    watchful.wait_for_metric(RECORDS, 1, direction="sent", kind="restart")
+    store.kill()
+    store.start()
+    wait_for_records(blind, "restart", 1)
+    assert not is_hit(blind, next_turn(0))
+
+
 def test_a_warm_start_credits_only_the_process_that_was_asked(start_engines, start_replica, store):
     engines = start_engines(2)
     for engine in engines:

@@ -89,6 +89,15 @@ static void let_clients_in(void *owner)
         ready(replicas->owner);
 }
 
+static void on_lost(void *owner)
+{
+    struct replicas *replicas = owner;
+    double timeout_s = replicas->control->options->store_timeout_s;
+    if (replicas->roll.has_started)
+        sender_retell_restarts(&replicas->sender, replicas->connected_s - 2 * timeout_s);
+    let_clients_in(replicas);
+}
+
 static void join_if_due(struct replicas *replicas, bool engines_were_asked)
 {
     if (replicas->has_joined || replicas->join_due_s == 0)
@@ -157,7 +166,7 @@ void replicas_listen(struct replicas *replicas, replicas_listener *listener, voi
 bool replicas_start(const struct control *control, struct replicas **started,
                     struct problem *problem)
 {
-    static const struct store_events events = {on_ready, on_read, let_clients_in, let_clients_in};
+    static const struct store_events events = {on_ready, on_read, let_clients_in, on_lost};
 
     if (!control->options->store_url || control->options->store_url[0] == '\0')
         return true;

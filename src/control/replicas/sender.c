@@ -140,6 +140,15 @@ static void review(struct sender *sender, double now_s)
     }
 }
 
+void sender_retell_restarts(struct sender *sender, double since_s)
+{
+    for (size_t i = 0; i < sender->roll->count; i++) {
+        struct seat *seat = sender->roll->by_name[i];
+        if (seat->restart_told_s >= since_s)
+            seat->restart_told_s = 0;
+    }
+}
+
 void sender_add_message(struct sender *sender, struct slice message)
 {
     /* The others see a gap in the worker's sequence, and have it send everything again. */

@@ -30,5 +30,8 @@ void sender_free(struct sender *sender);
 void sender_add_message(struct sender *sender, struct slice message);
 void sender_drop_messages(struct sender *sender);
 
+/* The last batch may not have arrived. Of all that it held, only a restart must not be missed. */
+void sender_retell_restarts(struct sender *sender, double since_s);
+
 /* Absent if there is nothing to tell. It lasts until the next call. */
 struct slice sender_next_batch(struct sender *sender);
