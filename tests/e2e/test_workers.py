@@ -247,7 +247,7 @@ def test_kv_events_follow_an_engine_that_comes_and_goes(start_engines, start_rou
         assert name == "before" or holder_of(router, tokens("before", 4)) is None
 
         command(router, f"/remove_worker?url={late.url}")
-        wait_until(lambda: late.url not in router.metrics().text, "the engine to be let go")
+        publisher.wait_until_unsubscribed()
 
 
 @pytest.fixture

@@ -127,6 +127,10 @@ class Publisher:
         while self._live.recv() != b"\x01":
             pass
 
+    def wait_until_unsubscribed(self):
+        while self._live.recv() != b"\x00":
+            pass
+
     def record(self, *events):
         """Numbers a batch and keeps it for replay, as if it were lost on the way."""
         encoded = [as_array(event) if self.old else event for event in events]
