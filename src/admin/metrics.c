@@ -106,7 +106,8 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     host_read(&readings);
     read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
-    readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS, (double)router->queue.count);
+    readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS,
+                 (double)(router->queue.count + router->queue.held));
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,
                  (double)history_bytes(router->placement->history));

@@ -47,6 +47,14 @@ struct slice event_framer_take(struct event_framer *framer, struct slice piece, 
     return joined->failed || framer->held.failed ? NO_SLICE : ready;
 }
 
+uint32_t events_count(struct slice events)
+{
+    uint32_t count = 0;
+    while (events.length > 0)
+        count += slice_starts_with(slice_cut(&events, '\n'), "data:");
+    return count;
+}
+
 bool events_carry_output(struct slice events)
 {
     static const char *const preambles[] = {"response.created", "response.queued",

@@ -29,5 +29,8 @@ static inline bool event_framer_is_midway(const struct event_framer *framer)
 
 void event_framer_free(struct event_framer *framer);
 
+/* How many of these events have data. Engines send one for each token, or for each step. */
+uint32_t events_count(struct slice events);
+
 /* Whether any of these events is more than a comment, or word that the request was accepted. */
 bool events_carry_output(struct slice events);

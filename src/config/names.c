@@ -7,7 +7,7 @@ enum {
     FLAG_BYTES_MAX = 80
 };
 
-static size_t edit_distance(struct slice typed, struct slice flag)
+size_t option_name_distance(struct slice typed, struct slice flag)
 {
     size_t row[FLAG_BYTES_MAX + 1];
     typed = slice_first(typed, FLAG_BYTES_MAX);
@@ -39,7 +39,7 @@ static const char *find_nearest(struct slice name)
     const char *nearest = NULL;
     size_t least = MIN(name.length, FLAG_BYTES_MAX) / 3 + 2;
     for (size_t i = 0; i < 2 * (size_t)OPTION_COUNT; i++) {
-        size_t distance = spelling(i) ? edit_distance(name, slice_of(spelling(i))) : least;
+        size_t distance = spelling(i) ? option_name_distance(name, slice_of(spelling(i))) : least;
         if (distance < least) {
             least = distance;
             nearest = spelling(i);

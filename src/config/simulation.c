@@ -53,6 +53,22 @@ static const struct option_spec *find_spec(const struct option_table *table, str
     return NULL;
 }
 
+/* The router's own message would suggest only the router's flags. */
+static bool check_spelling(const struct option_table *table, struct slice argument,
+                           struct problem *problem)
+{
+    enum option option;
+    struct slice name = slice_cut(&argument, '=');
+    if (!slice_skip(&name, "--") || option_find_flag(name, &option, problem))
+        return true;
+    for (size_t i = 0; i < table->count; i++) {
+        if (option_name_distance(name, slice_of(table->specs[i].flag)) <= name.length / 4)
+            return problem_set(problem, "unknown flag --%.*s; did you mean --%s?",
+                               SLICE_PRINT(name), table->specs[i].flag);
+    }
+    return false;
+}
+
 bool simulation_options_read(const struct option_table *table, struct simulation_options *options,
                              struct options *router, int count, const char *const *arguments,
                              struct problem *problem)
@@ -66,6 +82,8 @@ bool simulation_options_read(const struct option_table *table, struct simulation
     for (int next = 0; next < count;) {
         struct slice value = slice_of(arguments[next++]);
         const struct option_spec *spec = find_spec(table, &value);
+        if (!spec && !check_spelling(table, slice_of(arguments[next - 1]), problem))
+            return false;
         if (!spec)
             continue;
         if (!options_read_arguments(router, next - 1 - start, arguments + start, problem))

@@ -50,6 +50,9 @@ struct option_spec {
 
 extern const struct option_spec option_specs[OPTION_COUNT];
 
+/* How many characters must be changed, added or dropped to make one of the other. */
+size_t option_name_distance(struct slice typed, struct slice flag);
+
 /* Append one row, for a terminal and as Markdown. */
 void option_write_help(struct buffer *out, const struct option_spec *spec);
 void option_describe(struct buffer *out, const struct option_spec *spec);

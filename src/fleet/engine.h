@@ -12,6 +12,7 @@
 enum {
     TARGETS_MAX = 8192,
     RANKS_MAX = 128,
+    TIMED_REPLIES_MAX = 64,
     NO_RANK = -1
 };
 
@@ -29,6 +30,24 @@ struct mean {
     double observed_s;
 };
 
+/* A running geometric mean. All zeros is one without evidence. */
+struct estimate {
+    double value;
+    double logarithm;
+    double evidence; /* In samples. */
+};
+
+/* A target's speed. */
+struct pace {
+    struct estimate token_s; /* To prefill a token. */
+    struct estimate step_s;  /* Between a reply's tokens, while nothing is being prefilled. */
+    struct estimate stall_s; /* The same, during a prefill. */
+
+    double sample_tokens; /* Prefill that is not yet enough to count. */
+    double sample_s;
+    uint64_t sampled_at; /* In leases granted. */
+};
+
 /* This router's own work on a target. Changed only under the placement lock. */
 struct load {
     _Atomic uint32_t in_flight;
@@ -42,8 +61,19 @@ struct load {
     struct mean latency_s;
     struct mean decoding_s;
     struct mean token_gap_s;
-    struct list prefills;   /* Leases that have no first token yet, oldest first. */
-    struct list unstreamed; /* Leases whose backlog drains by the clock, soonest first. */
+    struct list prefills; /* Leases that have no first token yet, oldest first. */
+
+    /* Those of them that are taken not to have been prefilled yet, and when the first began. */
+    struct list backlog;
+    _Atomic uint32_t backlogged;
+    double serving_since_s;
+    struct pace pace;
+    double token_s; /* The speed of prefill that placement last took it to have. */
+
+    /* Only with an objective: who is held for it, and its latest streamed replies, oldest first. */
+    struct list holds;
+    uint32_t reply_count;
+    const struct lease *replies[TIMED_REPLIES_MAX];
 };
 
 /* The other replicas' work on a target, together. Changed only under the placement lock. */

@@ -29,7 +29,8 @@ struct target *target_create(struct engine *engine, int rank)
     target->cache_tokens = fleet->cache_tokens;
     target->foreign.sampled_s = clock_now_s();
     list_init(&target->load.prefills);
-    list_init(&target->load.unstreamed);
+    list_init(&target->load.backlog);
+    list_init(&target->load.holds);
 
     fleet->slot_taken[slot] = true;
     fleet->view_is_stale = true;

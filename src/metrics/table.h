@@ -48,7 +48,7 @@
     X(REQUESTS_IN_FLIGHT, GAUGE, "kvroute_requests_in_flight", "", \
       "Requests read and not yet finished.") \
     X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
-      "Those of them that wait for a limit or for an engine.") \
+      "Those of them that wait for a limit or for an engine, or are held for --ttft-objective.") \
     X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", "Time spent in the queue.") \
     X(RELOADS, COUNTER, "kvroute_config_reloads_total", "result", \
       "Attempts to reload the settings: success or failure.") \

@@ -8,9 +8,6 @@
 
 static const double failure_half_life_s = 5;
 
-/* A reply that is not streamed shows no first token, so its prefill is assumed to run this fast. */
-static const double prefill_tokens_per_s = 12000;
-
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
 {
     const struct branch *branch = &lessor->branches[branch_hash % BRANCH_SLOTS];
@@ -49,16 +46,12 @@ static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
     return branch;
 }
 
-static void schedule_drain(struct load *load, struct lease *lease, double now_s)
+static void join_backlog(struct load *load, struct lease *lease, double now_s)
 {
-    lease->drains_s = now_s + (double)load->backlog_tokens / prefill_tokens_per_s;
-    if (!list_is_empty(&load->unstreamed)) {
-        /* Part of that backlog has been served already, which the lease ahead accounts for. */
-        double ahead_s =
-            CONTAINER_OF(load->unstreamed.previous, struct lease, unstreamed)->drains_s;
-        lease->drains_s = MAX(ahead_s, now_s) + lease->backlog_tokens / prefill_tokens_per_s;
-    }
-    list_append(&load->unstreamed, &lease->unstreamed);
+    if (load->backlogged++ == 0)
+        load->serving_since_s = now_s;
+    load->backlog_tokens += lease->backlog_tokens;
+    list_append(&load->backlog, &lease->backlog);
 }
 
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms)
@@ -70,53 +63,122 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
     lease->is_trial = breaker_enter(lease->target->engine);
     lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
     lease->branch = join_branch(lessor, terms->branch_hash);
-    list_init(&lease->unstreamed);
+    lease->streamed = terms->streamed;
+    list_init(&lease->backlog);
 
     struct load *load = &lease->target->load;
     load->in_flight++;
     load->prefilling++;
-    load->backlog_tokens += lease->backlog_tokens;
     load->context_tokens += lease->prompt_tokens;
     lessor_note_use(lessor, load, terms->now_s);
     list_append(&load->prefills, &lease->prefill);
-    if (!terms->streamed)
-        schedule_drain(load, lease, terms->now_s);
+    if (lease->backlog_tokens > 0)
+        join_backlog(load, lease, terms->now_s);
 }
 
-static void clear_backlog(struct lease *lease)
+static void leave_backlog(struct lease *lease, double now_s)
 {
-    lease->target->load.backlog_tokens -= lease->backlog_tokens;
+    struct load *load = &lease->target->load;
+    if (lease->backlog_tokens == 0)
+        return;
+    if (load->backlog.next == &lease->backlog)
+        load->serving_since_s = now_s;
+    load->backlogged--;
+    load->backlog_tokens -= lease->backlog_tokens;
     lease->backlog_tokens = 0;
-    list_remove(&lease->unstreamed);
+    list_remove(&lease->backlog);
 }
 
+/* A reply that is not streamed shows no first token, so its prefill is taken to end on time. */
 void load_drain(struct load *load, double now_s)
 {
-    LIST_EACH (link, &load->unstreamed) {
-        struct lease *lease = CONTAINER_OF(link, struct lease, unstreamed);
-        if (lease->drains_s > now_s)
+    LIST_EACH (link, &load->backlog) {
+        struct lease *lease = CONTAINER_OF(link, struct lease, backlog);
+        double ends_s = load->serving_since_s + lease->backlog_tokens * load->token_s;
+        if (lease->streamed || ends_s > now_s)
             return;
-        clear_backlog(lease);
+        leave_backlog(lease, ends_s);
     }
 }
 
-static void end_prefill(struct lease *lease)
+static void end_prefill(struct lease *lease, double now_s)
 {
-    clear_backlog(lease);
+    leave_backlog(lease, now_s);
     list_remove(&lease->prefill);
     lease->target->load.prefilling--;
     lease->prefilling = false;
 }
 
-void lease_prefilled(struct lease *lease)
+/* Engines prefill in order, so a first token also shows that unstreamed prompts ahead are done. */
+static void time_prefill(struct load *load, const struct lease *lease, double now_s)
+{
+    double tokens = lease->backlog_tokens;
+    double busy_s = now_s - load->serving_since_s;
+    LIST_EACH (link, &load->backlog) {
+        struct lease *ahead = CONTAINER_OF(link, struct lease, backlog);
+        if (ahead == lease || ahead->streamed || !lease->streamed)
+            break;
+        tokens += ahead->backlog_tokens;
+        leave_backlog(ahead, now_s);
+    }
+    pace_learn_prefill(&load->pace, tokens, busy_s, lease->lessor->grants);
+    load->serving_since_s = now_s;
+}
+
+static void forget_reply(struct load *load, const struct lease *lease)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < load->reply_count; i++) {
+        if (load->replies[i] != lease)
+            load->replies[kept++] = load->replies[i];
+    }
+    load->reply_count = kept;
+}
+
+static void time_reply(struct load *load, struct lease *lease, double now_s)
+{
+    if (load->reply_count == TIMED_REPLIES_MAX)
+        forget_reply(load, load->replies[0]);
+    load->replies[load->reply_count++] = lease;
+    lease->is_timed = true;
+    lease->was_stalled = load->backlogged > 0;
+    lease->first_token_s = lease->last_token_s = now_s;
+}
+
+void lease_prefilled(struct lease *lease, double now_s)
 {
     if (!lease->prefilling)
         return;
+    struct load *load = &lease->target->load;
+
     pthread_mutex_lock(&lease->lessor->lock);
-    end_prefill(lease);
+    if (lease->backlog_tokens > 0)
+        time_prefill(load, lease, now_s);
+    end_prefill(lease, now_s);
+    if (lease->streamed && lease->lessor->options->tpot_objective_s > 0)
+        time_reply(load, lease, now_s);
     pthread_mutex_unlock(&lease->lessor->lock);
+
     if (lease->lessor->outbox)
         outbox_add_change(lease->lessor->outbox, lease);
+}
+
+void lease_decoded(struct lease *lease, uint32_t tokens, double now_s)
+{
+    if (tokens == 0)
+        return;
+    double gap_s = now_s - lease->last_token_s;
+    bool is_stalled = lease->target->load.backlogged > 0;
+    if (is_stalled || lease->was_stalled) {
+        lease->gaps.stalled_s += gap_s;
+        lease->gaps.stalled_square_s2 += gap_s * gap_s / tokens;
+    } else {
+        lease->gaps.free_count += tokens;
+        lease->gaps.free_s += gap_s;
+    }
+    lease->was_stalled = is_stalled;
+    lease->last_token_s = now_s;
+    atomic_store_explicit(&lease->later_tokens, lease->later_tokens + tokens, memory_order_relaxed);
 }
 
 double load_recent_failures(struct load *load, double now_s)
@@ -147,7 +209,11 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 
     pthread_mutex_lock(&lease->lessor->lock);
     if (lease->prefilling)
-        end_prefill(lease);
+        end_prefill(lease, now_s);
+    if (lease->is_timed) {
+        forget_reply(&lease->target->load, lease);
+        pace_learn_decode(&lease->target->load.pace, &lease->gaps);
+    }
     lease->target->load.in_flight--;
     lease->target->load.context_tokens -= lease->prompt_tokens;
     if (lease->branch)

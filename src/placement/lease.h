@@ -2,6 +2,7 @@
 #pragma once
 
 #include "placement/breaker.h"
+#include "placement/pace.h"
 #include "placement/reuse.h"
 #include "policy/decision.h"
 
@@ -48,8 +49,15 @@ struct lease {
     struct branch *branch;
     uint64_t stamp; /* No later than its record in the history. */
     struct list prefill;
-    struct list unstreamed;
-    double drains_s;
+    struct list backlog;
+    bool streamed;
+
+    /* Only with --tpot-objective, from the first token on. */
+    bool is_timed;
+    bool was_stalled;
+    double last_token_s;
+    _Atomic uint32_t later_tokens;
+    struct gaps gaps;
 };
 
 struct lease_terms {
@@ -67,8 +75,11 @@ double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, do
 double load_recent_failures(struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
-/* The reply's first byte has come, so the prefill is over. Later calls do nothing. */
-void lease_prefilled(struct lease *lease);
+/* A good reply's first token has come, so the prefill is over. Later calls do nothing. */
+void lease_prefilled(struct lease *lease, double now_s);
+
+/* More tokens have come, for a lease that `is_timed`. Takes no lock. */
+void lease_decoded(struct lease *lease, uint32_t tokens, double now_s);
 
 /* Does nothing if the lease is not held. */
 void lease_return(struct lease *lease, enum verdict verdict, double now_s);

@@ -6,7 +6,7 @@ static const double foreign_prompt_tokens = 1000;
 
 /* An engine that fails at once looks idle, so each recent failure stands in as this much work. */
 static const double failure_requests = 4;
-static const double failure_backlog_tokens = 8000;
+static const double failure_backlog_tokens = 24000;
 
 /* A target without a fresh sample is taken to be as busy as the rest: neither idle nor full. */
 void survey_foreign_load(struct survey *survey, double now_s)
@@ -46,16 +46,22 @@ static void add_failures(struct candidate *candidate, double failures)
     candidate->backlog_tokens += failures * failure_backlog_tokens;
 }
 
-void survey_own_load(struct survey *survey, const struct lessor *lessor, double now_s)
+void survey_own_load(struct survey *survey, const struct lessor *lessor,
+                     const struct placement_request *request)
 {
+    double now_s = request->now_s;
+    struct estimate usual = pace_usual(survey->targets, survey->query.count);
     for (size_t i = 0; i < survey->query.count; i++) {
         struct target *target = survey->targets[i];
         struct load *load = &target->load;
+        struct candidate *candidate = &survey->candidates[i];
+        candidate->token_s =
+            pace_token_s(&load->pace, &usual, lessor->grants, request->pool->count);
+        load->token_s = candidate->token_s;
         load_drain(load, now_s);
 
-        struct candidate *candidate = &survey->candidates[i];
         candidate->own_in_flight = load->in_flight + target->peers.in_flight;
-        candidate->prefilling = load->prefilling + target->peers.prefilling;
+        candidate->prefilling = load->backlogged + target->peers.prefilling;
         candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
         if (load->failed_s < target->engine->returned_s)
             load->failures = 0; /* They were an earlier process's, or have been made good. */
@@ -64,6 +70,7 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor, double 
         candidate->in_flight += candidate->own_in_flight;
         candidate->backlog_tokens += (double)(load->backlog_tokens + target->peers.backlog_tokens);
         candidate->context_tokens += (double)(load->context_tokens + target->peers.context_tokens);
+        candidate->wait_s = candidate->backlog_tokens * candidate->token_s;
         candidate->last_used = load->last_used;
 
         double age_s = now_s - target->engine->returned_s;

@@ -122,8 +122,8 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     measure_prompt(query, key, exact);
     if (!(survey->needs & NEEDS_CACHE))
         return;
-    if (exact->asked && !request->is_retry && !request->is_rehearsal &&
-        request->role != ROLE_DECODE)
+    bool is_repeat = request->is_retry || (request->hold && request->hold->until_s > 0);
+    if (exact->asked && !is_repeat && !request->is_rehearsal && request->role != ROLE_DECODE)
         weigh_doubt(survey, placement, request, key);
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */
@@ -143,6 +143,8 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     for (size_t i = 0; i < query->count; i++)
         query->longest_match_tokens =
             MAX(query->longest_match_tokens, survey->candidates[i].cached_tokens);
+    for (size_t i = 0; i < query->count; i++)
+        query->holders += survey->candidates[i].cached_tokens == query->longest_match_tokens;
     if (query->longest_match_tokens > 0)
         locate_branch(survey, key);
 }

@@ -83,9 +83,10 @@ static struct decision explain(const struct placement_request *request, struct c
     return decision;
 }
 
-/* False means that another thread took the chosen target's last room meanwhile. */
-static bool choose_and_reserve(struct placement *placement, const struct placement_request *request,
-                               struct survey *survey, struct lease *lease)
+/* PLACEMENT_FULL means that another thread took the chosen target's last room meanwhile. */
+static enum placement_result choose_and_reserve(struct placement *placement,
+                                                const struct placement_request *request,
+                                                struct survey *survey, struct lease *lease)
 {
     struct lessor *lessor = &placement->lessor;
     const struct policy *policy = request->policy;
@@ -96,13 +97,19 @@ static bool choose_and_reserve(struct placement *placement, const struct placeme
 
     pthread_mutex_lock(&lessor->lock);
     if (!policy->ignores_load) {
-        survey_own_load(survey, lessor, request->now_s);
+        survey_own_load(survey, lessor, request);
+        survey_forecast(survey, request);
         survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
         survey->query.turn = *turn;
         choice = policy->choose(&survey->query);
     }
 
     survey->chosen = choice.candidate;
+    if (survey_hold(survey, request)) {
+        pthread_mutex_unlock(&lessor->lock);
+        return PLACEMENT_HELD;
+    }
+
     struct target *target = survey->targets[choice.candidate];
     bool granted = target_has_room(placement->options, target) &&
                    breaker_admits(&target->engine->breaker, request->now_s);
@@ -123,7 +130,7 @@ static bool choose_and_reserve(struct placement *placement, const struct placeme
         lessor_grant(lessor, lease, &terms);
     }
     pthread_mutex_unlock(&lessor->lock);
-    return granted;
+    return granted ? PLACEMENT_MADE : PLACEMENT_FULL;
 }
 
 /* For a policy that matches a chat's session id whole, that id is one block as long as the chat. */
@@ -181,16 +188,22 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     struct key_block block;
     const struct routing_key *key = key_to_match(request, &stand_in, &block);
 
+    hold_release(request->hold, &placer->placement->lessor);
+
     struct shortlist shortlist;
     struct survey survey;
     bool is_shortlisted = false;
+    enum placement_result result;
     do {
         is_shortlisted = shortlist_draw(&shortlist, placer, request);
         const struct pool *pool = is_shortlisted ? &shortlist.pool : request->pool;
-        enum placement_result result = survey_pool(placer, request, pool, key, &survey);
+        result = survey_pool(placer, request, pool, key, &survey);
         if (result != PLACEMENT_MADE)
             return result;
-    } while (!choose_and_reserve(placer->placement, request, &survey, lease));
+        result = choose_and_reserve(placer->placement, request, &survey, lease);
+    } while (result == PLACEMENT_FULL);
+    if (result == PLACEMENT_HELD)
+        return result;
 
     survey_explain(&survey, request, lease);
     lease->reuse = survey_reuse(&survey, placer->placement, request, key);

@@ -12,6 +12,7 @@
 #include "cache/holdings.h"
 #include "fleet/view.h"
 #include "placement/explanation.h"
+#include "placement/hold.h"
 #include "placement/lease.h"
 #include "placement/shortlist.h"
 #include "policy/policy.h"
@@ -60,6 +61,8 @@ struct placement_request {
     bool streamed;
     double now_s;
 
+    struct hold *hold; /* NULL if it must go at once. */
+
     bool prefilled; /* By another target. */
     bool is_pinned; /* The pool has been narrowed to the one engine that the request must go to. */
 
@@ -79,6 +82,7 @@ enum placement_result {
     PLACEMENT_MADE,
     PLACEMENT_NO_CANDIDATE,
     PLACEMENT_FULL, /* There are candidates, and all are at their limit. */
+    PLACEMENT_HELD, /* Until the time in its `hold`. */
     PLACEMENT_NO_MEMORY,
 };
 

@@ -50,8 +50,24 @@ void explanation_exclude(struct explanation *explanation, const struct target *t
 
 void survey_foreign_load(struct survey *survey, double now_s);
 
-/* Needs the lock. */
-void survey_own_load(struct survey *survey, const struct lessor *lessor, double now_s);
+/* These need the lock. */
+void survey_own_load(struct survey *survey, const struct lessor *lessor,
+                     const struct placement_request *request);
+void survey_forecast(struct survey *survey, const struct placement_request *request);
+
+/* How many replies there the request would push past --tpot-objective, if sent after a pause. */
+double survey_harm(const struct survey *survey, size_t position, double pause_s, double now_s);
+
+/* Holds the request for the chosen candidate, if that is better than going now. */
+bool survey_hold(const struct survey *survey, const struct placement_request *request);
+
+/* The requests that are held for a target. Needs the lock. */
+struct held_work {
+    uint32_t count;
+    double ahead_s; /* The prefills of those whose turn is no later than the one given. */
+};
+
+struct held_work held_work(const struct load *load, double turn);
 
 /* The stamp before which a target's feed knows better than its history. */
 uint64_t feed_supersedes(const struct feed_state *feed, double now_s);

@@ -1,24 +1,43 @@
 /*
  * Sends a request where it adds the least waiting, to itself and to the requests already there.
- * Every cost is in tokens of prefill, so cache and load need no threshold between them.
+ * Every cost is a time at that engine's own speed, so cache and load need no threshold between
+ * them.
  */
 #include "policy/policy.h"
 
 #include <math.h>
 
-static const double prefill_tokens_per_s = 12000;
+/* A prefilled token delays this request and later ones, and pushes something out of the cache. */
+static const double prefill_weight = 12;
 
-/* A prefilled token delays this request, those queued behind it, and pushes something out. */
-static const double prefill_weight = 4;
-
-/* It also stalls each request that is decoding. */
-static const double stall_weight = 0.25;
+/* It also stalls each reply, and most of all one that will only just have begun. */
+static const double stall_weight = 0.15;
+static const double young_stall_weight = 0.5;
 
 /* Every decode step reads all the context on the engine. */
-static const double context_weight = 0.1;
+static const double context_weight = 0.15;
 
-/* Moving a token's KV cache to a decode engine costs far less than computing it. */
-static const double transfer_weight = 0.02;
+/* In a split fleet a prefill stalls no reply, and moving KV cache costs far less than making it. */
+static const double split_prefill_weight = 4;
+static const double transfer_weight = 0.03;
+
+/* What a miss costs, in first-token objectives: by this request, and by a reply that it stalls. */
+static const double late_weight = 3;
+static const double harm_weight = 2;
+
+/* Forecasts are rough, so lateness begins to count at this share of the objective. */
+static const double late_from = 0.9;
+
+/* From this share it counts by its square. Else the longest prompts pile up where they harm least.
+ */
+static const double tail_from = 1.4;
+static const double tail_weight = 3;
+
+/* A held prefill is work ahead, or else a stall that will follow this request's first token. */
+static const double held_weight = 2;
+
+/* Stands in for a first-token objective, if only the other is given. */
+static const double ttft_per_tpot = 50;
 
 /* What a request in flight adds to that context by replying, however short its prompt. */
 static const double reply_tokens = 256;
@@ -41,11 +60,26 @@ static double forgone_tokens(const struct policy_query *query, const struct cand
     if (query->match_depth == MATCH_CONVERSATION)
         forgone = MAX(forgone, move_tokens_min);
 
-    /* One copy of a prefix serves all who share it, so each bears a share of the cost. */
-    return forgone / (query->sharers + 1);
+    /* Another copy of a prefix would serve about as many as each copy does, and they share its
+     * cost. */
+    return forgone / ((double)query->sharers / MAX(query->holders, 1) + 1);
 }
 
-static double cost_of(const struct policy_query *query, const struct candidate *candidate)
+static double objective_cost_s(const struct options *options, const struct candidate *candidate)
+{
+    double objective_s = options->ttft_objective_s;
+    double misses = harm_weight * candidate->harm;
+    if (objective_s == 0)
+        return misses * ttft_per_tpot * options->tpot_objective_s;
+
+    double share = candidate->ttft_s / objective_s;
+    double beyond = MAX(share - tail_from, 0);
+    misses += late_weight * MIN(MAX(share - late_from, 0) / (1 - late_from), 1);
+    misses += tail_weight * beyond * beyond;
+    return misses * objective_s + held_weight * candidate->held_s;
+}
+
+static double weighted_tokens(const struct policy_query *query, const struct candidate *candidate)
 {
     double context =
         context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
@@ -54,14 +88,19 @@ static double cost_of(const struct policy_query *query, const struct candidate *
 
     switch (query->stage) {
     case STAGE_PREFILL:
-        return candidate->backlog_tokens + uncached * prefill_weight;
+        return uncached * split_prefill_weight;
     case STAGE_DECODE:
-        return candidate->backlog_tokens + context +
-               transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
+        return context + transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
     default:
-        return candidate->backlog_tokens + context +
-               uncached * (prefill_weight + stall_weight * candidate->in_flight);
+        return context + uncached * (prefill_weight + stall_weight * candidate->in_flight +
+                                     young_stall_weight * candidate->prefilling);
     }
+}
+
+static double cost_of(const struct policy_query *query, const struct candidate *candidate)
+{
+    return candidate->wait_s + candidate->token_s * weighted_tokens(query, candidate) +
+           objective_cost_s(query->options, candidate);
 }
 
 /* What the load on a settled engine adds to this request's cost, on average. */
@@ -71,7 +110,8 @@ static double usual_load_cost(const struct policy_query *query)
     double count = 0;
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
-        struct candidate idle = {.cached_tokens = candidate->cached_tokens};
+        struct candidate idle = {.cached_tokens = candidate->cached_tokens,
+                                 .token_s = candidate->token_s};
         if (candidate->newness == 0) {
             total += cost_of(query, candidate) - cost_of(query, &idle);
             count++;
@@ -97,7 +137,7 @@ static struct choice choose(const struct policy_query *query)
         }
 
         if (query->costs_s)
-            query->costs_s[i] = cost / prefill_tokens_per_s;
+            query->costs_s[i] = cost;
 
         /* Ties go to the engine used least lately, so that an idle fleet fills all its caches. */
         if (cost < least || (cost == least && candidate->last_used < best->last_used)) {
@@ -116,5 +156,6 @@ const struct policy policy_least_delay = {
     .needs = NEEDS_PROMPT | NEEDS_CACHE,
     .takes_shortlist = true,
     .has_costs = true,
+    .plans = true,
     .choose = choose,
 };

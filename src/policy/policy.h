@@ -21,9 +21,17 @@ struct candidate {
     double backlog_tokens;
     double context_tokens;
 
+    double token_s; /* What it takes to prefill a token. */
+    double wait_s;  /* Its backlog's time; with an objective, less what has passed. */
+
+    /* Only if there is an objective, and the policy `plans`. */
+    double held_s; /* Of other requests' prefills, that are being held for it. */
+    double ttft_s; /* This request's, if it went there now. */
+    double harm;   /* How many replies it would push past the per-token objective. */
+
     double newness; /* From 1, when it has just joined or recovered, down to 0. */
     uint32_t own_in_flight;
-    uint32_t prefilling;    /* Those of our own that have no first token yet. */
+    uint32_t prefilling;    /* Those of our own that make up the backlog. */
     double recent_requests; /* Within --request-stats-window. */
     uint64_t last_used;     /* Larger is more recent, and zero is never. */
 };
@@ -52,6 +60,7 @@ struct policy_query {
     uint32_t prompt_tokens;
     double tokens_per_byte;
     uint32_t longest_match_tokens;
+    uint32_t holders; /* Of that match. */
     enum match_depth match_depth;
     uint32_t sharers;    /* Requests in flight whose longest match ended at the same block. */
     bool held_elsewhere; /* A feed reports a holder that is not a candidate. */
@@ -62,6 +71,12 @@ struct policy_query {
     /* NULL, or room for `count`. A policy that `has_costs` leaves each candidate's there. */
     double *costs_s;
 };
+
+static inline double candidate_prefill_s(const struct policy_query *query,
+                                         const struct candidate *candidate)
+{
+    return (query->prompt_tokens - candidate->cached_tokens) * candidate->token_s;
+}
 
 struct choice {
     size_t candidate;
@@ -75,8 +90,8 @@ struct policy {
     unsigned needs;
     bool takes_shortlist; /* In a large fleet: likely holders and a random few, in no order. */
     bool ignores_load;    /* It is then asked before the lock is taken. */
-    bool has_costs; /* In seconds of weighted delay: the request's own, and what it adds to others'.
-                     */
+    bool has_costs;       /* In seconds of weighted delay, to the request and to others. */
+    bool plans;           /* For the operator's objectives, so that its requests may be held. */
     struct choice (*choose)(const struct policy_query *query);
 };
 

@@ -1,4 +1,5 @@
-/* The admit step, and all waiting in the queue: for the router's limits, or for an engine. */
+/* The admit step, and all waiting in the queue: for the router's limits, for an engine, or for the
+ * moment that placement has planned. */
 #include "proxy/request.h"
 
 #include "base/clock.h"
@@ -10,7 +11,7 @@
 static const double look_interval_s = 0.02;
 
 struct waiter {
-    struct queue_entry entry;
+    struct queue_entry entry; /* A request that is held waits at no gate. */
     struct request *request;
     struct alarm *alarm;
     double since_s;
@@ -61,16 +62,25 @@ void request_announce_room(const struct request *request)
     queue_call_first(queue_of(request), NULL);
 }
 
-void request_leave_queue(struct request *request)
+static void stop_waiting(struct request *request)
 {
     struct waiter *waiter = request->waiter;
     if (!waiter)
         return;
     metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, clock_now_s() - waiter->since_s);
-    queue_leave(queue_of(request), &waiter->entry);
+    if (waiter->entry.gate)
+        queue_leave(queue_of(request), &waiter->entry);
+    else
+        queue_of(request)->held--;
     alarm_destroy(waiter->alarm);
     free(waiter);
     request->waiter = NULL;
+}
+
+void request_leave_queue(struct request *request)
+{
+    hold_release(&request->hold, &request->proxy->placer.placement->lessor);
+    stop_waiting(request);
 }
 
 static double deadline_of(const struct request *request)
@@ -103,7 +113,7 @@ static void on_call(struct task *task)
 static void on_alarm(void *owner)
 {
     struct waiter *waiter = owner;
-    if (must_yield(waiter->request, waiter->entry.gate)) {
+    if (!waiter->entry.gate || must_yield(waiter->request, waiter->entry.gate)) {
         try_again(waiter);
         return;
     }
@@ -123,13 +133,26 @@ static bool join_queue(struct request *request, const void *gate, double since_s
         .alarm = alarm_create(request->proxy->loop, on_alarm, waiter),
         .since_s = since_s,
     };
-    if (!waiter->alarm || !queue_join(queue_of(request), &waiter->entry)) {
+    if (!waiter->alarm || (gate && !queue_join(queue_of(request), &waiter->entry))) {
         alarm_destroy(waiter->alarm);
         free(waiter);
         return false;
     }
+    if (!gate)
+        queue_of(request)->held++;
     request->waiter = waiter;
     return true;
+}
+
+void request_hold(struct request *request)
+{
+    double now_s = clock_now_s();
+    if (request->waiter && request->waiter->entry.gate)
+        stop_waiting(request);
+    if (request->waiter || join_queue(request, NULL, now_s))
+        alarm_set(request->waiter->alarm, MIN(request->hold.until_s, deadline_of(request)) - now_s);
+    else
+        request_out_of_memory(request);
 }
 
 enum wait {

@@ -64,9 +64,14 @@ static void dispatch_whole(struct request *request, const struct pool *pool)
 {
     struct leg *leg = &request->leg;
     struct placement_request wanted = leg_wants(leg, pool);
+    request->hold.arrived_s = request->arrived_s;
+    wanted.hold = &request->hold;
+
     enum placement_result result = leg_place(leg, &wanted);
     if (result == PLACEMENT_MADE)
         leg_send(leg, &(struct edits){0}, NULL);
+    else if (result == PLACEMENT_HELD)
+        request_hold(request);
     else
         request_unplaced(request, leg->role, result);
 }

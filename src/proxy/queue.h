@@ -13,6 +13,7 @@ struct queue {
     struct list entries; /* In order of turn. */
     _Atomic size_t count;
     size_t capacity;
+    _Atomic size_t held; /* By placement, which bounds them. They take no room here. */
 };
 
 /* Belongs to its loop's thread. */

@@ -46,16 +46,17 @@ static struct labels engine_and_model(const struct request *request)
 static void look_for_first_token(struct request *request, struct slice text)
 {
     const struct relay *relay = &request->relay;
-    if (relay->events ? !events_carry_output(text) : text.length == 0)
+    if (relay->status >= 300 || (relay->events ? !events_carry_output(text) : text.length == 0))
         return;
 
-    lease_prefilled(&request->leg.lease);
-    if (!relay->events || relay->status >= 300)
-        return;
-    request->leg.lease.first_token_s = clock_now_s();
-    note_first_token(request, request->leg.lease.first_token_s);
-    metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
-                   request->leg.lease.first_token_s - request->arrived_s);
+    double now_s = clock_now_s();
+    if (relay->events) {
+        request->leg.lease.first_token_s = now_s;
+        note_first_token(request, now_s);
+        metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
+                       now_s - request->arrived_s);
+    }
+    lease_prefilled(&request->leg.lease, now_s);
 }
 
 static void count_usage(struct request *request)
@@ -100,6 +101,8 @@ static void pass_on(struct request *request, struct slice text, bool last)
 
     if (request->leg.lease.prefilling)
         look_for_first_token(request, text);
+    else if (request->leg.lease.is_timed && relay->events)
+        lease_decoded(&request->leg.lease, events_count(text), clock_now_s());
     if (relay->opens_response)
         request_note_holder(request, text);
     if (relay->readable)

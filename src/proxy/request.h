@@ -124,6 +124,7 @@ struct request {
     bool is_rehearsal;
     bool admitted;
     struct waiter *waiter;
+    struct hold hold;
 
     const struct provider *provider; /* NULL unless the model is served outside the fleet. */
     struct model *model;
@@ -189,6 +190,9 @@ bool request_must_yield(const struct request *request, enum role role);
 
 /* Dispatches again when an engine of that role may have room, or fails if it cannot wait. */
 void request_wait_for_engine(struct request *request, enum role role, bool engines_are_full);
+
+/* Dispatches again at the time that placement gave, on holding the request. */
+void request_hold(struct request *request);
 
 void request_leave_queue(struct request *request);
 void request_release_admission(struct request *request);

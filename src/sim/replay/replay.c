@@ -26,6 +26,8 @@ struct flight {
     struct fate *fate;
     bool streamed;
     double arrived_s;
+    struct hold hold;
+    struct errand look;
     struct lease lease;
     struct sim_job job;
 };
@@ -85,9 +87,11 @@ static void on_token(struct sim_job *job, bool last)
         fate->ttft_s = now_s - flight->arrived_s;
         fate->cached_tokens = job->cached_tokens;
         if (flight->streamed)
-            lease_prefilled(&flight->lease);
+            lease_prefilled(&flight->lease, now_s);
         if (run->has_feed)
             feed_heard(run->placer.placement, flight->lease.target, true, now_s);
+    } else if (flight->lease.is_timed) {
+        lease_decoded(&flight->lease, 1, now_s);
     }
     if (!last)
         return;
@@ -151,8 +155,9 @@ static void send(struct flight *flight)
         step(station);
 }
 
-static void dispatch(struct flight *flight)
+static void dispatch(struct errand *errand)
 {
+    struct flight *flight = CONTAINER_OF(errand, struct flight, look);
     struct run *run = flight->run;
     struct routing_key key = make_key(run, flight->request);
     struct placement_request wanted = {
@@ -162,9 +167,13 @@ static void dispatch(struct flight *flight)
         .exact = run->has_feed ? ask_feed(run, flight->request) : (struct exact_knowledge){0},
         .streamed = flight->streamed,
         .now_s = run->agenda.now_s,
+        .hold = &flight->hold,
     };
-    if (place(&run->placer, &wanted, &flight->lease) == PLACEMENT_MADE) {
+    enum placement_result result = place(&run->placer, &wanted, &flight->lease);
+    if (result == PLACEMENT_MADE) {
         send(flight);
+    } else if (result == PLACEMENT_HELD) {
+        agenda_add(&run->agenda, errand, flight->hold.until_s);
     } else {
         run->failed = true;
         free(flight);
@@ -186,8 +195,10 @@ static void on_arrival(struct errand *errand)
         .fate = &run->fates[run->arrived],
         .streamed = random_fraction(&run->random) < run->experiment->streamed_share,
         .arrived_s = run->agenda.now_s,
+        .hold.arrived_s = run->agenda.now_s,
+        .look = {dispatch},
     };
-    dispatch(flight);
+    dispatch(&flight->look);
     if (++run->arrived < trace_count(trace))
         agenda_add(&run->agenda, errand, trace_at(trace, run->arrived)->arrival_s / run->speed);
 }

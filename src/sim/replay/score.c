@@ -62,6 +62,7 @@ bool score_fates(struct score *score, const struct trace *trace, const struct fa
         score->within_tpot += is_fluent;
         score->within_objective += is_prompt && is_fluent;
         score->held_share += fate->held_s > 0;
+        score->held_max_s = MAX(score->held_max_s, fate->held_s);
     }
 
     score->hit_rate /= MAX(prompt_tokens, 1);

@@ -33,6 +33,7 @@ struct score {
     double within_tpot;
     double load_skew; /* The tokens that the busiest engine computed, over the mean. */
     double held_share;
+    double held_max_s;
     size_t refused;
 };
 

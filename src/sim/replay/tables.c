@@ -94,9 +94,11 @@ static void write_line(const struct study *study, const struct finding *finding,
     write_spread(out, "tpot", &score->tpot_s);
     buffer_printf(out,
                   ",\"within_objective\":%.6g,\"within_ttft\":%.6g,\"within_tpot\":%.6g,"
-                  "\"load_skew\":%.6g,\"held_share\":%.6g,\"requests\":%zu,\"refused\":%zu",
+                  "\"load_skew\":%.6g,\"held_share\":%.6g,\"held_max_s\":%.6g,\"requests\":%zu,"
+                  "\"refused\":%zu",
                   score->within_objective, score->within_ttft, score->within_tpot, score->load_skew,
-                  score->held_share, trace_count(experiment->trace), score->refused);
+                  score->held_share, score->held_max_s, trace_count(experiment->trace),
+                  score->refused);
     buffer_printf(out,
                   ",\"scored_ttft_s\":%.6g,\"scored_tpot_s\":%.6g,\"pooled_hit_rate\":%.6g,"
                   "\"endless_hit_rate\":%.6g}\n",

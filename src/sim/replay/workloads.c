@@ -26,10 +26,10 @@ struct workload {
 static const struct workload workloads[] = {
     /* name            rate  prefixes  prefix  turns  pause   new  output */
     {"shared_prompts",  2,      40,     6000,    1,     0,    500,  150},
-    {"agent_loops",     2,       0.5,   4000,   12,    15,   1200,  100},
+    {"agent_loops",     2,       0.5,   4000,   12,     4,   1200,  100},
     {"hot_prefix",      2,       0,    16000,    1,     0,    300,  150},
     {"no_reuse",        1,       0,        0,    1,     0,   4000,  200},
-    {"mixed_speed",     1,       4,     2000,    4,    40,   2000,  200, true},
+    {"mixed_speed",     1,       4,     2000,    4,    20,   2000,  200, true},
 };
 /* clang-format on */
 

@@ -1,0 +1,85 @@
+#include "placement/pace.h"
+
+#include <math.h>
+
+/* Until a prefill has been timed: about what one GPU does for a small model. */
+static const double guessed_token_s = 1.0 / 12000;
+
+/* Prompts that share a step get their first tokens together, so only their sum can be timed. */
+static const double sample_tokens = 8192;
+static const double sample_gaps = 50;
+
+/* In samples. A long prompt counts as several. */
+static const double weight_max = 4;
+static const double evidence_max = 32;
+
+/* How far one sample's logarithm may stray by chance. */
+static const double scatter = 0.8;
+
+/* An engine that seems slow gets no requests with which to show otherwise, unless we forget. */
+static const uint64_t stale_turns = 100;
+
+/* Once there is some evidence, a freak such as an unforeseen cache miss moves it only a little. */
+static void estimate_add(struct estimate *estimate, double value, double weight)
+{
+    double error = log(value) - estimate->logarithm;
+    if (estimate->evidence >= weight_max)
+        error = MIN(MAX(error, -scatter), scatter);
+    weight = MIN(weight, weight_max);
+    estimate->evidence = MIN(estimate->evidence + weight, evidence_max);
+    estimate->logarithm += error * weight / estimate->evidence;
+    estimate->value = exp(estimate->logarithm);
+}
+
+void pace_learn_prefill(struct pace *pace, double tokens, double busy_s, uint64_t grants)
+{
+    pace->sample_tokens += tokens;
+    pace->sample_s += MAX(busy_s, 0);
+    if (pace->sample_tokens < sample_tokens || pace->sample_s == 0)
+        return;
+    estimate_add(&pace->token_s, pace->sample_s / pace->sample_tokens,
+                 pace->sample_tokens / sample_tokens);
+    pace->sample_tokens = pace->sample_s = 0;
+    pace->sampled_at = grants;
+}
+
+void pace_learn_decode(struct pace *pace, const struct gaps *gaps)
+{
+    if (gaps->free_s > 0)
+        estimate_add(&pace->step_s, gaps->free_s / gaps->free_count,
+                     gaps->free_count / sample_gaps);
+
+    /* Weighted by their length, because it is the full steps that make up a long prefill. */
+    if (gaps->stalled_square_s2 > 0) {
+        double stall_s = gaps->stalled_square_s2 / gaps->stalled_s;
+        estimate_add(&pace->stall_s, stall_s, gaps->stalled_s / stall_s / sample_gaps);
+    }
+}
+
+struct estimate pace_usual(struct target *const *targets, size_t count)
+{
+    struct estimate usual = {guessed_token_s};
+    for (size_t i = 0; i < count; i++) {
+        const struct estimate *own = &targets[i]->load.pace.token_s;
+        usual.evidence += own->evidence;
+        usual.logarithm += own->evidence * own->logarithm;
+    }
+    if (usual.evidence > 0) {
+        usual.logarithm /= usual.evidence;
+        usual.value = exp(usual.logarithm);
+    }
+    return usual;
+}
+
+/* Engines count as alike until they clearly differ, so that noise does not break their ties. */
+double pace_token_s(struct pace *pace, const struct estimate *usual, uint64_t grants,
+                    size_t pool_size)
+{
+    double difference = pace->token_s.logarithm - usual->logarithm;
+    if (difference * difference * pace->token_s.evidence <= scatter * scatter)
+        return usual->value;
+    if (grants - pace->sampled_at <= stale_turns * pool_size)
+        return pace->token_s.value;
+    pace->token_s = (struct estimate){0};
+    return usual->value;
+}
