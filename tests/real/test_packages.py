@@ -131,7 +131,8 @@ def test_the_deb_names_what_it_needs(built, route_with, tmp_path):
     route_with(program)
 
     needed = re.findall(r"NEEDED +(\S+)", run("objdump", "-p", program))
-    owners = {run("dpkg-query", "--search", f"*/{name}").partition(":")[0] for name in needed}
+    folder = run("gcc", "-print-multiarch").strip()
+    owners = {run("dpkg-query", "--search", f"*/{folder}/{name}").split(":")[0] for name in needed}
     depends = run("dpkg-deb", "--field", deb, "Depends")
     assert {item.split()[0] for item in depends.split(",")} == owners
     assert "Inst kvroute" in run("apt-get", "install", "--simulate", "--reinstall", deb)
@@ -202,7 +203,7 @@ def test_pip_builds_from_git(built, repository, programs, route_with):
 
 def test_pip_names_the_packages_that_are_missing(repository, tmp_path):
     """The package database and pkg-config are given copies that lack two libraries."""
-    absent = {"libuv1-dev": "libuv.pc", "libjansson-dev": "jansson.pc"}
+    absent = {"libuv1-dev": "libuv.pc", "libyaml-dev": "yaml-0.1.pc"}
     stanzas = Path("/var/lib/dpkg/status").read_text().split("\n\n")
     kept = [text for text in stanzas if text.partition("\n")[0][len("Package: ") :] not in absent]
     (tmp_path / "status").write_text("\n\n".join(kept))
