@@ -60,9 +60,9 @@ def is_ready(proxy: Proxy, site: Site) -> bool:
     if all(proxy.program != peer.program for peer in PEERS):
         return fetch(site.port, "/health") is not None
 
-    # A peer calls itself ready once it has one engine.
-    readiness = fetch(site.port, "/readiness")
-    return bool(readiness and json.loads(readiness)["healthy_workers"] == len(site.engine_ports))
+    # A peer can call itself ready before it has every engine, or has counted any.
+    readiness = json.loads(fetch(site.port, "/readiness") or "{}")
+    return bool(readiness.get("healthy_workers") == len(site.engine_ports))
 
 
 def fetch(port: int, path: str) -> str | None:

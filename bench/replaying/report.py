@@ -14,11 +14,14 @@ REPLICA_MEAN_RATIO_MAX = 1.1
 ENGINES_LATE_MAX = 0.05
 ON_THE_WAY_MAX = 1
 
+BUSY_SHARE_MAX = 0.9
+
 
 def is_overloaded(run: Run) -> bool:
     inside_s = run.in_engines.mean_s
     return (
-        run.engines_late_s > ENGINES_LATE_MAX * inside_s
+        run.busy_share > BUSY_SHARE_MAX
+        or run.engines_late_s > ENGINES_LATE_MAX * inside_s
         or run.score.mean_s - inside_s > ON_THE_WAY_MAX * inside_s
     )
 
