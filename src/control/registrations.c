@@ -137,11 +137,6 @@ static bool drop(struct registry *registry, const char *cause, const char *expla
     return false;
 }
 
-static const char *role_word(enum role role)
-{
-    return role == ROLE_PREFILL ? "prefill" : "decode";
-}
-
 static void free_member(struct member *member)
 {
     member->registry->member_count--;
@@ -219,7 +214,7 @@ static struct member *add_member(struct registry *registry, struct engine *engin
         return NULL;
     }
     alarm_set(member->expiry, silence_max_s);
-    log_info("engine %s has registered for %s", engine->url.text, role_word(role));
+    log_info("engine %s has registered for %s", engine->url.text, role_name(role));
     return member;
 }
 

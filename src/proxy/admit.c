@@ -192,7 +192,6 @@ void request_admit(struct request *request)
         return;
     }
 
-    note_model(request);
     if (!must_yield(request, router_gate(request)) && limiter_enter(&router->limiter)) {
         request->admitted = true;
         retry_budget_earn(&router->retry_budget);

@@ -30,7 +30,7 @@ enum placement_result leg_place(struct leg *leg, const struct placement_request 
 
     struct explanation explanation;
     struct placement_request explained = *wanted;
-    explained.explanation = request->notes.record ? &explanation : NULL;
+    explained.explanation = request->observed.record ? &explanation : NULL;
 
     enum placement_result result = place(&request->proxy->placer, &explained, &leg->lease);
     if (result == PLACEMENT_MADE && !wanted->prefilled)
@@ -38,7 +38,7 @@ enum placement_result leg_place(struct leg *leg, const struct placement_request 
 
     /* Finding that a request cannot skip its prefill is no setback worth telling. */
     if (result == PLACEMENT_MADE || (result != PLACEMENT_NO_MEMORY && !wanted->uncached_tokens_max))
-        note_placement(leg, &explanation);
+        observe_placement(leg, &explanation);
     return result;
 }
 

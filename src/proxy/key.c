@@ -2,8 +2,6 @@
 #include "proxy/request.h"
 
 #include "api/aliases.h"
-#include "metrics/metrics.h"
-
 #include <stdlib.h>
 
 #define INLINE_BYTES_MAX MIB
@@ -81,10 +79,11 @@ static bool lacks_model(const struct request *request)
 }
 
 /* A known model that has no engine may be tried on the others, but the demand is still its own. */
-static void count_demand(const struct fleet_view *view, const struct pool *pool, struct slice name)
+static const char *demanded_model(const struct fleet_view *view, const struct pool *pool,
+                                  struct slice name)
 {
     const struct pool *known = pool == &view->unlisted ? fleet_view_find(view, name) : NULL;
-    metrics_count(METRIC_INCOMING_REQUESTS, LABELS((known ? known : pool)->model->name));
+    return (known ? known : pool)->model->name;
 }
 
 static void settle_model(struct request *request, const struct fleet_view *view)
@@ -112,11 +111,7 @@ static void settle_model(struct request *request, const struct fleet_view *view)
     }
 
     routing_key_set_model(&request->inspection.key, name);
-    if (!request->is_rehearsal)
-        count_demand(view, pool, name);
-    if (router->recorder && !request->is_rehearsal && request->endpoint->prefills && request->endpoint != &endpoint_other)
-        request->recording =
-            recording_begin(router->recorder, &request->inspection.key, request->arrived_s);
+    observe_demand(request, demanded_model(view, pool, name));
     if (request_pin_by_query(request, pool))
         request_admit(request);
 }
@@ -145,6 +140,7 @@ static void settle_name(struct request *request, const struct fleet_view *view, 
         rename_model(request, name);
     } else if (request->provider) {
         request->model = view->everyone.model;
+        observe_demand(request, providers_find(request->proxy->router->providers, name)->id);
         request_admit(request);
     } else {
         settle_model(request, view);

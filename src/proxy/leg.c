@@ -2,7 +2,7 @@
 #include "proxy/request.h"
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "proxy/observe/trace.h"
 
 #include <inttypes.h>
 
@@ -30,7 +30,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
         dropped[count++] = "x-data-parallel-rank";
     if (request->split)
         dropped[count++] = "accept-encoding"; /* Both replies have to be read. */
-    if (request->trace) {
+    if (request->observed.trace) {
         dropped[count++] = "traceparent";
         dropped[count++] = "tracestate";
     }
@@ -43,7 +43,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     buffer_reserve(&head, incoming->head.text.length + 256);
     http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
     http_forward_headers(&head, headers, dropped);
-    if (request->trace)
+    if (request->observed.trace)
         trace_write_context(leg, &head);
 
     if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
@@ -128,21 +128,12 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     const struct lease *lease = &leg->lease;
 
     request_leave_queue(request);
-    leg_count_dispatch(leg);
-    log_debug("request %s goes to %s: %s, %s, %s; about %u of %u tokens cached", request->id.text,
-              lease->target->name, algorithm_name(lease->decision.algorithm),
-              decision_kind_name(lease->decision.kind), reason_name(lease->decision.reason),
-              lease->cached_tokens, lease->prompt_tokens);
     leg->attempts++;
     leg->sent_rank = target_rank_number(lease->target);
     leg->started_s = clock_now_s();
-    if (routing_log_is_on(request->proxy->router->options))
-        routing_log_write(leg);
     leg->status = 0;
     leg->failure = NULL;
-    note_sent(leg);
-    if (request->trace)
-        trace_attempt_begin(leg);
+    observe_attempt(leg);
 
     if (write_body(leg, edits)) {
         struct http_call_plan plan = {
@@ -176,17 +167,11 @@ void leg_end_attempt(struct leg *leg, enum verdict verdict)
     leg->held = NULL;
     if (!leg->lease.target)
         return;
-    if (leg->request->trace)
-        trace_attempt_end(leg);
-
-    double now_s = clock_now_s();
-    if (leg->started_s > 0) {
-        leg_count_attempt(leg, verdict, now_s);
-        note_attempt_end(leg, now_s);
-    }
-
     /* A lease that was never used frees no room that anyone waiting had not seen. */
     bool was_used = leg->started_s > 0;
+    double now_s = clock_now_s();
+    if (was_used)
+        observe_attempt_end(leg, verdict, now_s);
     leg->started_s = 0;
     lease_return(&leg->lease, verdict, now_s);
     if (was_used)

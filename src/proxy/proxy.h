@@ -13,12 +13,12 @@
 #include "proxy/access/guard.h"
 #include "proxy/access/validators.h"
 #include "proxy/connectors/connector.h"
-#include "proxy/journal/access_log.h"
-#include "proxy/journal/journal.h"
 #include "proxy/limiter.h"
+#include "proxy/observe/access_log.h"
+#include "proxy/observe/journal.h"
+#include "proxy/observe/recorder.h"
 #include "proxy/providers/providers.h"
 #include "proxy/queue.h"
-#include "proxy/recorder.h"
 #include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
 
@@ -37,7 +37,7 @@ struct router {
     struct response_holders *response_holders;
     struct management *management; /* For the routes that change the fleet. */
     struct providers *providers;   /* May be NULL. */
-    struct recorder *recorder; /* May be NULL. */
+    struct recorder *recorder;     /* May be NULL. */
 
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */

@@ -4,7 +4,6 @@
 #include "api/errors.h"
 #include "api/merge.h"
 #include "base/clock.h"
-#include "metrics/metrics.h"
 #include "proxy/access/cors.h"
 
 static void begin_reply(struct request *request, const struct http_head *head)
@@ -31,16 +30,11 @@ static void begin_reply(struct request *request, const struct http_head *head)
     http_forward_headers(headers, head->headers,
                          cors_is_ours(request->proxy->router->options) ? id_and_cors : id_only);
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
-    notes_write_headers(request, headers);
+    observe_head(request, headers);
 
     /* An event stream keeps no declared length, so that an error event always fits. */
     http_reply_end_head(request->exchange, relay->events ? -1 : head->length);
     request_free_input(request);
-}
-
-static struct labels engine_and_model(const struct request *request)
-{
-    return LABELS(request->leg.lease.target->engine->url.text, request->model->name);
 }
 
 static void look_for_first_token(struct request *request, struct slice text)
@@ -52,9 +46,7 @@ static void look_for_first_token(struct request *request, struct slice text)
     double now_s = clock_now_s();
     if (relay->events) {
         request->leg.lease.first_token_s = now_s;
-        note_first_token(request, now_s);
-        metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
-                       now_s - request->arrived_s);
+        observe_first_token(request, now_s);
     }
     lease_prefilled(&request->leg.lease, now_s);
 }
@@ -65,13 +57,7 @@ static void count_usage(struct request *request)
     if (!usage->reported || !request->leg.lease.target)
         return;
 
-    struct labels labels = engine_and_model(request);
-    metrics_record(METRIC_INPUT_TOKENS, labels, usage->prompt_tokens);
-    metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
-    if (usage->cached_reported) {
-        metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
-        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->reuse.cached_tokens);
-    }
+    observe_usage(request);
     request->leg.lease.output_tokens = usage->output_tokens;
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
@@ -107,10 +93,10 @@ static void pass_on(struct request *request, struct slice text, bool last)
         request_note_holder(request, text);
     if (relay->readable)
         usage_read(&relay->usage, text);
-    if (relay->events && request->recording)
-        recording_count_events(request->recording, text);
-    if (relay->events)
+    if (relay->events) {
+        observe_events(request, text);
         relay->said_done |= slice_ends_with(slice_trim(text), "data: [DONE]");
+    }
 
     if (merged.failed)
         request_out_of_memory(request);

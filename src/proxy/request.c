@@ -2,17 +2,9 @@
 #include "proxy/request.h"
 
 #include "base/clock.h"
-#include "metrics/metrics.h"
 #include "proxy/respond.h"
 
 #include <stdlib.h>
-
-static const struct {
-    const char *label;
-    int status;
-} outcomes[] = {
-#define AS_ROW(identifier, label, status) {label, status},
-    OUTCOMES(AS_ROW)};
 
 static void abandon(struct request *request)
 {
@@ -74,12 +66,7 @@ static void begin(struct proxy *proxy, struct http_exchange *exchange,
         .leg.request = request,
     };
     request_id_assign(&request->id, &request->incoming, proxy->router->options, &proxy->random);
-    note_arrival(request);
-    if (!is_rehearsal) {
-        request->trace = proxy->router->tracer ? trace_begin(request) : NULL;
-        metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(endpoint->route), 1);
-    }
-
+    observe_arrival(request);
     http_exchange_watch(exchange, &events, request);
     request_key(request);
 }
@@ -111,34 +98,14 @@ void request_free_input(struct request *request)
     http_request_free(&request->incoming);
 }
 
-/* What a request that got no reply would have generated is unknown, so it is left out. */
-static void finish_recording(struct request *request)
-{
-    if (request->relay.status / 100 == 2)
-        recording_finish(request->recording, request->relay.usage.usage.output_tokens);
-    else
-        free(request->recording);
-    request->recording = NULL;
-}
-
 void request_settle(struct request *request, enum outcome outcome)
 {
-    note_model(request);
     request_leave_queue(request);
     leg_end_attempt(&request->leg, VERDICT_NONE);
+    split_free(request);
+    observe_end(request, ending_of(outcome));
     request_free_input(request);
     request_release_admission(request);
-    if (request->recording)
-        finish_recording(request);
-
-    const char *label = outcomes[outcome].label;
-    int status = outcomes[outcome].status;
-    note_end(request, label ? label : "success",
-             request->relay.status ? request->relay.status : status);
-    if (request->trace)
-        trace_end(request, label, status);
-    if (!request->is_rehearsal)
-        request_count_end(request, outcome, label, status);
 }
 
 void request_destroy(struct request *request)
@@ -162,10 +129,11 @@ void request_fail(struct request *request, enum outcome outcome, const char *for
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
+    int status = ending_of(outcome).own_status;
     request_settle(request, outcome);
     if (request->relay.status == 0)
-        respond_error_as(&request->id, request->exchange, outcomes[outcome].status, message);
+        respond_error_as(&request->id, request->exchange, status, message);
     else
-        relay_break(request, outcomes[outcome].status, message);
+        relay_break(request, status, message);
     request_destroy(request);
 }

@@ -7,6 +7,7 @@
  *
  * In a split fleet, split.c does the placing, for two legs. After admission, pin.c finds the engine
  * that holds a stored response, and turns a request for a provider's model off to providers/send.c.
+ * Along the way, each step tells observe/ what it has done.
  *
  * Each step ends by calling the next, by waiting for an event, or by finishing the request. Any
  * function here may do the last, so a call to one is the last thing that its caller does with the
@@ -20,34 +21,13 @@
 #include "api/usage.h"
 #include "http/call.h"
 #include "proxy/held_reply.h"
-#include "proxy/journal/notes.h"
+#include "proxy/observe/observe.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
-#include "proxy/trace.h"
 
 enum {
     QUOTED_MODEL_BYTES_MAX = 200
 };
-
-/* How a request can end: identifier, `error_type` label, and status if the router has to answer. */
-/* clang-format off */
-#define OUTCOMES(X) \
-    X(SUCCESS, NULL, 200) \
-    X(ENGINE_REFUSAL, "non_retryable_error", 0) \
-    X(CLIENT_LEFT, "client_closed", 0) \
-    X(INVALID, "invalid_request", 400) \
-    X(UNKNOWN_MODEL, "model_not_found", 404) \
-    X(TOO_LARGE, "invalid_request", 413) \
-    X(THROTTLED, "rate_limited", 429) \
-    X(ENGINE_FAILURE, "backend_error", 502) \
-    X(NO_ENGINE, "no_available_workers", 503) \
-    X(OVERLOADED, "overloaded", 503) \
-    X(EXHAUSTED, "router_exhausted", 503) \
-    X(TIMEOUT, "timeout", 504)
-
-#define AS_OUTCOME(identifier, label, status) OUTCOME_##identifier,
-enum outcome { OUTCOMES(AS_OUTCOME) };
-/* clang-format on */
 
 /* The request's business with engines of one role, one attempt at a time. */
 struct leg {
@@ -107,7 +87,6 @@ struct request {
     struct http_exchange *exchange; /* NULL once the client has left. */
     const struct endpoint *endpoint;
     struct request_id id;
-    struct trace *trace; /* NULL unless it is traced. */
     double arrived_s;
 
     /* Freed when the reply begins, so that an open stream costs the same whatever its prompt. */
@@ -132,8 +111,7 @@ struct request {
     unsigned needs;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     struct reuse reuse;
-    struct notes notes;
-    struct recording *recording; /* For --record-trace. */
+    struct observation observed;
 
     struct leg leg; /* The one whose reply the client gets. */
     struct relay relay;
@@ -157,17 +135,6 @@ void request_destroy(struct request *request);
 void request_fail(struct request *request, enum outcome outcome, const char *format, ...)
     PRINTF_LIKE(3);
 void request_out_of_memory(struct request *request);
-
-/* counting.c */
-
-void leg_count_dispatch(const struct leg *leg);
-void leg_count_attempt(const struct leg *leg, enum verdict verdict, double now_s);
-void leg_count_error(const struct leg *leg); /* For an attempt that fails with no verdict. */
-void request_count_backoff(const struct request *request, double wait_s);
-
-/* `own_status` is the router's answer for that outcome, if no engine's has begun. */
-void request_count_end(const struct request *request, enum outcome outcome, const char *error_type,
-                       int own_status);
 
 /* key.c */
 
@@ -220,11 +187,6 @@ void pin_free(struct pin *pin);
 
 void request_send_to_provider(struct request *request);
 void request_failed_at_provider(void *owner, enum http_failure failure, const char *cause);
-
-/* routing_log.c */
-
-bool routing_log_is_on(const struct options *options);
-void routing_log_write(const struct leg *leg);
 
 /* lookup.c */
 

@@ -71,7 +71,7 @@ static double choose_backoff_s(const struct request *request)
 static void back_off(struct request *request, double wait_s)
 {
     struct setback *setback = &request->setback;
-    request_count_backoff(request, wait_s);
+    observe_backoff(request, wait_s);
     setback->retries++;
 
     if (!setback->backoff)
@@ -131,11 +131,7 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     struct request *request = leg->request;
     struct engine *engine = leg->lease.target->engine;
 
-    log_warning("request %s failed on %s: %s", request->id.text, engine->url.text, cause);
-    metrics_count(METRIC_ATTEMPT_ERRORS,
-                  LABELS(engine->url.text, request->model->name, http_failure_name(failure)));
-    if (request->trace)
-        trace_attempt_failed(leg, failure, cause);
+    observe_failure(leg, failure, cause);
 
     /* An engine's own word is worth more to the client than a later failure to reach another. */
     bool unconnected = http_failed_to_connect(failure);
@@ -146,13 +142,10 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     request->setback.failure = failure;
     request->setback.cause = cause;
     leg->call = NULL;
-    leg->failure = cause;
 
     /* Probes, not the breaker, decide when an unreachable engine is back. */
-    if (unconnected) {
+    if (unconnected)
         engine_not_reached(engine, failure == HTTP_FAILURE_REFUSED);
-        leg_count_error(leg);
-    }
     if (failure == HTTP_FAILURE_LOCAL)
         request_report_setback(request);
     else

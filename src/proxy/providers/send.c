@@ -2,7 +2,6 @@
 #include "proxy/request.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 
 /* Neither the client's headers nor its query go out, since either may hold its credentials. */
 static struct buffer write_head(const struct request *request)
@@ -35,9 +34,7 @@ void request_failed_at_provider(void *owner, enum http_failure failure, const ch
     struct request *request = owner;
     const struct provider *provider = request->provider;
     request->leg.call = NULL;
-    log_warning("request %s failed at provider %s: %s", request->id.text, provider->name, cause);
-    if (request->trace)
-        trace_attempt_failed(&request->leg, failure, cause);
+    observe_failure(&request->leg, failure, cause);
 
     double deadline_s = request->arrived_s + request->proxy->router->options->request_timeout_s;
     if (failure == HTTP_FAILURE_LOCAL)
@@ -60,10 +57,8 @@ void request_send_to_provider(struct request *request)
     struct leg *leg = &request->leg;
     double deadline_s = request->arrived_s + request->proxy->router->options->request_timeout_s;
 
-    log_debug("request %s goes to provider %s", request->id.text, provider->name);
     leg->attempts++;
-    if (request->trace)
-        trace_attempt_begin(leg);
+    observe_attempt(leg);
     if (splice_make(&leg->body, &request->inspection.outline, NULL, 0)) {
         struct http_call_plan plan = {
             .url = &provider->url,

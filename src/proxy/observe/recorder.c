@@ -11,7 +11,7 @@
  * The key's hashes would let a reader test a guess at a prompt, and their seed is not always
  * secret. So the names are enciphered, under a key that exists only in this process.
  */
-#include "proxy/recorder.h"
+#include "proxy/observe/recorder.h"
 
 #include "base/clock.h"
 #include "base/log.h"

@@ -1,4 +1,4 @@
-#include "proxy/trace_attributes.h"
+#include "proxy/observe/trace_attributes.h"
 
 #include "base/clock.h"
 

@@ -1,5 +1,5 @@
 /* A record as /kvroute/decisions shows it. What is not known is null. */
-#include "proxy/journal/record.h"
+#include "proxy/observe/record.h"
 
 #include "base/clock.h"
 #include "base/json.h"

@@ -1,4 +1,5 @@
-#include "proxy/request.h"
+/* How a request's record is written. Without memory for it, the request goes on unrecorded. */
+#include "proxy/observe/observers.h"
 
 #include "base/clock.h"
 
@@ -18,20 +19,13 @@ static void unlock(const struct request *request)
     pthread_mutex_unlock(&request->proxy->book.lock);
 }
 
-void note_arrival(struct request *request)
-{
-    const struct access_log *log = request->proxy->router->access_log;
-    if (log)
-        request->notes.access_line = access_log_begin(log, request->exchange, &request->incoming);
-}
-
-void note_model(struct request *request)
+void note_request(struct request *request)
 {
     const struct router *router = request->proxy->router;
     const struct options *options = router->options;
     bool is_wanted =
         options->recent_decisions > 0 || options->decision_headers || router->access_log;
-    if (request->notes.record || !is_wanted || request->is_rehearsal)
+    if (request->observed.record || !is_wanted || request->is_rehearsal)
         return;
 
     struct record *record = record_create(
@@ -43,7 +37,7 @@ void note_model(struct request *request)
     record->provider = request->provider ? request->provider->name : NULL;
     record->streamed = request->inspection.streamed;
 
-    request->notes.record = record;
+    request->observed.record = record;
     lock(request);
     book_begin(&request->proxy->book, record);
     unlock(request);
@@ -62,9 +56,9 @@ static struct attempt_record *find_superseded(const struct record *record, enum 
     return NULL;
 }
 
-void note_placement(struct leg *leg, const struct explanation *explanation)
+void observe_placement(struct leg *leg, const struct explanation *explanation)
 {
-    struct record *record = leg->request->notes.record;
+    struct record *record = leg->request->observed.record;
     leg->noted = record ? attempt_record_create(explanation, leg->role) : NULL;
     if (!leg->noted)
         return;
@@ -87,8 +81,8 @@ void note_sent(struct leg *leg)
     leg->noted->was_sent = true;
     leg->noted->sent_s = leg->started_s - request->arrived_s;
     leg->noted->explanation.decision = leg->lease.decision;
-    request->notes.record->attempt_count++;
-    request->notes.record->reuse = request->reuse;
+    request->observed.record->attempt_count++;
+    request->observed.record->reuse = request->reuse;
     unlock(request);
 }
 
@@ -105,7 +99,7 @@ void note_attempt_end(struct leg *leg, double now_s)
 
 void note_first_token(struct request *request, double now_s)
 {
-    struct record *record = request->notes.record;
+    struct record *record = request->observed.record;
     if (!record)
         return;
     lock(request);
@@ -114,9 +108,9 @@ void note_first_token(struct request *request, double now_s)
     unlock(request);
 }
 
-void notes_write_headers(const struct request *request, struct buffer *headers)
+void observe_head(const struct request *request, struct buffer *headers)
 {
-    const struct record *record = request->notes.record;
+    const struct record *record = request->observed.record;
     if (!record || !request->proxy->router->options->decision_headers)
         return;
     const struct attempt_record *attempt = record_main_attempt(record);
@@ -140,12 +134,12 @@ void notes_write_headers(const struct request *request, struct buffer *headers)
 void note_end(struct request *request, const char *outcome, int status)
 {
     struct router *router = request->proxy->router;
-    struct notes *notes = &request->notes;
-    struct record *record = notes->record;
+    struct buffer *line = &request->observed.access_line;
+    note_request(request);
+    struct record *record = request->observed.record;
     if (!record) {
         if (router->access_log)
-            access_log_end_briefly(router->access_log, &notes->access_line, request->id.text,
-                                   status);
+            access_log_end_briefly(router->access_log, line, request->id.text, status);
         return;
     }
 
@@ -156,8 +150,7 @@ void note_end(struct request *request, const char *outcome, int status)
     record->ended_s = now_s - request->arrived_s;
     record->usage = request->relay.usage.usage;
     if (router->access_log)
-        access_log_end(router->access_log, &notes->access_line, record);
+        access_log_end(router->access_log, line, record);
     book_end(&request->proxy->book, record, (uint64_t)router->options->recent_decisions);
     unlock(request);
-    notes->record = NULL;
 }

@@ -1,15 +1,13 @@
 /* What is recorded of each attempt and request. Many more series are derived from these. */
-#include "proxy/request.h"
+#include "proxy/observe/observers.h"
 
 #include "base/clock.h"
 #include "metrics/metrics.h"
 
 #include <stdlib.h>
 
-void leg_count_dispatch(const struct leg *leg)
+void count_dispatch(const struct leg *leg)
 {
-    static const char *const roles[ROLE_COUNT] = {
-        [ROLE_PREFILL] = "prefill", [ROLE_DECODE] = "decode"};
     const struct lease *lease = &leg->lease;
     decision_count(lease->decision);
 
@@ -19,10 +17,30 @@ void leg_count_dispatch(const struct leg *leg)
         algorithm == ALGORITHM_ROUNDROBIN ? "round_robin" : algorithm_name(algorithm);
     metrics_count(
         METRIC_POLICY_DISPATCHES,
-        LABELS(policy, lease->target->name, lease->target->engine->url.text, roles[leg->role]));
+        LABELS(policy, lease->target->name, lease->target->engine->url.text, role_name(leg->role)));
 }
 
-void leg_count_attempt(const struct leg *leg, enum verdict verdict, double now_s)
+static void count_leg_error(const struct leg *leg)
+{
+    if (leg->role != ROLE_WHOLE)
+        metrics_count(leg->role == ROLE_PREFILL ? METRIC_PREFILL_ERRORS : METRIC_DECODE_ERRORS,
+                      LABELS(leg->lease.target->engine->url.text));
+}
+
+void count_failure(const struct leg *leg, enum http_failure failure)
+{
+    const struct request *request = leg->request;
+    const char *server =
+        request->provider ? request->provider->name : leg->lease.target->engine->url.text;
+    metrics_count(METRIC_ATTEMPT_ERRORS,
+                  LABELS(server, request->model->name, http_failure_name(failure)));
+
+    /* Such an attempt ends with no verdict. */
+    if (!request->provider && http_failed_to_connect(failure))
+        count_leg_error(leg);
+}
+
+void count_attempt(const struct leg *leg, enum verdict verdict, double now_s)
 {
     const char *server = leg->lease.target->engine->url.text;
     const char *status = verdict == VERDICT_SUCCESS ? "success" : "error";
@@ -33,21 +51,37 @@ void leg_count_attempt(const struct leg *leg, enum verdict verdict, double now_s
                    now_s - leg->started_s);
 
     if (verdict != VERDICT_SUCCESS && verdict != VERDICT_NONE)
-        leg_count_error(leg);
+        count_leg_error(leg);
 }
 
-void leg_count_error(const struct leg *leg)
-{
-    if (leg->role != ROLE_WHOLE)
-        metrics_count(leg->role == ROLE_PREFILL ? METRIC_PREFILL_ERRORS : METRIC_DECODE_ERRORS,
-                      LABELS(leg->lease.target->engine->url.text));
-}
-
-void request_count_backoff(const struct request *request, double wait_s)
+void observe_backoff(const struct request *request, double wait_s)
 {
     static const char *const attempts[] = {"1", "2", "3", "4", "5", "6", "7", "8", "9", "10+"};
     size_t position = MIN(request->setback.retries, COUNT_OF(attempts) - 1);
     metrics_record(METRIC_BACKOFF_SECONDS, LABELS(attempts[position]), wait_s);
+}
+
+static struct labels engine_and_model(const struct request *request)
+{
+    return LABELS(request->leg.lease.target->engine->url.text, request->model->name);
+}
+
+void count_first_token(const struct request *request, double now_s)
+{
+    metrics_record(METRIC_FIRST_TOKEN_SECONDS, engine_and_model(request),
+                   now_s - request->arrived_s);
+}
+
+void observe_usage(const struct request *request)
+{
+    const struct usage *usage = &request->relay.usage.usage;
+    struct labels labels = engine_and_model(request);
+    metrics_record(METRIC_INPUT_TOKENS, labels, usage->prompt_tokens);
+    metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
+    if (usage->cached_reported) {
+        metrics_record(METRIC_CACHED_TOKENS, labels, usage->cached_tokens);
+        metrics_record(METRIC_PREDICTED_TOKENS, labels, request->reuse.cached_tokens);
+    }
 }
 
 static const char *status_label(int status)
@@ -72,8 +106,7 @@ static void count_prompt_tokens(const struct request *request)
     }
 }
 
-void request_count_end(const struct request *request, enum outcome outcome, const char *error_type,
-                       int own_status)
+void count_end(const struct request *request, struct ending ending, int status)
 {
     const struct relay *relay = &request->relay;
     const char *route = request->endpoint->route;
@@ -83,16 +116,15 @@ void request_count_end(const struct request *request, enum outcome outcome, cons
 
     if (request->proxy->router->connector) {
         metrics_record(METRIC_SPLIT_SECONDS, LABELS(route), clock_now_s() - request->arrived_s);
-        if (outcome == OUTCOME_NO_ENGINE)
+        if (ending.outcome == OUTCOME_NO_ENGINE)
             metrics_count(METRIC_SPLIT_ERRORS, LABELS("server_selection"));
     }
-    if (outcome == OUTCOME_SUCCESS) {
+    if (ending.outcome == OUTCOME_SUCCESS) {
         metrics_record(METRIC_GENERATE_SECONDS, LABELS(route), relay->began_s - request->arrived_s);
         return;
     }
 
-    metrics_count(METRIC_REQUEST_ERRORS, LABELS(route, error_type));
+    metrics_count(METRIC_REQUEST_ERRORS, LABELS(route, ending.error_type));
     if (strcmp(route, "/v1/embeddings") == 0)
-        metrics_count(METRIC_EMBEDDINGS_ERRORS,
-                      LABELS(status_label(relay->status ? relay->status : own_status)));
+        metrics_count(METRIC_EMBEDDINGS_ERRORS, LABELS(status_label(status)));
 }

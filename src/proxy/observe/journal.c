@@ -1,4 +1,4 @@
-#include "proxy/journal/journal.h"
+#include "proxy/observe/journal.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "config/options.h"
 #include "http/server.h"
-#include "proxy/journal/record.h"
+#include "proxy/observe/record.h"
 
 struct access_log;
 

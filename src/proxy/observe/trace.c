@@ -1,8 +1,8 @@
-#include "proxy/trace.h"
+#include "proxy/observe/trace.h"
 
 #include "base/clock.h"
 #include "metrics/tracing/tracer.h"
-#include "proxy/trace_attributes.h"
+#include "proxy/observe/trace_attributes.h"
 
 #include <stdlib.h>
 
@@ -39,7 +39,7 @@ static double now_unix_s(const struct trace *trace)
 
 static struct leg_trace *find_leg(const struct leg *leg)
 {
-    return &leg->request->trace->legs[leg->role != ROLE_PREFILL];
+    return &leg->request->observed.trace->legs[leg->role != ROLE_PREFILL];
 }
 
 static bool is_excluded(const struct request *request)
@@ -99,7 +99,7 @@ struct trace *trace_begin(const struct request *request)
 
 static struct span_start start_child(const struct leg *leg, const struct span *parent)
 {
-    const struct trace *trace = leg->request->trace;
+    const struct trace *trace = leg->request->observed.trace;
     return (struct span_start){
         .context = trace_context_child(&parent->context, &leg->request->proxy->random),
         .parent_id = parent->context.span_id,
@@ -111,7 +111,7 @@ static struct span_start start_child(const struct leg *leg, const struct span *p
 void trace_attempt_begin(const struct leg *leg)
 {
     const struct provider *provider = leg->request->provider;
-    struct trace *trace = leg->request->trace;
+    struct trace *trace = leg->request->observed.trace;
     struct leg_trace *traced = find_leg(leg);
     if (!trace->span.context.sampled)
         return;
@@ -138,7 +138,7 @@ void trace_attempt_begin(const struct leg *leg)
 void trace_write_context(const struct leg *leg, struct buffer *head)
 {
     /* An engine is told of a trace that is not sampled too, or it would start its own. */
-    const struct trace *trace = leg->request->trace;
+    const struct trace *trace = leg->request->observed.trace;
     const struct span *span = trace->span.context.sampled ? &find_leg(leg)->attempt : &trace->span;
     trace_context_write(&span->context, head);
     if (trace->state.length > 0 && !trace->state.failed)
@@ -172,7 +172,7 @@ void trace_attempt_end(const struct leg *leg)
     if (!traced->is_attempting)
         return;
     traced->is_attempting = false;
-    traced->ended_unix_s = now_unix_s(leg->request->trace);
+    traced->ended_unix_s = now_unix_s(leg->request->observed.trace);
     traced->status = leg->request->provider ? leg->request->relay.status : leg->status;
     if (traced->status != 0)
         describe_status(&traced->attempt, leg->request, traced->status);
@@ -181,7 +181,7 @@ void trace_attempt_end(const struct leg *leg)
 
 static void end_request(const struct request *request, const char *fault, int own_status)
 {
-    struct trace *trace = request->trace;
+    struct trace *trace = request->observed.trace;
     struct span *span = &trace->span;
     int status = request->relay.status != 0 ? request->relay.status : own_status;
     if (status != 0)
@@ -198,7 +198,7 @@ static void end_request(const struct request *request, const char *fault, int ow
 
 void trace_end(struct request *request, const char *fault, int own_status)
 {
-    struct trace *trace = request->trace;
+    struct trace *trace = request->observed.trace;
     trace_attempt_end(&request->leg);
     for (size_t i = 0; i < COUNT_OF(trace->legs); i++) {
         struct leg_trace *traced = &trace->legs[i];
@@ -215,5 +215,5 @@ void trace_end(struct request *request, const char *fault, int own_status)
     buffer_free(&trace->span.fields);
     buffer_free(&trace->state);
     free(trace);
-    request->trace = NULL;
+    request->observed.trace = NULL;
 }

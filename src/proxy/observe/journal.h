@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/journal/record.h"
+#include "proxy/observe/record.h"
 
 #include <pthread.h>
 

@@ -1,5 +1,5 @@
 /* production-stack's line for each dispatch. Tools parse it, so its wording is fixed. */
-#include "proxy/request.h"
+#include "proxy/observe/observers.h"
 
 #include "base/clock.h"
 #include "base/log.h"

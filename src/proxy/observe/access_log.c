@@ -1,4 +1,4 @@
-#include "proxy/journal/access_log.h"
+#include "proxy/observe/access_log.h"
 
 #include "base/json.h"
 #include "base/log.h"

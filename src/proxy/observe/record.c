@@ -1,4 +1,4 @@
-#include "proxy/journal/record.h"
+#include "proxy/observe/record.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,47 @@
+/*
+ * The steps of a request say here what has happened, and observe.c passes it on to whatever is
+ * listening: metrics, the journal and the access log, spans, and the recorded trace. None of these
+ * can change the request's course.
+ */
+#pragma once
+
+#include "http/failure.h"
+#include "placement/breaker.h"
+#include "proxy/observe/record.h"
+#include "proxy/outcome.h"
+
+struct leg;
+struct request;
+
+/* What they keep of a request. Starts as all zeros. */
+struct observation {
+    struct record *record; /* In the loop's book. NULL if nothing would read it. */
+    struct buffer access_line;
+    struct trace *trace;         /* NULL unless it is traced. */
+    struct recording *recording; /* NULL without --record-trace. */
+};
+
+void observe_arrival(struct request *request);
+
+/* Its body has been read. `model` is a metric label: the one for which it counts as demand. */
+void observe_demand(struct request *request, const char *model);
+
+/* Whether or not a target was found. */
+void observe_placement(struct leg *leg, const struct explanation *explanation);
+
+/* An attempt, at the target of the leg's lease or at the request's provider. */
+void observe_attempt(struct leg *leg);
+void observe_failure(struct leg *leg, enum http_failure failure, const char *cause);
+void observe_attempt_end(struct leg *leg, enum verdict verdict, double now_s);
+void observe_backoff(const struct request *request, double wait_s);
+
+/* The reply that the client gets. */
+void observe_head(const struct request *request, struct buffer *headers);
+void observe_first_token(struct request *request, double now_s);
+void observe_events(struct request *request, struct slice events);
+void observe_usage(const struct request *request);
+
+void observe_end(struct request *request, struct ending ending);
+
+/* Whether the session's id is wanted as text. */
+bool routing_log_is_on(const struct options *options);
