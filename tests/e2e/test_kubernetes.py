@@ -1,5 +1,6 @@
 """Finding engines in Kubernetes, against an API server that misbehaves on request."""
 
+import re
 import uuid
 
 import pytest
@@ -29,6 +30,7 @@ from harness.kubernetes import (
     stream,
 )
 from harness.kv_events import Publisher, stored, tokens
+from harness.router import REPOSITORY
 from harness.settings import SettingsFile
 
 AGE = "kvroute_discovery_sync_age_seconds"
@@ -344,6 +346,21 @@ def test_a_reload_follows_a_new_selector_and_keeps_the_rest(api, discover, start
     assert not file.reload(router, {"worker_urls": old.url})
     router.wait_for_engines(old)
     assert not router.metrics().select(AGE)
+
+
+def test_the_arguments_of_production_stacks_chart_with_our_values(api, discover, start_pods):
+    [engine] = start_pods(1)
+    api.put(pod("vllm", engine, {"environment": "test", "release": "test"}))
+    values = (REPOSITORY / "deploy" / "helm" / "production-stack-values.yaml").read_text()
+    flags = [
+        *stack_flags(engine.port, selector="environment=test,release=test"),
+        *("--k8s-service-discovery-type", "pod-ip", "--routing-logic", "roundrobin"),
+        *("--engine-stats-interval", 15, "--request-stats-window", 60),
+        *re.findall(r"- (--\S+)", values),  # With those that are only suggested.
+    ]
+    router = discover(flags, shutdown_delay=0)
+    assert router.served_by(CHAT, chat("hi")) == engine.url
+    assert "policy least_delay" in router.output
 
 
 def test_check_says_which_discovered_engines_answer(api, pair, tmp_path):
