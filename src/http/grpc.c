@@ -172,7 +172,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     if (slice_is(name, ":status"))
         slice_to_unsigned(value, &call->http_status);
     else if (slice_is(name, "grpc-status"))
-        call->status = slice_to_unsigned(value, &status) && status < 100 ? (int)status : GRPC_UNKNOWN;
+        call->status =
+            slice_to_unsigned(value, &status) && status < 100 ? (int)status : GRPC_UNKNOWN;
     else if (slice_is(name, "grpc-message"))
         snprintf(call->cause, sizeof call->cause, "%.*s", SLICE_PRINT(value));
     return 0;

@@ -137,13 +137,14 @@ static void on_called(void *owner, const struct grpc_result *result)
     int status = result->status;
     struct problem problem;
     problem_set(&problem, "%s (gRPC status %d)", result->cause, status);
-    on_delivered(owner, (struct delivery){
-                            .fault = status == GRPC_OK ? NULL : problem.message,
-                            .may_pass = status == GRPC_UNAVAILABLE || status == GRPC_CANCELLED ||
-                                        status == GRPC_DEADLINE_EXCEEDED || status == GRPC_ABORTED ||
-                                        status == GRPC_OUT_OF_RANGE || status == GRPC_DATA_LOSS,
-                            .response = result->message,
-                        });
+    on_delivered(owner,
+                 (struct delivery){
+                     .fault = status == GRPC_OK ? NULL : problem.message,
+                     .may_pass = status == GRPC_UNAVAILABLE || status == GRPC_CANCELLED ||
+                                 status == GRPC_DEADLINE_EXCEEDED || status == GRPC_ABORTED ||
+                                 status == GRPC_OUT_OF_RANGE || status == GRPC_DATA_LOSS,
+                     .response = result->message,
+                 });
 }
 
 static void on_fetched(void *owner, const struct http_fetched *result)
@@ -155,12 +156,12 @@ static void on_fetched(void *owner, const struct http_fetched *result)
     const char *fault = status == 0 ? result->cause : problem.message;
 
     exporter->fetch = NULL;
-    on_delivered(exporter, (struct delivery){
-                               .fault = status >= 200 && status < 300 ? NULL : fault,
-                               .may_pass = status == 0 || status == 429 ||
-                                           (status >= 502 && status <= 504),
-                               .response = result->is_json ? NO_SLICE : result->body,
-                           });
+    on_delivered(exporter,
+                 (struct delivery){
+                     .fault = status >= 200 && status < 300 ? NULL : fault,
+                     .may_pass = status == 0 || status == 429 || (status >= 502 && status <= 504),
+                     .response = result->is_json ? NO_SLICE : result->body,
+                 });
 }
 
 static bool send_message(struct exporter *exporter, struct slice message)

@@ -27,7 +27,7 @@ static struct setting from_variable(const char *name)
 }
 
 /* The flag, or else the variable for traces, or else the one for all signals. */
-#define CHOOSE(flag, value, name)                                    \
+#define CHOOSE(flag, value, name) \
     choose(flag, value, "OTEL_EXPORTER_OTLP_TRACES_" name, "OTEL_EXPORTER_OTLP_" name)
 
 static struct setting choose(const char *flag, const char *value, const char *specific,
@@ -146,8 +146,8 @@ static bool take_pair(struct slice *rest, struct slice *key, struct buffer *valu
 
 static const char *add_header(struct buffer *headers, struct slice key, struct slice value)
 {
-    static const char *const ours[] = {"host", "content-type", "content-length", "connection",
-                                       "te",   "transfer-encoding"};
+    static const char *const ours[] = {"host",       "content-type", "content-length",
+                                       "connection", "te",           "transfer-encoding"};
     char name[128] = "";
     for (size_t i = 0; i < key.length && key.length < sizeof name; i++)
         name[i] = (char)tolower((unsigned char)key.data[i]);
@@ -172,8 +172,9 @@ static bool read_headers(struct otlp_settings *settings, const struct options *o
     const char *fault = NULL;
     size_t count = 0;
     while (!fault && take_pair(&headers.value, &key, &value)) {
-        fault = ++count > GRPC_METADATA_MAX ? "is one too many"
-                                            : add_header(&settings->headers, key, buffer_slice(&value));
+        fault = ++count > GRPC_METADATA_MAX
+                    ? "is one too many"
+                    : add_header(&settings->headers, key, buffer_slice(&value));
         settings->headers.failed |= value.failed;
     }
     buffer_free(&value);
@@ -189,7 +190,8 @@ static bool read_resource(struct otlp_settings *settings, const struct options *
     char instance[sizeof host + 16];
     gethostname(host, sizeof host - 1);
     snprintf(instance, sizeof instance, "%s-%d", host, getpid());
-    bool is_named = options->given[OPTION_otel_service] || from_variable("OTEL_SERVICE_NAME").value.data;
+    bool is_named =
+        options->given[OPTION_otel_service] || from_variable("OTEL_SERVICE_NAME").value.data;
 
     struct {
         const char *key;
