@@ -124,7 +124,8 @@ class Player:
 
         exchange.ending = (exchange.ending + piece[-ENDING_BYTES:])[-ENDING_BYTES:]
         if exchange.ending.endswith(LAST_CHUNK):
-            if b"data: [DONE]" not in exchange.ending:
+            # A balancer may end a chunk anywhere.
+            if b"data: [DONE]" not in re.sub(rb"\r\n[0-9a-f]+\r\n", b"", exchange.ending):
                 raise BenchmarkError(f"a stream ended without [DONE]: {piece[-300:]!r}")
             self.selector.unregister(exchange.connection)
             self.idle.append((exchange.connection, time.monotonic()))

@@ -38,6 +38,18 @@ void survey_foreign_load(struct survey *survey, double now_s)
     }
 }
 
+/* A guess is no reason to give up a cache, so those who hold more than others are spared it. */
+void survey_unseen_load(struct survey *survey)
+{
+    uint32_t least_cached = UINT32_MAX;
+    for (size_t i = 0; i < survey->query.count; i++)
+        least_cached = MIN(least_cached, survey->candidates[i].cached_tokens);
+    for (size_t i = 0; i < survey->query.count; i++) {
+        if (survey->candidates[i].cached_tokens == least_cached)
+            survey->candidates[i].backlog_tokens += survey->targets[i]->unseen_tokens;
+    }
+}
+
 static void add_failures(struct candidate *candidate, double failures)
 {
     uint32_t requests = (uint32_t)(failures * failure_requests + 0.5);

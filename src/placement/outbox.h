@@ -43,6 +43,7 @@ struct outbox {
     bool has_woken; /* Since it was last taken, so more news needs no second call. */
     struct buffer placements;
     size_t placement_count;
+    _Atomic double placed_s; /* The latest. It may be read without the lock. */
     struct changes changes;
 };
 

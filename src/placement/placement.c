@@ -178,6 +178,8 @@ static enum placement_result survey_pool(struct placer *placer,
     if (request->uncached_tokens_max && !survey_keep_holders(survey, request))
         return PLACEMENT_NO_CANDIDATE;
     survey_foreign_load(survey, request->now_s);
+    if (placer->placement->lessor.outbox)
+        survey_unseen_load(survey);
     return PLACEMENT_MADE;
 }
 

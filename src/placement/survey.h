@@ -50,6 +50,9 @@ void explanation_exclude(struct explanation *explanation, const struct target *t
 
 void survey_foreign_load(struct survey *survey, double now_s);
 
+/* After that, and only among replicas. */
+void survey_unseen_load(struct survey *survey);
+
 /* These need the lock. */
 void survey_own_load(struct survey *survey, const struct lessor *lessor,
                      const struct placement_request *request);

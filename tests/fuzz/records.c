@@ -128,7 +128,8 @@ static void check_expiry(struct receiver *receiver, const struct target *target)
 {
     peers_settle(&receiver->peers, INFINITY);
     INVARIANT(receiver->peers.count == 0);
-    INVARIANT(memcmp(&target->peers, &(struct peer_load){0}, sizeof target->peers) == 0);
+    INVARIANT(target->peers.in_flight == 0 && target->peers.prefilling == 0);
+    INVARIANT(target->peers.backlog_tokens == 0 && target->peers.context_tokens == 0);
     for (size_t i = 0; i < BRANCH_SLOTS; i++)
         INVARIANT(receiver->peers.branches[i].leases == 0);
 }

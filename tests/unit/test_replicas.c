@@ -1,6 +1,7 @@
 #include "unit.h"
 
 #include "control/replicas/address.h"
+#include "control/replicas/lanes.h"
 #include "control/replicas/record.h"
 #include "control/replicas/trail.h"
 #include "key/builder.h"
@@ -60,6 +61,33 @@ TEST(a_set_of_changes_yields_its_members_in_order)
     assert_int_equal(count, COUNT_OF(members));
 }
 
+TEST(replicas_keep_to_their_own_targets_only_while_their_placements_cross)
+{
+    struct target targets[6] = {0};
+    struct seat seats[COUNT_OF(targets)];
+    struct seat *by_name[COUNT_OF(targets)];
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        seats[i].target = &targets[i];
+        by_name[i] = &seats[i];
+    }
+    struct roll roll = {.by_name = by_name, .count = COUNT_OF(targets)};
+    struct lanes lanes = {0};
+
+    for (size_t i = 0; i < 200; i++)
+        lanes_hear(&lanes, 8000, 10.000, 10.001, 10.002);
+    lanes_deal(&lanes, &roll, 1, 3);
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        assert_in_range(targets[i].unseen_tokens, i % 3 == 1 ? 0 : 7990, i % 3 == 1 ? 0 : 8000);
+
+    lanes_deal(&lanes, &roll, 0, 1);
+    assert_int_equal(targets[2].unseen_tokens, 0);
+
+    for (size_t i = 0; i < 200; i++)
+        lanes_hear(&lanes, 8000, 20.000, 19.900, 20.002);
+    lanes_deal(&lanes, &roll, 1, 3);
+    assert_int_equal(targets[2].unseen_tokens, 0);
+}
+
 /* Replicas of two releases share a store during an upgrade. */
 TEST(the_format_changes_only_with_its_version)
 {
@@ -100,5 +128,6 @@ TEST(blocks_hash_differently_only_under_another_version_of_the_key_scheme)
 RUN_TESTS(CASE(an_address_without_a_port_has_the_usual_one),
           CASE(the_trail_keeps_nearly_its_budget_and_never_more),
           CASE(a_set_of_changes_yields_its_members_in_order),
+          CASE(replicas_keep_to_their_own_targets_only_while_their_placements_cross),
           CASE(the_format_changes_only_with_its_version),
           CASE(blocks_hash_differently_only_under_another_version_of_the_key_scheme))

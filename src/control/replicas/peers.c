@@ -38,6 +38,14 @@ struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s)
     return peers->list[position];
 }
 
+size_t peers_count_before(const struct peers *peers, uint64_t replica)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < peers->count; i++)
+        count += peers->list[i]->replica < replica;
+    return count;
+}
+
 void peers_take_load(struct peers *peers, struct peer *peer, const struct seat *seat,
                      const struct record *record)
 {

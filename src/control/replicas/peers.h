@@ -28,6 +28,8 @@ void peers_free(struct peers *peers);
 /* Finds or adds a replica, which was alive at that time. NULL means that there is no room. */
 struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s);
 
+size_t peers_count_before(const struct peers *peers, uint64_t replica);
+
 void peers_take_load(struct peers *peers, struct peer *peer, const struct seat *seat,
                      const struct record *record);
 void peers_take_branch(struct peers *peers, struct peer *peer, const struct record *record);

@@ -67,17 +67,28 @@ static bool is_other_process(const struct seat *seat, uint64_t process)
     return present != 0 && process != present;
 }
 
+static void note_use(struct receiver *receiver, struct target *target, const struct record *record,
+                     double placed_s)
+{
+    struct lessor *lessor = &receiver->roll->control->placement->lessor;
+    double now_s = clock_now_s();
+    pthread_mutex_lock(&lessor->lock);
+    lessor_note_use(lessor, &target->load, now_s);
+    pthread_mutex_unlock(&lessor->lock);
+
+    if (record->block_count > 0 && lessor->outbox)
+        lanes_hear(&receiver->lanes, record->blocks[record->block_count - 1].fixed_tokens, placed_s,
+                   lessor->outbox->placed_s, now_s);
+}
+
 static const char *take_placement(const struct delivery *delivery, struct seat *seat,
                                   const struct record *record, double placed_s)
 {
     struct receiver *receiver = delivery->receiver;
     struct placement *placement = receiver->roll->control->placement;
     struct target *target = seat->target;
-    if (placed_s >= alive_since_s(receiver)) {
-        pthread_mutex_lock(&placement->lessor.lock);
-        lessor_note_use(&placement->lessor, &target->load, clock_now_s());
-        pthread_mutex_unlock(&placement->lessor.lock);
-    }
+    if (placed_s >= alive_since_s(receiver))
+        note_use(receiver, target, record, placed_s);
 
     /* The identity is read first, so that a restart from here on voids the record. */
     struct holder holder = target_holder(target);
@@ -198,6 +209,12 @@ void receiver_take(struct receiver *receiver, struct slice batch, double written
 void receiver_expire(struct receiver *receiver)
 {
     peers_settle(&receiver->peers, alive_since_s(receiver));
+}
+
+void receiver_deal_lanes(const struct receiver *receiver)
+{
+    lanes_deal(&receiver->lanes, receiver->roll,
+               peers_count_before(&receiver->peers, receiver->replica), receiver->peers.count + 1);
 }
 
 void receiver_free(struct receiver *receiver)

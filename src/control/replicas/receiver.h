@@ -1,6 +1,7 @@
 /* Applies the other replicas' batches to this one's history and load. */
 #pragma once
 
+#include "control/replicas/lanes.h"
 #include "control/replicas/peers.h"
 #include "control/replicas/replicas.h"
 
@@ -9,6 +10,7 @@ struct receiver {
     struct roll *roll;
     uint64_t replica;
     struct peers peers;
+    struct lanes lanes;
 
     /* Our own first batch has been read, so the rest of the log is from our own lifetime. */
     bool is_warm;
@@ -26,3 +28,5 @@ void receiver_take(struct receiver *receiver, struct slice batch, double written
 
 /* Forgets the load of replicas that have fallen silent. */
 void receiver_expire(struct receiver *receiver);
+
+void receiver_deal_lanes(const struct receiver *receiver);

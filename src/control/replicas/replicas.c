@@ -119,6 +119,7 @@ static void on_tick(void *owner)
 
     roll_follow(&replicas->roll);
     receiver_expire(&replicas->receiver);
+    receiver_deal_lanes(&replicas->receiver);
     join_if_due(replicas, replicas->control->monitor->first_runs_pending == 0);
     if (replicas->ready && now_s >= replicas->ready_due_s)
         let_clients_in(replicas);

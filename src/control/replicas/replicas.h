@@ -8,6 +8,7 @@
  *     record.c     the format
  *     roll.c       the fleet's targets, by the names that they have in records
  *     peers.c      the other replicas' load
+ *     lanes.c      keeping apart the choices that they make at the same moment
  *
  * All of it runs on the control loop, and no request waits for any of it. It is not a control_part
  * because it must outlast them: a replica that is draining still has load to tell of.

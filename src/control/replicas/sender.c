@@ -85,7 +85,9 @@ static void tell_of_load(struct sender *sender, struct seat *seat, double now_s)
                              load->context_tokens};
     pthread_mutex_unlock(&lessor->lock);
 
-    if (memcmp(&ours, &seat->load_told, sizeof ours) == 0)
+    const struct peer_load *told = &seat->load_told;
+    if (ours.in_flight == told->in_flight && ours.prefilling == told->prefilling &&
+        ours.backlog_tokens == told->backlog_tokens && ours.context_tokens == told->context_tokens)
         return;
     seat->load_told = ours;
     add(sender, &(struct record){
