@@ -6,7 +6,7 @@ static const double foreign_prompt_tokens = 1000;
 
 /* An engine that fails at once looks idle, so each recent failure stands in as this much work. */
 static const double failure_requests = 4;
-static const double failure_backlog_tokens = 24000;
+static const double failure_backlog_tokens = 28000;
 
 /* A target without a fresh sample is taken to be as busy as the rest: neither idle nor full. */
 void survey_foreign_load(struct survey *survey, double now_s)

@@ -8,11 +8,11 @@
 #include <math.h>
 
 /* A prefilled token delays this request and later ones, and pushes something out of the cache. */
-static const double prefill_weight = 12;
+static const double prefill_weight = 14;
 
 /* It also stalls each reply, and most of all one that will only just have begun. */
-static const double stall_weight = 0.15;
-static const double young_stall_weight = 0.5;
+static const double stall_weight = 0.2;
+static const double young_stall_weight = 0.3;
 
 /* Every decode step reads all the context on the engine. */
 static const double context_weight = 0.15;
