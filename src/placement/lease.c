@@ -116,7 +116,7 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
     double busy_s = now_s - load->serving_since_s;
     LIST_EACH (link, &load->backlog) {
         struct lease *ahead = CONTAINER_OF(link, struct lease, backlog);
-        if (ahead == lease || ahead->streamed || !lease->streamed)
+        if (ahead == lease || ahead->streamed)
             break;
         tokens += ahead->backlog_tokens;
         leave_backlog(ahead, now_s);
@@ -152,6 +152,10 @@ void lease_prefilled(struct lease *lease, double now_s)
     struct load *load = &lease->target->load;
 
     pthread_mutex_lock(&lease->lessor->lock);
+
+    /* A whole reply's time includes its decoding, so it is news only if it beats the forecast. */
+    if (!lease->streamed)
+        load_drain(load, now_s);
     if (lease->backlog_tokens > 0)
         time_prefill(load, lease, now_s);
     end_prefill(lease, now_s);

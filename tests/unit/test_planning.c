@@ -162,6 +162,15 @@ TEST(unstreamed_prompts_drain_at_the_learnt_speed_or_by_a_later_first_token)
     assert_int_equal(load_of(0)->backlog_tokens, 0);
 }
 
+TEST(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow)
+{
+    set_scene(1, NULL);
+    prefill(arrive_as(TOKENS_PER_S, false), 60);
+    assert_true(load_of(0)->pace.token_s.evidence == 0);
+    prefill(arrive_as(TOKENS_PER_S, false), 0.1);
+    assert_true(fabs(load_of(0)->pace.token_s.value * TOKENS_PER_S - 0.1) < 1e-6);
+}
+
 TEST(a_freak_timing_moves_little)
 {
     set_scene(1, NULL);
@@ -251,6 +260,7 @@ TEST(there_is_no_pause_on_an_engine_whose_stalls_meet_the_objective)
 
 RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(unstreamed_prompts_drain_at_the_learnt_speed_or_by_a_later_first_token),
+          CASE(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow),
           CASE(a_freak_timing_moves_little), CASE(engines_that_are_nearly_alike_still_take_turns),
           CASE(an_engine_that_was_slow_is_avoided_and_later_tried_again),
           CASE(the_held_request_with_least_slack_goes_first),

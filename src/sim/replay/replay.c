@@ -97,6 +97,7 @@ static void on_token(struct sim_job *job, bool last)
         return;
     if (job->output_tokens > 1)
         fate->tpot_s = (now_s - flight->arrived_s - fate->ttft_s) / (job->output_tokens - 1);
+    lease_prefilled(&flight->lease, now_s); /* All that an unstreamed reply shows. */
     land(flight, VERDICT_SUCCESS);
 }
 
