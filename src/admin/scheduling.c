@@ -1,4 +1,4 @@
-/* vllm-project/router's routes for program scheduling, as it answers them with that turned off. */
+/* vllm-project/router's routes for sessions, and for program scheduling with that turned off. */
 #include "admin/admin.h"
 
 #include "base/json.h"
@@ -12,7 +12,6 @@ void admin_scheduling(struct proxy *proxy, struct http_exchange *exchange)
     respond(proxy, exchange, 404, "application/json", &body);
 }
 
-/* No policy keeps anything for a session that would need releasing. */
 void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange)
 {
     char storage[PATH_BYTES_MAX];
@@ -24,6 +23,7 @@ void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange)
         respond(proxy, exchange, 400, "text/plain; charset=utf-8", &body);
         return;
     }
+    placement_finish_session(proxy->router->placement, id);
     buffer_append_text(&body, "{\"status\":\"ok\",\"session_id\":");
     json_write_string(&body, id);
     buffer_append_byte(&body, '}');

@@ -65,10 +65,14 @@ static struct slice find_chat_session(const struct inspection_input *input,
     return slice_trim(text).length > 0 ? text : NO_SLICE;
 }
 
-static bool write_key(struct buffer *key, const char *prefix, struct slice id, size_t bytes_max)
+static bool write_key(struct session *session, const char *prefix, struct slice id,
+                      size_t bytes_max)
 {
     if (id.length == 0)
         return false;
+
+    struct buffer *key = &session->hash_key;
+    session->id_hash = session_id_hash(id);
     if (id.length > bytes_max) {
         buffer_printf(key, "request_hash:%016" PRIx64, ring_hash_furc(id));
     } else {
@@ -78,7 +82,7 @@ static bool write_key(struct buffer *key, const char *prefix, struct slice id, s
     return true;
 }
 
-static bool find_header_key(const struct inspection_input *input, struct buffer *key)
+static bool find_header_key(const struct inspection_input *input, struct session *session)
 {
     static const char *const names[][2] = {
         {"x-session-id", "header:x-session-id:"}, {"x-user-id", "header:x-user-id:"},
@@ -87,13 +91,14 @@ static bool find_header_key(const struct inspection_input *input, struct buffer 
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct slice id = input->find_header(input->headers, names[i][0]);
-        if (write_key(key, names[i][1], id, HASH_KEY_BYTES_MAX))
+        if (write_key(session, names[i][1], id, HASH_KEY_BYTES_MAX))
             return true;
     }
     return false;
 }
 
-static void find_body_key(const struct fields *fields, struct buffer *storage, struct buffer *key)
+static void find_body_key(const struct fields *fields, struct buffer *storage,
+                          struct session *session)
 {
     const struct {
         struct json id;
@@ -108,7 +113,7 @@ static void find_body_key(const struct fields *fields, struct buffer *storage, s
         struct json id = sources[i].id;
         struct slice text = json_type(id) == JSON_NUMBER ? json_text(id) : json_string(id, storage);
         if (slice_trim(text).length > 0 &&
-            write_key(key, sources[i].prefix, text, HASH_KEY_BYTES_MAX))
+            write_key(session, sources[i].prefix, text, HASH_KEY_BYTES_MAX))
             return;
     }
 }
@@ -118,7 +123,8 @@ void session_find(const struct inspection_input *input, struct json root,
 {
     if (input->needs & NEEDS_NAMED_SESSION)
         find_named(input, root, session);
-    if (!(input->needs & (NEEDS_CHAT_SESSION | NEEDS_HASH_KEY)))
+    bool needs_id = input->needs & (NEEDS_HASH_KEY | NEEDS_SESSION_TABLE);
+    if (!needs_id && !(input->needs & NEEDS_CHAT_SESSION))
         return;
 
     struct buffer storage = {0};
@@ -126,9 +132,9 @@ void session_find(const struct inspection_input *input, struct json root,
     if (chat.data)
         session->chat = hash_bytes(chat, ~input->seed) | 1;
 
-    if ((input->needs & NEEDS_HASH_KEY) && !find_header_key(input, &session->hash_key) &&
-        !write_key(&session->hash_key, "request:", chat, PLAIN_TEXT_BYTES_MAX))
-        find_body_key(fields, &storage, &session->hash_key);
+    if (needs_id && !find_header_key(input, session) &&
+        !write_key(session, "request:", chat, PLAIN_TEXT_BYTES_MAX))
+        find_body_key(fields, &storage, session);
     buffer_free(&storage);
 }
 

@@ -25,19 +25,8 @@ static bool is_asked_for(const struct options *options, enum option option)
     return true;
 }
 
-static bool check_values(const struct options *options, struct problem *problem)
+static bool check_gates(const struct options *options, struct problem *problem)
 {
-    static const char sticky[] = "sticky_least_loaded";
-    static const enum option policies[] = {OPTION_policy, OPTION_prefill_policy,
-                                           OPTION_decode_policy};
-    for (size_t i = 0; i < COUNT_OF(policies); i++) {
-        if (slice_is(slice_of(*(char **)option_field(options, policies[i])), sticky))
-            return refuse(policies[i], sticky,
-                          "A table of sessions. To keep each on one engine, use consistent_hash "
-                          "or rendezvous_hash.",
-                          problem);
-    }
-
     for (size_t i = 0; i < options->feature_gates.count; i++) {
         struct slice state = slice_of(options->feature_gates.items[i]);
         if (slice_is(slice_trim(slice_cut(&state, '=')), "SemanticCache") && state.data &&
@@ -58,5 +47,5 @@ bool options_check_foreign(struct options *options, struct problem *problem)
     }
     if (slice_is(slice_of(getenv("VLLM_ROUTER_STAGES")), "1"))
         options_notice(options, "VLLM_ROUTER_STAGES has no effect. Traces hold a request's times.");
-    return check_values(options, problem);
+    return check_gates(options, problem);
 }

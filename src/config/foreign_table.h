@@ -5,9 +5,8 @@
 #define FOREIGN_OPTIONS(X, SECTION) \
     SECTION("Accepted with a notice, and without effect") \
     X(choice, backend, "backend", NULL, \
-      "Engines of every kind are reached in the same way, and outside services by " \
-      "--external-providers-config.", .alias = "runtime", \
-      .choices = "vllm,sglang,trtllm,anthropic", .lacking_choice = "openai", .is_idle = true) \
+      "Every kind of server is reached in the same way.", .alias = "runtime", \
+      .choices = "vllm,sglang,trtllm,openai,anthropic", .is_idle = true) \
     X(toggle, gateway, "enable-igw", NULL, "Requests are always routed by model.", \
       .is_idle = true) \
     X(toggle, mini_balancer, "mini-lb", NULL, "There is no separate balancer for debugging.", \
@@ -42,8 +41,6 @@
     X(seconds, affinity_lifetime_s, "kv-aware-session-affinity-ttl-secs", NULL, \
       "Under kv_aware a session follows its cached prefix, and otherwise --session-key.", \
       .is_idle = true) \
-    X(seconds, sticky_lifetime_s, "sticky-least-loaded-session-ttl-secs", NULL, \
-      "It belongs to a policy that kvroute lacks.", .is_idle = true) \
     X(text, wasm_digest, "wasm-middleware-sha256", NULL, "It belongs to --wasm-middleware.", \
       .is_idle = true) \
     X(words, wasm_routes, "wasm-middleware-route", NULL, "It belongs to --wasm-middleware.", \

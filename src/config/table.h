@@ -158,6 +158,9 @@
       "priority: that of a request that states none.", .minimum = -2e9) \
     X(integer, priority_threshold, "priority-threshold", NULL, \
       "priority: requests below this, or else below the default, are urgent.", .minimum = -2e9) \
+    X(seconds, session_lifetime_s, "sticky-least-loaded-session-ttl-secs", "7200", \
+      "sticky_least_loaded: how long an idle session is remembered.", .minimum = 0.001, \
+      .environment = "VLLM_ROUTER_SLL_SESSION_EXPIRATION_IN_S") \
     X(number, cache_threshold, "cache-threshold", "0.3", \
       "cache_aware: the share of the prompt that a match must exceed.", .maximum = 1) \
     X(integer, balance_gap, "balance-abs-threshold", "64", \

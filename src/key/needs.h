@@ -11,4 +11,5 @@ enum need {
     NEEDS_PRIORITY = 1 << 6, /* And the engine is told it. */
     NEEDS_RINGS = 1 << 7,
     NEEDS_OUTLINE = 1 << 8, /* The body is going to be edited. */
+    NEEDS_SESSION_TABLE = 1 << 9,
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/hash.h"
 
 enum {
     /* Replicas compare this. Raise it whenever a request's blocks come to hash differently. */
@@ -27,8 +28,14 @@ struct session {
     uint64_t named_point;
     struct buffer named_text; /* Its start, if wanted for the log. */
     struct buffer hash_key;   /* vllm-project/router's key string; empty if there is no id. */
+    uint64_t id_hash;         /* Of the id in that key, whatever its source; or zero. */
     uint64_t chat;            /* A hash of a chat's session_params.session_id, or zero. */
 };
+
+static inline uint64_t session_id_hash(struct slice id)
+{
+    return hash_bytes(id, KEY_SEED_FIXED) | 1;
+}
 
 /* All zeros is the key of an empty prompt. */
 struct routing_key {

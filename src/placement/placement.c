@@ -2,6 +2,7 @@
 
 #include "placement/feed.h"
 #include "placement/outbox.h"
+#include "placement/sessions.h"
 #include "policy/rings.h"
 
 #include <stdlib.h>
@@ -17,9 +18,10 @@ struct placement *placement_create(const struct options *options)
     placement->options = options;
     placement->history = history_create(options->index_bytes, TARGETS_MAX);
     placement->holdings = holdings_create(options->holdings_bytes);
+    placement->sessions = sessions_create();
     placement->lessor.options = options;
     pthread_mutex_init(&placement->lessor.lock, NULL);
-    if (placement->history && placement->holdings)
+    if (placement->history && placement->holdings && placement->sessions)
         return placement;
     placement_destroy(placement);
     return NULL;
@@ -31,7 +33,16 @@ void placement_destroy(struct placement *placement)
         return;
     history_destroy(placement->history);
     holdings_destroy(placement->holdings);
+    sessions_destroy(placement->sessions);
     free(placement);
+}
+
+void placement_finish_session(struct placement *placement, struct slice id)
+{
+    uint64_t id_hash = session_id_hash(id);
+    pthread_mutex_lock(&placement->lessor.lock);
+    sessions_finish(placement->sessions, id_hash);
+    pthread_mutex_unlock(&placement->lessor.lock);
 }
 
 void placer_free(struct placer *placer)
@@ -71,6 +82,24 @@ static bool provide_rings(struct survey *survey)
     return true;
 }
 
+static struct seat_key seat_key_of(const struct placement_request *request)
+{
+    return (struct seat_key){request->key->session.id_hash, request->pool->model, request->role};
+}
+
+static void survey_sessions(struct survey *survey, struct sessions *sessions,
+                            const struct placement_request *request)
+{
+    sessions_expire(sessions, request->now_s - survey->query.options->session_lifetime_s);
+
+    struct seat_key key = seat_key_of(request);
+    uint64_t joined = sessions_find(sessions, &key);
+    for (size_t i = 0; i < survey->query.count; i++) {
+        survey->candidates[i].sessions = sessions_count(sessions, survey->targets[i]);
+        survey->candidates[i].has_session = survey->targets[i]->joined == joined;
+    }
+}
+
 static struct decision explain(const struct placement_request *request, struct choice choice)
 {
     struct decision decision = {request->policy->algorithm, choice.kind, choice.reason};
@@ -91,6 +120,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     struct lessor *lessor = &placement->lessor;
     const struct policy *policy = request->policy;
     uint64_t *turn = &request->pool->model->turns[request->role];
+    bool has_session = (policy->needs & NEEDS_SESSION_TABLE) && request->key->session.id_hash;
     struct choice choice = {0};
     if (policy->ignores_load)
         choice = policy->choose(&survey->query);
@@ -99,6 +129,8 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     if (!policy->ignores_load) {
         survey_own_load(survey, lessor, request);
         survey_forecast(survey, request);
+        if (has_session)
+            survey_sessions(survey, placement->sessions, request);
         survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
         survey->query.turn = *turn;
         choice = policy->choose(&survey->query);
@@ -128,6 +160,10 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
                                     request->now_s};
         lessor_grant(lessor, lease, &terms);
+        if (has_session && !request->is_pinned) {
+            struct seat_key key = seat_key_of(request);
+            sessions_seat(placement->sessions, &key, target, request->now_s);
+        }
     }
     pthread_mutex_unlock(&lessor->lock);
     return granted ? PLACEMENT_MADE : PLACEMENT_FULL;

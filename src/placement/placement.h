@@ -22,6 +22,7 @@ struct placement {
     const struct options *options;
     struct history *history;
     struct holdings *holdings;
+    struct sessions *sessions;
     struct lessor lessor;
     struct regulars regulars;
 
@@ -32,6 +33,9 @@ struct placement {
 /* Borrows `options`. NULL means out of memory. */
 struct placement *placement_create(const struct options *options);
 void placement_destroy(struct placement *placement); /* Accepts NULL. */
+
+/* Any thread. Does nothing if the session is not known. */
+void placement_finish_session(struct placement *placement, struct slice id);
 
 /* One thread's working space. Starts as all zeros but for the first two. */
 struct placer {

@@ -18,6 +18,7 @@
     X(POWER_OF_TWO, "power_of_two") \
     X(CONSISTENT_HASH, "consistent_hash") \
     X(RENDEZVOUS_HASH, "rendezvous_hash") \
+    X(STICKY_LEAST_LOADED, "sticky_least_loaded") \
     X(CACHE_AWARE, "cache_aware") \
     X(DISAGGREGATED, "disaggregated_prefill") \
     X(ORCHESTRATED, "disaggregated_prefill_orchestrated")

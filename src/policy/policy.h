@@ -34,6 +34,10 @@ struct candidate {
     uint32_t prefilling;    /* Those of our own that make up the backlog. */
     double recent_requests; /* Within --request-stats-window. */
     uint64_t last_used;     /* Larger is more recent, and zero is never. */
+
+    /* With NEEDS_SESSION_TABLE: how many it has, and whether the request's is one of them. */
+    uint32_t sessions;
+    bool has_session;
 };
 
 /* How far into the prompt the longest match reaches. */
@@ -109,6 +113,7 @@ struct policy {
     X(power_of_two) \
     X(consistent_hash) \
     X(rendezvous_hash) \
+    X(sticky_least_loaded) \
     X(cache_aware) \
     X(disaggregated_prefill) \
     X(disaggregated_prefill_orchestrated)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import CHAT, MODEL, chat, run_kvroute, static_backends, worker_urls
+from harness import CHAT, MODEL, chat, reply_with, run_kvroute, static_backends, worker_urls
 
 BOM = "\ufeff"
 
@@ -219,7 +219,7 @@ HARMLESS = """--backend trtllm --enable-igw --mini-lb --worker-startup-check-int
     --eviction-interval-secs 120 --max-tree-size 67108864 --cb-window-duration-secs 120
     --history-backend none --kv-event-model m --kv-event-strict-recovery --kv-hybrid-layout l.json
     --router-temperature 0 --kv-penalty-host 0.8 --kv-penalty-external 0.6 --kv-penalty-disk 0.3
-    --kv-aware-session-affinity-ttl-secs 60 --sticky-least-loaded-session-ttl-secs 7200
+    --kv-aware-session-affinity-ttl-secs 60
     --wasm-middleware-sha256 00 --wasm-middleware-route /v1/completions
     --program-scheduling-config-json {} --request-rewriter noop
     --feature-gates PIIDetection=true,SemanticCache=false --semantic-cache-model m
@@ -247,15 +247,22 @@ def test_each_harmless_flag_gets_one_notice(engine, start_router):
         ("--epd-config {}", "encoder stage"),
         ("--pd-pair a=b", "pairs"),
         ("--profile", "Profiling"),
-        ("--runtime openai", "openai"),
         ("--kv-connector mooncake-v2", "mooncake-v2"),
-        ("--policy sticky_least_loaded", "consistent_hash"),
     ],
 )
 def test_a_flag_for_what_kvroute_lacks_stops_the_start(flags, lack):
     result = run_kvroute("--host", "127.0.0.1", "--port", 0, *flags.split())
     assert result.returncode != 0
     assert "kvroute lacks" in result.stderr and lack in result.stderr
+
+
+def test_an_outside_service_can_be_the_one_worker(engine, start_router):
+    engine.routes["/health"] = engine.routes["/metrics"] = reply_with(status=404)
+    engine.routes["/v1/models"] = reply_with({"error": "no key"}, status=401)
+    router = start_router(["--backend", "openai", "--worker-urls", f"{engine.url}/v1"])
+    headers = {"authorization": "Bearer the-clients"}
+    assert router.served_by(CHAT, chat("hello", model="gpt-4o"), headers) == engine.url
+    assert engine.exchanges[0].headers.get("authorization") == "Bearer the-clients"
 
 
 def test_a_router_starts_with_no_workers(start_router):

@@ -23,6 +23,7 @@ SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 POLICIES = [
     *("least_delay", "roundrobin", "session", "prefixaware", "kvaware", "loadaware", "priority"),
     *("random", "power_of_two", "consistent_hash", "rendezvous_hash", "cache_aware"),
+    "sticky_least_loaded",
 ]
 
 LOAD_GAUGES = [

@@ -41,12 +41,8 @@ def test_every_default_is_accepted(their_options):
     assert result.returncode == 0, result.stderr
 
 
-def test_every_choice_works_or_is_said_to_be_lacking(their_options):
-    lacking = set()
+def test_every_choice_works(their_options):
     for flag in ("--policy", "--log-level", "--kv-connector"):
         for choice in re.match(r" \{(.*?)\}", their_options[flag])[1].split(","):
             result = run_kvroute("check", flag, choice)
-            if result.returncode != 0:
-                assert "kvroute lacks" in result.stderr
-                lacking.add(choice)
-    assert lacking == {"sticky_least_loaded"}
+            assert result.returncode == 0, result.stderr

@@ -1,6 +1,6 @@
 """The real vllm-router and kvroute answer the same management calls alike.
 
-The differences that are named here are the deliberate ones, which docs/routes.md repeats.
+The differences that are named here are the deliberate ones, which docs/from-vllm-router.md lists.
 """
 
 import os
@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import real_vllm_router
 
-from harness import MODEL, Client, reply_with, worker_urls
+from harness import CHAT, MODEL, Client, chat, reply_with, worker_urls
 from harness.management import worker_path
 from harness.router import REPOSITORY
 
@@ -28,12 +28,12 @@ def in_order(value):
 
 class Pair:
     def __init__(self, real, ours):
-        self._ports = real.port, ours.port
+        self.ports = real.port, ours.port
 
     def ask(self, method, target, body=None):
         """Each router's status, media type and content."""
         answers = []
-        for port in self._ports:
+        for port in self.ports:
             with Client(real_vllm_router.HOST, port) as client:
                 response = client.request(method, target, body)
             kind = response.headers.get("content-type")
@@ -101,6 +101,24 @@ def test_information(engines, start_pair):
     pair.assert_same("POST", "/finish_session?session_id=a%20b")
     pair.assert_same_but_for_wording("POST", "/finish_session")
     pair.assert_same_but_for_wording("GET", "/scheduling/diagnostics")
+
+
+@pytest.mark.parametrize("source", ["x-session-id", "x-request-id"])
+def test_sticky_sessions_spread_stay_and_finish(start_engines, start_pair, source):
+    def place(client, name):
+        before = [len(engine.exchanges) for engine in engines]
+        assert client.request("POST", CHAT, chat("hello"), {source: name}).status == 200
+        return next(e for e, count in zip(engines, before, strict=True) if len(e.exchanges) > count)
+
+    engines = start_engines(3)
+    for port in start_pair([*worker_urls(*engines), "--policy", "sticky_least_loaded"]).ports:
+        with Client(real_vllm_router.HOST, port) as client:
+            homes = {name: place(client, name) for name in "abc"}
+            assert set(homes.values()) == set(engines)
+            for name, home in homes.items():
+                assert place(client, name) is home
+                client.request("POST", f"/finish_session?session_id={name}")
+                assert place(client, f"after-{name}") is home
 
 
 def test_flushing(engines, start_pair):
