@@ -3,7 +3,7 @@
 # Sourced by the other scripts: which Debian packages they need, and how to get them.
 
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
-    libnghttp2-dev libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libjansson-dev libyaml-dev
+    libnghttp2-dev libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libyaml-dev
     libhiredis-dev llhttp)
 test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools
     zsh fish mandoc shellcheck)

@@ -158,8 +158,11 @@ int64_t priority_find(const struct inspection_input *input, struct json root)
     struct json field = json_get(root, options->priority_field);
 
     int64_t priority;
-    if (read_integer(input->find_header(input->headers, options->priority_header), &priority) ||
-        read_integer(json_raw_string(field), &priority) ||
+    if (read_integer(input->find_header(input->headers, options->priority_header), &priority))
+        return priority;
+    if (!json_is_set(field))
+        return options->priority_default;
+    if (read_integer(json_raw_string(field), &priority) ||
         read_integer(json_text(field), &priority))
         return priority;
     if (json_type(field) == JSON_BOOLEAN)

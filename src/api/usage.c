@@ -11,6 +11,25 @@ enum {
     MEMBER_BYTES_MAX = 2048
 };
 
+/* By its g, which JSON has few of. On an event, memmem spends longer on its table than its search.
+ */
+static const char *find_mark(struct slice text)
+{
+    enum {
+        G_OFFSET = 4
+    };
+    for (size_t start = 0; start + MARK.length <= text.length; start++) {
+        const char *g =
+            memchr(text.data + start + G_OFFSET, 'g', text.length - MARK.length - start + 1);
+        if (!g)
+            break;
+        start = (size_t)(g - text.data) - G_OFFSET;
+        if (memcmp(text.data + start, MARK.data, MARK.length) == 0)
+            return text.data + start;
+    }
+    return NULL;
+}
+
 static bool read_count(struct json value, uint32_t *count)
 {
     uint64_t number;
@@ -97,7 +116,7 @@ static bool find_object(struct slice rest, struct slice *object)
 struct slice usage_next_object(struct slice *text)
 {
     struct slice object = NO_SLICE;
-    for (const char *found; !object.data && (found = slice_find(*text, MARK));) {
+    for (const char *found; !object.data && (found = find_mark(*text));) {
         find_object(slice_between(found + MARK.length, slice_end(*text)), &object);
         *text =
             slice_between(object.data ? slice_end(object) : found + MARK.length, slice_end(*text));
@@ -109,7 +128,7 @@ struct slice usage_next_object(struct slice *text)
 static struct slice scan(struct slice text, struct usage *usage)
 {
     const char *end = slice_end(text);
-    for (const char *found; (found = slice_find(text, MARK));) {
+    for (const char *found; (found = find_mark(text));) {
         text = slice_between(found + MARK.length, end);
         struct slice object;
         if (!find_object(text, &object) && text.length < MEMBER_BYTES_MAX)

@@ -96,6 +96,7 @@ void buffer_consume(struct buffer *buffer, size_t length)
 
 void buffer_free(struct buffer *buffer)
 {
-    free(buffer->data);
+    if (buffer->data) /* Most were never used, and this spares them a call. */
+        free(buffer->data);
     *buffer = (struct buffer){0};
 }

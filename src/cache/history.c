@@ -83,6 +83,9 @@ struct history *history_create(size_t bytes, uint32_t slots)
         return NULL;
     }
 
+    /* Probes land anywhere, so with small pages nearly each would miss the TLB as well. */
+    madvise(history->buckets, history_bytes(history), MADV_HUGEPAGE);
+
     history->clock = UINT64_C(1) << 33; /* So that widening a stamp cannot go below zero. */
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&history->ledger_locks[i], NULL);

@@ -34,7 +34,7 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     if (head) {
         fetch->status = head->status;
         fetch->is_json =
-            http_is_media_type(http_find_header(head->headers, "content-type"), "application/json");
+            http_is_media_type(http_head_find(head, "content-type"), "application/json");
         if (head->length > 0)
             buffer_reserve(&fetch->reply, MIN((size_t)head->length, fetch->reply_bytes_max));
     }

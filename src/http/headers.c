@@ -28,53 +28,6 @@ bool http_is_media_type(struct slice content_type, const char *type)
     return slice_is_caseless(slice_trim(slice_cut(&content_type, ';')), type);
 }
 
-static bool is_hop_by_hop(struct slice name)
-{
-    return slice_is_caseless(name, "connection") || slice_is_caseless(name, "content-length") ||
-           slice_is_caseless(name, "transfer-encoding") || slice_is_caseless(name, "keep-alive") ||
-           slice_is_caseless(name, "proxy-connection") || slice_is_caseless(name, "te") ||
-           slice_is_caseless(name, "proxy-authenticate") || slice_is_caseless(name, "trailer") ||
-           slice_is_caseless(name, "proxy-authorization") || slice_is_caseless(name, "upgrade");
-}
-
-/* A Connection header may declare any other header hop-by-hop. The reader bounds their length. */
-static struct slice gather_nominations(struct slice lines, char storage[HTTP_CONNECTION_BYTES_MAX])
-{
-    char *end = storage;
-    struct http_header header;
-    while (http_next_header(&lines, &header)) {
-        if (slice_is_caseless(header.name, "connection") && !is_hop_by_hop(header.value) &&
-            header.value.length < (size_t)(storage + HTTP_CONNECTION_BYTES_MAX - end)) {
-            end = mempcpy(end, header.value.data, header.value.length);
-            *end++ = ',';
-        }
-    }
-    return slice_between(storage, end);
-}
-
-static bool is_nominated(struct slice name, struct slice nominations)
-{
-    while (nominations.length > 0) {
-        if (slice_equal_caseless(slice_trim(slice_cut(&nominations, ',')), name))
-            return true;
-    }
-    return false;
-}
-
-void http_forward_headers(struct buffer *out, struct slice lines, const char *const *dropped)
-{
-    char storage[HTTP_CONNECTION_BYTES_MAX];
-    struct slice nominations = gather_nominations(lines, storage);
-    struct http_header header;
-    while (http_next_header(&lines, &header)) {
-        bool passes = !is_hop_by_hop(header.name) && !is_nominated(header.name, nominations);
-        for (const char *const *name = dropped; passes && *name; name++)
-            passes = !slice_is_caseless(header.name, *name);
-        if (passes)
-            buffer_append(out, header.line);
-    }
-}
-
 void http_write_header(struct buffer *out, const char *name, struct slice value)
 {
     buffer_append_text(out, name);

@@ -19,14 +19,18 @@ bool http_next_header(struct slice *lines, struct http_header *header);
 /* The first value of that name, or absent. */
 struct slice http_find_header(struct slice lines, const char *name);
 
+/* A name's bit in a set of names, which can so rule most others out without a search. */
+static inline uint64_t http_name_bit(struct slice name)
+{
+    if (name.length == 0)
+        return 1;
+    size_t first = (unsigned char)name.data[0] | 0x20U;
+    size_t last = (unsigned char)name.data[name.length - 1] | 0x20U;
+    return UINT64_C(1) << (name.length * 11 + first * 3 + last) % 64;
+}
+
 /* Whether a Content-Type value is of this type, whatever its parameters. */
 bool http_is_media_type(struct slice content_type, const char *type);
-
-/*
- * Appends the lines that a proxy passes on: all but hop-by-hop headers, the framing, and the names
- * in `dropped`, which ends with NULL.
- */
-void http_forward_headers(struct buffer *out, struct slice lines, const char *const *dropped);
 
 /* Control characters in `value` become spaces, so that it cannot start another header. */
 void http_write_header(struct buffer *out, const char *name, struct slice value);

@@ -1,7 +1,5 @@
 #include "http/reader.h"
 
-#include "http/headers.h"
-
 static int on_headers_complete(llhttp_t *parser)
 {
     CONTAINER_OF(parser, struct http_reader, parser)->in_body = true;
@@ -67,7 +65,7 @@ static enum http_read refuse(struct http_reader *reader, const char *fault)
 }
 
 /* Lines are passed on as they came, so refuse any that the next hop might split differently. */
-static enum http_read check_lines(struct http_reader *reader, struct slice lines)
+static enum http_read check_lines(struct http_reader *reader, struct slice lines, uint64_t *names)
 {
     size_t connection_bytes = 0;
     size_t codings = 0;
@@ -75,6 +73,7 @@ static enum http_read check_lines(struct http_reader *reader, struct slice lines
         struct slice line = slice_cut(&lines, '\n');
         struct slice value = line;
         struct slice name = slice_cut(&value, ':');
+        *names |= http_name_bit(name);
         if (slice_is_caseless(name, "connection"))
             connection_bytes += line.length;
         if (slice_is_caseless(name, "transfer-encoding") &&
@@ -97,7 +96,8 @@ static enum http_read finish_head(struct http_reader *reader, struct http_head *
 {
     llhttp_t *parser = &reader->parser;
     struct slice lines = buffer_slice(&reader->head_text);
-    enum http_read result = check_lines(reader, lines);
+    uint64_t names = 0;
+    enum http_read result = check_lines(reader, lines, &names);
     if (result != HTTP_READ_DONE)
         return result;
     if (parser->http_major != 1)
@@ -111,6 +111,7 @@ static enum http_read finish_head(struct http_reader *reader, struct http_head *
     *head = (struct http_head){
         .text = reader->head_text,
         .start_line = slice_trim(slice_cut(&lines, '\n')),
+        .names = names,
         .length = HTTP_LENGTH_UNDECLARED,
         .status = parser->status_code,
         .keep_alive = llhttp_should_keep_alive(parser),

@@ -1,7 +1,7 @@
 /* Finds the head and body of HTTP/1.x messages, in either direction, as their bytes arrive. */
 #pragma once
 
-#include "base/buffer.h"
+#include "http/headers.h"
 
 #include <llhttp.h>
 
@@ -20,11 +20,19 @@ struct http_head {
     struct buffer text;
     struct slice start_line;
     struct slice headers;
+    uint64_t names; /* The http_name_bit of each. */
     int64_t length; /* Or an http_body_length. */
     int status;
     bool keep_alive;
     bool version_1_0;
 };
+
+/* The first value of that header, or absent. */
+static inline struct slice http_head_find(const struct http_head *head, const char *name)
+{
+    bool may_have = head->names & http_name_bit(slice_of(name));
+    return may_have ? http_find_header(head->headers, name) : NO_SLICE;
+}
 
 struct http_reader {
     llhttp_t parser;

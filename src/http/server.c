@@ -136,7 +136,7 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
     if (request->head.length > 0 && !check_body_length(exchange, (size_t)request->head.length))
         return;
     if (!body_has_begun && !exchange->version_1_0 &&
-        slice_is_caseless(http_find_header(request->head.headers, "expect"), "100-continue"))
+        slice_is_caseless(http_head_find(&request->head, "expect"), "100-continue"))
         exchange_send(exchange, &SLICE("HTTP/1.1 100 Continue\r\n\r\n"), 1);
 }
 

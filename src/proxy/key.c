@@ -28,7 +28,7 @@ static enum body_format find_format(const struct request *request, struct slice 
     if (incoming->body.length == 0 && !(known_path && slice_is(incoming->method, "POST")))
         return BODY_NONE;
 
-    struct slice encoding = http_find_header(incoming->head.headers, "content-encoding");
+    struct slice encoding = http_head_find(&incoming->head, "content-encoding");
     if (encoding.length > 0 && !slice_is_caseless(encoding, "identity"))
         return BODY_OPAQUE;
     if (http_is_media_type(content_type, "multipart/form-data"))
@@ -231,7 +231,7 @@ static void hand_to_helper(const struct keying *plan)
 static void read_body(struct request *request, bool is_renamed)
 {
     const struct router *router = request->proxy->router;
-    struct slice content_type = http_find_header(request->incoming.head.headers, "content-type");
+    struct slice content_type = http_head_find(&request->incoming.head, "content-type");
     request->connector = router->connector;
     request->leg.role = router->connector ? ROLE_DECODE : ROLE_WHOLE;
     request->may_ask_feeds =

@@ -2,6 +2,7 @@
 #include "proxy/request.h"
 
 #include "base/clock.h"
+#include "http/forward.h"
 #include "proxy/observe/trace.h"
 
 #include <inttypes.h>
@@ -14,10 +15,9 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     const struct options *options = request->proxy->router->options;
     const struct http_request *incoming = &request->incoming;
     const struct target *target = leg->lease.target;
-    struct slice headers = incoming->head.headers;
 
     if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK &&
-        !http_find_header(headers, "x-request-id").data)
+        !http_head_find(&incoming->head, "x-request-id").data)
         wire_id = request->id.text;
     bool has_own_key = options->api_key && options->api_key[0];
     bool replaces_key = incoming->credential_is_ours;
@@ -42,11 +42,11 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     struct buffer head = {0};
     buffer_reserve(&head, incoming->head.text.length + 256);
     http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
-    http_forward_headers(&head, headers, dropped);
+    http_forward_headers(&head, &incoming->head, dropped);
     if (request->observed.trace)
         trace_write_context(leg, &head);
 
-    if (has_own_key && (replaces_key || !http_find_header(headers, "authorization").data))
+    if (has_own_key && (replaces_key || !http_head_find(&incoming->head, "authorization").data))
         http_write_bearer(&head, options->api_key);
     if (wire_id)
         http_write_header(&head, "x-request-id", slice_of(wire_id));

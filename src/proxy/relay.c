@@ -4,6 +4,7 @@
 #include "api/errors.h"
 #include "api/merge.h"
 #include "base/clock.h"
+#include "http/forward.h"
 #include "proxy/access/cors.h"
 
 static void begin_reply(struct request *request, const struct http_head *head)
@@ -13,8 +14,8 @@ static void begin_reply(struct request *request, const struct http_head *head)
                                               "access-control-allow-credentials", NULL};
     struct relay *relay = &request->relay;
 
-    struct slice type = http_find_header(head->headers, "content-type");
-    bool encoded = http_find_header(head->headers, "content-encoding").data != NULL;
+    struct slice type = http_head_find(head, "content-type");
+    bool encoded = http_head_find(head, "content-encoding").data != NULL;
     relay->status = head->status;
     relay->began_s = clock_now_s();
     relay->events = !encoded && http_is_media_type(type, "text/event-stream");
@@ -27,7 +28,7 @@ static void begin_reply(struct request *request, const struct http_head *head)
     slice_cut(&reason, ' ');
     slice_cut(&reason, ' ');
     struct buffer *headers = http_reply_begin(request->exchange, head->status, reason);
-    http_forward_headers(headers, head->headers,
+    http_forward_headers(headers, head,
                          cors_is_ours(request->proxy->router->options) ? id_and_cors : id_only);
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
     observe_head(request, headers);

@@ -13,7 +13,7 @@ static struct slice find_given(const struct http_request *request, const struct 
 
     struct slice value = NO_SLICE;
     for (size_t i = 0; i < count && value.length == 0; i++)
-        value = http_find_header(request->head.headers, names[i]);
+        value = http_head_find(&request->head, names[i]);
     return value;
 }
 

@@ -264,7 +264,7 @@ static void offer_decode_reply(struct request *request)
     if (!reply || reply->head.status >= 300)
         return;
 
-    struct slice type = http_find_header(reply->head.headers, "content-type");
+    struct slice type = http_head_find(&reply->head, "content-type");
     bool is_plain = http_is_media_type(type, "application/json");
     bool is_prefilled = request->split->prefill_reply != NULL;
     if (leg->call && !is_plain)

@@ -6,7 +6,7 @@
 
 #include "api/endpoint.h"
 #include "base/url.h"
-#include "http/headers.h"
+#include "http/forward.h"
 #include "http/reader.h"
 
 #include <stdlib.h>
@@ -80,7 +80,7 @@ static void check_forwarding(const struct http_head *head, llhttp_type_t type)
     struct buffer text = {0};
     buffer_append_text(&text, type == HTTP_REQUEST ? "POST / HTTP/1.1\r\n" : "HTTP/1.1 200 OK\r\n");
     size_t start = text.length;
-    http_forward_headers(&text, head->headers, dropped);
+    http_forward_headers(&text, head, dropped);
     size_t length = text.length - start;
     buffer_append_text(&text, "\r\n");
 

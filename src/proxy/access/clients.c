@@ -31,7 +31,7 @@ int client_screen(struct router *router, struct http_request *request, const cha
 void client_write_credential(const struct options *options, const struct http_request *request,
                              struct buffer *out)
 {
-    struct slice given = http_find_header(request->head.headers, "authorization");
+    struct slice given = http_head_find(&request->head, "authorization");
     if (given.data && !request->credential_is_ours)
         http_write_header(out, "authorization", given);
     else if (options->api_key && options->api_key[0])

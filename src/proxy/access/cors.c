@@ -3,7 +3,7 @@
 bool cors_is_preflight(const struct options *options, const struct http_request *request)
 {
     return slice_is(request->method, "OPTIONS") && cors_is_ours(options) &&
-           http_find_header(request->head.headers, "access-control-request-method").data;
+           http_head_find(&request->head, "access-control-request-method").data;
 }
 
 /* What to tell the browser, or absent if that origin is not allowed. */
@@ -24,7 +24,8 @@ void cors_write_headers(const struct options *options, const struct http_request
                         struct buffer *out)
 {
     struct slice headers = request->head.headers;
-    struct slice origin = cors_is_ours(options) ? http_find_header(headers, "origin") : NO_SLICE;
+    struct slice origin =
+        cors_is_ours(options) ? http_head_find(&request->head, "origin") : NO_SLICE;
     if (!origin.data)
         return;
 

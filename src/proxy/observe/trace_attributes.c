@@ -81,7 +81,7 @@ void describe_request(struct span *span, struct span_start *start, const struct 
     }
 
     char url[URL_BYTES_MAX];
-    struct slice host = http_find_header(request->incoming.head.headers, "host");
+    struct slice host = http_head_find(&request->incoming.head, "host");
     snprintf(url, sizeof url, "%s://%.*s%.*s",
              request->proxy->router->options->tls_certificate ? "https" : "http", SLICE_PRINT(host),
              SLICE_PRINT(path));

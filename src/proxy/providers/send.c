@@ -8,7 +8,7 @@ static struct buffer write_head(const struct request *request)
 {
     const struct provider *provider = request->provider;
     const struct http_request *incoming = &request->incoming;
-    struct slice type = http_find_header(incoming->head.headers, "content-type");
+    struct slice type = http_head_find(&incoming->head, "content-type");
 
     struct buffer head = {0};
     http_begin_request(&head, SLICE("POST"), &provider->url, slice_of(request->endpoint->route));
