@@ -86,8 +86,10 @@ static void add_message(struct key_builder *builder, const struct json *members)
     struct slice role = json_raw_string(members[ITEM_ROLE]);
     key_add_digest(builder, hash_bytes(role, builder->seed), ROLE_BYTES);
     add_content(builder, members[ITEM_CONTENT]);
-    for (size_t i = ITEM_NAME; i < ITEM_IMAGE_URL; i++)
-        add_structure(builder, members[i]);
+    for (size_t i = ITEM_NAME; i < ITEM_IMAGE_URL; i++) {
+        if (members[i].token)
+            add_structure(builder, members[i]);
+    }
 
     key_end_block(builder);
     if (slice_is(role, "user"))

@@ -149,11 +149,6 @@ static const uint32_t *last_token(const uint32_t *first)
     return *first & OPENS ? first + (*first & DISTANCE) : first;
 }
 
-static bool is_white_space(char byte)
-{
-    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
-}
-
 struct slice json_text(struct json value)
 {
     if (!value.token)
@@ -193,7 +188,9 @@ size_t json_match(struct json name, const struct slice *names, size_t count)
     if (!raw.data)
         return count;
     for (size_t i = 0; i < count; i++) {
-        if (slice_equal(raw, names[i]))
+        /* The first byte settles most comparisons without a call. */
+        if (raw.length == names[i].length && (raw.length == 0 || *raw.data == *names[i].data) &&
+            slice_equal(raw, names[i]))
             return i;
     }
     if (!memchr(raw.data, '\\', raw.length))

@@ -5,40 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static bool is_space(char byte)
-{
-    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
-}
-
-bool slice_skip(struct slice *slice, const char *prefix)
-{
-    if (!slice_starts_with(*slice, prefix))
-        return false;
-    *slice = slice_after(*slice, strlen(prefix));
-    return true;
-}
-
-struct slice slice_trim(struct slice slice)
-{
-    while (slice.length > 0 && is_space(slice.data[0]))
-        slice = slice_after(slice, 1);
-    while (slice.length > 0 && is_space(slice.data[slice.length - 1]))
-        slice.length--;
-    return slice;
-}
-
-struct slice slice_cut(struct slice *rest, char separator)
-{
-    struct slice whole = *rest;
-    const char *found = whole.length ? memchr(whole.data, separator, whole.length) : NULL;
-    if (!found) {
-        *rest = NO_SLICE;
-        return whole;
-    }
-    *rest = slice_between(found + 1, slice_end(whole));
-    return slice_between(whole.data, found);
-}
-
 struct slice slice_take_quoted(struct slice *rest)
 {
     size_t length = 0;

@@ -80,14 +80,37 @@ static inline bool slice_ends_with(struct slice slice, const char *suffix)
 }
 
 /* Removes `prefix` if it is there, and says whether it was. */
-bool slice_skip(struct slice *slice, const char *prefix);
+static inline bool slice_skip(struct slice *slice, const char *prefix)
+{
+    if (!slice_starts_with(*slice, prefix))
+        return false;
+    *slice = slice_after(*slice, strlen(prefix));
+    return true;
+}
+
+static inline bool is_white_space(char byte)
+{
+    return byte <= ' ' && (byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n');
+}
 
 /* Without white space at either end. */
-struct slice slice_trim(struct slice slice);
+static inline struct slice slice_trim(struct slice slice)
+{
+    while (slice.length > 0 && is_white_space(slice.data[0]))
+        slice = slice_after(slice, 1);
+    while (slice.length > 0 && is_white_space(slice.data[slice.length - 1]))
+        slice.length--;
+    return slice;
+}
 
-/* Returns what precedes `separator` and leaves the remainder in `rest`: absent, if there is none.
- */
-struct slice slice_cut(struct slice *rest, char separator);
+/* Returns what precedes `separator`, and leaves what follows in `rest`, or absent. */
+static inline struct slice slice_cut(struct slice *rest, char separator)
+{
+    struct slice whole = *rest;
+    const char *found = whole.length ? memchr(whole.data, separator, whole.length) : NULL;
+    *rest = found ? slice_between(found + 1, slice_end(whole)) : NO_SLICE;
+    return found ? slice_between(whole.data, found) : whole;
+}
 
 /* Takes the inside of a quoted string, with its escapes, and leaves its closing quote if any. */
 struct slice slice_take_quoted(struct slice *rest);

@@ -242,6 +242,10 @@ static uint32_t count_held(const struct history *history, const struct routing_k
 struct history_trail history_match(const struct history *history, const struct routing_key *key,
                                    struct history_match *matches, size_t count)
 {
+    /* A record mostly follows, and will by then find its first buckets at hand. */
+    for (uint32_t block = 0; block < MIN(key->count, PREFETCH_BLOCKS); block++)
+        __builtin_prefetch(home_of(history, key, block).bucket);
+
     uint64_t now = history_clock(history);
     struct history_trail trail = follow(history, key, now);
 
@@ -335,8 +339,6 @@ void history_record(struct history *history, const struct routing_key *key, stru
     uint32_t tokens = routing_key_tokens(key, key->count, tokens_per_byte);
     if (key->count == 0 || tokens > cache_tokens)
         return;
-    for (uint32_t block = 0; block < MIN(key->count, PREFETCH_BLOCKS); block++)
-        __builtin_prefetch(home_of(history, key, block).bucket, 1);
 
     pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
     pthread_mutex_lock(lock);

@@ -5,7 +5,7 @@
 #include "http/stream.h"
 
 enum {
-    HTTP_POOL_BUCKETS = 256
+    HTTP_POOL_BUCKETS = 1024
 };
 
 struct http_pool {

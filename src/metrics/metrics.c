@@ -42,7 +42,7 @@ uint64_t series_count(const struct series *series)
 }
 
 enum {
-    CHAIN_COUNT = 2048
+    CHAIN_COUNT = 8192
 };
 
 struct entry {

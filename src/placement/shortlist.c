@@ -2,7 +2,7 @@
 
 enum {
     DRAWN = 8,
-    DRAWS_MAX = 8 * DRAWN,
+    DRAWS_MAX = 8,
     FEED_HOLDERS_MAX = 8,
     TAG_SHIFT = 16,
 };
@@ -20,17 +20,37 @@ static bool enlist(struct shortlist *shortlist, struct target *target)
     return true;
 }
 
+/* In a large fleet each target is cold, so all of a draw are fetched before any is looked at. */
+static void draw_targets(struct target *drawn[DRAWN], const struct pool *pool,
+                         struct random *random)
+{
+    for (size_t i = 0; i < DRAWN; i++) {
+        struct target *target = drawn[i] = pool->targets[random_next(random) % pool->count];
+        __builtin_prefetch(target);
+        __builtin_prefetch(&target->load);
+        __builtin_prefetch(&target->load.backlog);
+        __builtin_prefetch(&target->load.token_s);
+        __builtin_prefetch(&target->foreign);
+    }
+    for (size_t i = 0; i < DRAWN; i++) {
+        __builtin_prefetch(&drawn[i]->engine->healthy);
+        __builtin_prefetch(&drawn[i]->engine->breaker);
+        __builtin_prefetch(&drawn[i]->engine->roles);
+    }
+}
+
 static bool enlist_at_random(struct shortlist *shortlist, struct placer *placer,
                              const struct placement_request *request)
 {
-    const struct pool *pool = request->pool;
-    size_t drawn = 0;
-    for (size_t draws = 0; draws < DRAWS_MAX && drawn < DRAWN; draws++) {
-        struct target *target = pool->targets[random_next(&placer->random) % pool->count];
-        if (placement_exclusion(placer->placement, request, target) == EXCLUSION_NONE)
-            drawn += enlist(shortlist, target);
+    for (size_t draws = 0; draws < DRAWS_MAX && shortlist->pool.count < DRAWN; draws++) {
+        struct target *drawn[DRAWN];
+        draw_targets(drawn, request->pool, &placer->random);
+        for (size_t i = 0; i < DRAWN && shortlist->pool.count < DRAWN; i++) {
+            if (placement_exclusion(placer->placement, request, drawn[i]) == EXCLUSION_NONE)
+                enlist(shortlist, drawn[i]);
+        }
     }
-    return drawn == DRAWN;
+    return shortlist->pool.count == DRAWN;
 }
 
 static _Atomic uint32_t *row_of(struct placer *placer, uint64_t branch_hash)
