@@ -1,18 +1,6 @@
 /* The longest match if it is long enough, unless load is badly out of balance. */
 #include "policy/common.h"
 
-/* Ties rotate, so that an idle fleet fills all its caches. */
-static size_t lightest(const struct policy_query *query)
-{
-    const struct candidate *best = &query->candidates[least_loaded(query, 0)];
-    for (size_t i = 0; i < query->count; i++) {
-        const struct candidate *other = &query->candidates[i];
-        if (other->own_in_flight == best->own_in_flight && other->last_used < best->last_used)
-            best = other;
-    }
-    return (size_t)(best - query->candidates);
-}
-
 static bool is_imbalanced(const struct policy_query *query)
 {
     uint32_t least = UINT32_MAX;

@@ -19,6 +19,17 @@ size_t least_loaded(const struct policy_query *query, uint32_t cached_tokens)
     return best;
 }
 
+size_t lightest(const struct policy_query *query)
+{
+    const struct candidate *best = &query->candidates[least_loaded(query, 0)];
+    for (size_t i = 0; i < query->count; i++) {
+        const struct candidate *other = &query->candidates[i];
+        if (other->own_in_flight == best->own_in_flight && other->last_used < best->last_used)
+            best = other;
+    }
+    return (size_t)(best - query->candidates);
+}
+
 static double rate(const struct candidate *candidate)
 {
     return candidate->last_used == 0 ? -1 : candidate->recent_requests;

@@ -6,6 +6,9 @@
 /* Fewest of our requests in flight among those that hold `cached_tokens`; the first on a tie. */
 size_t least_loaded(const struct policy_query *query, uint32_t cached_tokens);
 
+/* The same among all, but ties rotate, so that an idle fleet fills all its caches. */
+size_t lightest(const struct policy_query *query);
+
 /* One that was never used, else the one with fewest recent requests; the eldest on a tie. */
 size_t lowest_rate(const struct policy_query *query);
 

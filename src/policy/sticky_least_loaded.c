@@ -23,7 +23,7 @@ static size_t fewest_sessions(const struct policy_query *query)
 static struct choice choose(const struct policy_query *query)
 {
     if (!query->key->session.id_hash)
-        return (struct choice){least_loaded(query, 0), DECISION_FALLBACK, REASON_MISSING_SESSION};
+        return (struct choice){lightest(query), DECISION_FALLBACK, REASON_MISSING_SESSION};
 
     for (size_t i = 0; i < query->count; i++) {
         if (query->candidates[i].has_session)
