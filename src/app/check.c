@@ -131,6 +131,7 @@ static bool start(struct check *check, const struct options *options, struct pro
         return false;
 
     /* Time for discovery, a probe and a model listing. */
+    uv_update_time(&loop->uv);
     double patience_s =
         2 * options->health_timeout_s + MAX(options->health_timeout_s, options->query_timeout_s);
     alarm_set(check->ending, check->monitor.first_runs_pending > 0 ? patience_s : 0);

@@ -101,7 +101,6 @@ static void look(void *owner)
 bool reloader_start(struct reloader *reloader, struct loop *loop, struct problem *problem)
 {
     const struct options *options = reloader->options;
-    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, 1);
     if (!options_path(options) && !options->client_keys_path)
         return true;
 

@@ -62,7 +62,7 @@ static void drain(struct process *process)
 static void reload(struct process *process)
 {
     struct serving *serving = CONTAINER_OF(process, struct serving, process);
-    service_reload_certificates(serving->service);
+    service_reopen_files(serving->service);
     reloader_run(&serving->reloader);
 }
 

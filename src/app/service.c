@@ -9,6 +9,7 @@
 #include "control/otlp/exporter.h"
 #include "control/replicas/replicas.h"
 #include "http/listener.h"
+#include "metrics/metrics.h"
 #include "proxy/providers/listing.h"
 
 #include <stdlib.h>
@@ -244,7 +245,7 @@ void service_drain(struct service *service, void (*drained)(void *owner))
         alarm_set(service->shutdown.alarm, service->router.options->shutdown_delay_s);
 }
 
-void service_reload_certificates(struct service *service)
+void service_reopen_files(struct service *service)
 {
     access_log_reopen(service->router.access_log);
     certificates_reload(&service->certificates);
@@ -291,6 +292,10 @@ struct service *service_start(struct loop *loop, const struct options *options,
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
              algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
              dialect_name(options->dialect));
+    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, 1);
+
+    /* The time that starting took is not the engines' to make up. */
+    uv_update_time(&loop->uv);
     double patience_s = service->monitor.was_held ? discovery_timeout_s : settle_timeout_s;
     alarm_set(service->opening, service->monitor.first_runs_pending > 0 ? patience_s : 0);
     return service;

@@ -14,7 +14,8 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
 const char *service_url(const struct service *service);
 
-void service_reload_certificates(struct service *service);
+/* The access log and the certificates. */
+void service_reopen_files(struct service *service);
 
 struct running service_running(struct service *service);
 

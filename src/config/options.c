@@ -127,6 +127,28 @@ static void drop_static(struct options *options)
     options->deep_probes = false;
 }
 
+/* Each replaced router has its own flags for pods, and neither kind of discovery reads the other's.
+ */
+static void notice_unread(struct options *options)
+{
+    static const struct {
+        enum option option;
+        bool is_stacks;
+    } rows[] = {
+        {OPTION_selector},           {OPTION_prefill_selector}, {OPTION_decode_selector},
+        {OPTION_pod_port},           {OPTION_pod_namespace},    {OPTION_k8s_kind, true},
+        {OPTION_k8s_selector, true}, {OPTION_k8s_port, true},   {OPTION_k8s_namespace, true},
+    };
+    bool has_k8s = slice_is(slice_of(options->service_discovery), "k8s");
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        if (options->given[rows[i].option] &&
+            !(rows[i].is_stacks ? has_k8s : options->watches_pods))
+            options_notice(options, "--%s has no effect without %s",
+                           option_specs[rows[i].option].flag,
+                           rows[i].is_stacks ? "--service-discovery k8s" : "--watch-pods");
+    }
+}
+
 static bool check_engines(struct options *options, struct problem *problem)
 {
     if (options->dialect == DIALECT_VLLM_ROUTER)
@@ -146,7 +168,10 @@ static bool check_engines(struct options *options, struct problem *problem)
                        "--service-discovery external-only needs --external-providers-config");
 }
 
-/* Under production-stack's dialect, `service_discovery` is never left NULL. */
+/*
+ * Under production-stack's dialect, `service_discovery` is never left NULL. Providers are no
+ * engines, so they go with either way of naming those, and decide only where none is named.
+ */
 static bool choose_dialect(struct options *options, struct problem *problem)
 {
     const char *kind = options->service_discovery;
@@ -188,6 +213,7 @@ bool options_complete(struct options *options, struct problem *problem)
     if (!(options->split ? check_split : check_plain)(options, problem) ||
         !check_engines(options, problem))
         return false;
+    notice_unread(options);
 
     for (size_t i = 0; i < options->pass_through.count; i++) {
         if (!check_path("--pass-through", options->pass_through.items[i], problem))

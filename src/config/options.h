@@ -41,9 +41,8 @@ enum dialect {
 
 /* Where a value came from, if not from a flag or a default. */
 struct option_origin {
-    const char
-        *name;   /* The variable, or the spelling of the flag that the file's key stands for. */
-    size_t line; /* In the file; zero for a variable. */
+    const char *name; /* The variable, or the flag as the file's key spells it. */
+    size_t line;      /* In the file; zero for a variable. */
 };
 
 struct options {

@@ -73,8 +73,10 @@ bool option_append(struct options *options, enum option option, struct slice tex
                    struct problem *problem);
 
 bool option_is_same(const struct options *left, const struct options *right, enum option option);
-void option_swap(struct options *left, struct options *right,
-                 enum option option); /* And `given`. */
+
+/* Swaps `given` too. */
+void option_swap(struct options *left, struct options *right, enum option option);
+
 void option_release(struct options *options, enum option option);
 
 bool toggle_read(struct slice text, bool *value);

@@ -228,7 +228,8 @@
       "The block size that you expect. The engine's own is used, and a difference is reported.", \
       .minimum = 1, .needs_restart = true) \
     X(seconds, event_lifetime_s, "kv-event-lifetime", "1h", \
-      "How long to trust a block in a tier that reports no evictions.", .minimum = 0.001) \
+      "How long to trust a block in a tier that reports no evictions.", .minimum = 0.001, \
+      .needs_restart = true) \
     X(size, holdings_bytes, "feed-memory", "1G", \
       "Memory for the blocks that KV events and LMCache report, at up to 64 bytes each.", \
       .minimum = 65536, .needs_restart = true) \

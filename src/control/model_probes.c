@@ -6,9 +6,9 @@
 
 #include <stdlib.h>
 
-#define CHAT                                                                                       \
-    "\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}],\"temperature\":0.0,\"max_tokens\":" \
-    "3"
+#define CHAT                                                    \
+    "\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]," \
+    "\"temperature\":0.0,\"max_tokens\":3"
 #define BLACK_SQUARE         \
     "data:image/png;base64," \
     "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAC0lEQVR42mNgQAYAAA4AATo1BFYAAAAASUVORK5CYII="

@@ -1,5 +1,7 @@
 """Who may use the router: client keys, validators, web pages, and the guard on its own controls."""
 
+import os
+
 import openai
 import pytest
 
@@ -47,6 +49,13 @@ def test_a_bad_key_file_stops_the_start(engine, tmp_path, saved, cause):
     assert result.returncode == 1
     assert cause in result.stderr
     assert "secret" not in result.stderr
+
+
+def test_a_key_file_that_is_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "keys")
+    result = run_kvroute("check", "--client-api-keys-file", tmp_path / "keys")
+    assert result.returncode == 1
+    assert "not a regular file" in result.stderr
 
 
 def test_our_keys_stay_with_us_and_the_engines_key_goes_instead(engine, start_router, monkeypatch):

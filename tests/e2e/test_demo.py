@@ -71,6 +71,7 @@ def test_the_metrics_are_those_of_the_last_round_alone(demo):
     metrics = demo.metrics()
     assert metrics.value("vllm:routing_decisions_total", algorithm="least_delay") >= 80
     assert 'algorithm="roundrobin"' not in metrics.text
+    assert metrics.value("kvroute_config_last_reload_successful") == 1
     assert [model["id"] for model in demo.get("/v1/models").json()["data"]] == ["simulated"]
 
 

@@ -1,9 +1,12 @@
 """The arguments of production-stack's own deployments, and reloads to and from Kubernetes."""
 
+import re
+
 import pytest
 
 from harness import CHAT, chat, hold, run_kvroute
 from harness.kubernetes import NAMESPACE, ApiServer, kubeconfig, pod
+from harness.management import worker_path
 from harness.settings import SettingsFile, static_settings
 
 ALWAYS = ["--host", "0.0.0.0", "--port", "8000", "--service-discovery", "k8s"]
@@ -38,6 +41,25 @@ def test_upstreams_deployments_find_their_engines(api, engine, monkeypatch, argu
     result = run_kvroute("check", *arguments, "--k8s-port", engine.port)
     assert result.returncode == 0, result.stderr
     assert "1 of 1 engines answer" in result.stdout
+
+
+def test_the_other_routers_flags_for_pods_are_not_ignored_in_silence(api):
+    flags = ["--selector", "app=vllm", "--k8s-namespace", NAMESPACE]
+    for discovery, unread in [("k8s", "--selector"), (None, "--k8s-namespace")]:
+        result = run_kvroute("check", *flags, "--service-discovery", *filter(None, [discovery]))
+        assert re.findall(r"(\S+) has no effect", result.stderr) == [unread]
+
+
+def test_a_discovered_engine_cannot_be_removed(api, engine, start_router):
+    api.put(pod("a", engine))
+    router = start_router(
+        ["--service-discovery", "k8s"], k8s_namespace=NAMESPACE, k8s_port=engine.port
+    )
+    router.wait_for_engines(engine)
+    assert router.post(f"/remove_worker?url={engine.url}", b"").status == 409
+    refusal = router.request("DELETE", worker_path(engine.url))
+    assert (refusal.status, refusal.json()["code"]) == (409, "REMOVE_WORKER_FAILED")
+    assert router.served_by(CHAT, chat("hello")) == engine.url
 
 
 def test_check_leaves_a_stale_sleeping_label_alone(api, engine):

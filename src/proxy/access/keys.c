@@ -1,12 +1,10 @@
 #include "proxy/access/keys.h"
 
+#include "config/document.h"
 #include "http/headers.h"
 
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 bool key_digest_make(struct slice key, struct key_digest *digest)
 {
@@ -31,30 +29,29 @@ bool key_set_add(struct key_set *set, struct slice key, struct problem *problem)
     return !set->digests.failed || problem_set(problem, "out of memory");
 }
 
-bool key_set_add_file(struct key_set *set, const char *path, struct problem *problem)
+static bool add_lines(struct key_set *set, struct slice rest, const char *path,
+                      struct problem *problem)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return problem_set(problem, "cannot read %s: %s", path, strerror(errno));
-
     size_t length_before = set->digests.length;
-    char *text = NULL;
-    size_t capacity = 0;
-    ssize_t length;
-    bool valid = true;
-    for (size_t number = 1; valid && (length = getline(&text, &capacity, file)) >= 0; number++) {
-        struct slice line = {text, (size_t)length};
+    for (size_t number = 1; rest.length > 0; number++) {
+        struct slice line = slice_cut(&rest, '\n');
         slice_skip(&line, "\xef\xbb\xbf");
         line = slice_trim(line);
         if (line.length > 0 && line.data[0] != '#' && !key_set_add(set, line, problem))
-            valid = problem_set(problem, "%s, line %zu: %s", path, number, problem->message);
+            return problem_locate(problem, path, number);
     }
-    free(text);
-    fclose(file);
 
     /* An empty file must not be taken for no guard at all. */
-    return valid &&
-           (set->digests.length > length_before || problem_set(problem, "%s holds no key", path));
+    return set->digests.length > length_before || problem_set(problem, "%s holds no key", path);
+}
+
+bool key_set_add_file(struct key_set *set, const char *path, struct problem *problem)
+{
+    struct buffer text = {0};
+    bool valid = document_read_file(path, &text, problem) &&
+                 add_lines(set, buffer_slice(&text), path, problem);
+    buffer_free(&text);
+    return valid;
 }
 
 bool key_set_has(const struct key_set *set, struct slice key)
