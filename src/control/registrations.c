@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "control/registration_message.h"
 #include "control/roster.h"
 #include "control/wire/socket.h"
-#include "control/wire/unpack.h"
 #include "metrics/metrics.h"
 
 #include <stdio.h>
@@ -23,15 +23,6 @@ enum {
 #define MESSAGE_BYTES_MAX (16 * KIB)
 static const double silence_max_s = 5;
 static const char feed[] = "registration";
-
-/* One message. */
-struct registration {
-    enum role role;
-    struct url url;
-    int rank;            /* NO_RANK if it speaks for the whole engine. */
-    uint32_t rank_count; /* Zero if it does not say. */
-    struct kv_peer peer;
-};
 
 /* An engine that is in the fleet only because it registers. */
 struct member {
@@ -55,75 +46,6 @@ struct registry {
 
     double next_warning_s;
 };
-
-/* Addresses end up in headers and in the log. */
-static bool is_visible_ascii(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        if (byte <= ' ' || byte > '~')
-            return false;
-    }
-    return text.length > 0;
-}
-
-static bool read_http_address(struct slice text, struct registration *registration)
-{
-    char url[sizeof registration->url.authority];
-    if (!is_visible_ascii(text) || slice_find(text, SLICE("/")) ||
-        text.length > sizeof url - sizeof "http://")
-        return false;
-
-    struct slice authority = slice_cut(&text, '@');
-    uint64_t rank = 0;
-    if (text.data && (!slice_to_unsigned(text, &rank) || rank > INT16_MAX))
-        return false;
-    registration->rank = text.data ? (int)rank : NO_RANK;
-
-    struct problem unused;
-    snprintf(url, sizeof url, "http://%.*s", SLICE_PRINT(authority));
-    return url_parse(slice_of(url), &registration->url, &unused);
-}
-
-static bool read_size(const msgpack_object *value, uint32_t most, uint32_t *size)
-{
-    uint64_t number = 0;
-    if (!unpack_is_missing(value) &&
-        (!unpack_unsigned(value, &number) || number == 0 || number > most))
-        return false;
-    *size = (uint32_t)number;
-    return true;
-}
-
-/* Fills in a registration that is all zeros. Returns NULL, or what is wrong with the message. */
-static const char *read_registration(const msgpack_object *map, bool needs_mode,
-                                     struct registration *registration)
-{
-    struct slice type = unpack_string(unpack_field(map, "type"));
-    if (!slice_is(type, "P") && !slice_is(type, "D"))
-        return "it is not a MessagePack map whose type is P or D";
-    registration->role = slice_is(type, "P") ? ROLE_PREFILL : ROLE_DECODE;
-
-    if (!read_http_address(unpack_string(unpack_field(map, "http_address")), registration))
-        return "its http_address is not HOST:PORT or HOST:PORT@RANK";
-
-    struct kv_peer *peer = &registration->peer;
-    struct slice address = unpack_string(unpack_field(map, "zmq_address"));
-    if (!is_visible_ascii(address) || address.length >= sizeof peer->address)
-        return "its zmq_address is not 1 to 255 ASCII characters, without spaces or controls";
-    memcpy(peer->address, address.data, address.length);
-
-    uint32_t ranks_max = registration->rank == NO_RANK ? RANKS_MAX : INT16_MAX;
-    if (!read_size(unpack_field(map, "tp_size"), INT16_MAX, &peer->tensor_ranks) ||
-        !read_size(unpack_field(map, "dp_size"), ranks_max, &registration->rank_count))
-        return "its tp_size or dp_size is out of range";
-
-    struct slice mode = unpack_string(unpack_field(map, "transfer_mode"));
-    peer->writes = needs_mode && slice_is(mode, "WRITE");
-    if (needs_mode && !peer->writes && !slice_is(mode, "READ"))
-        return "its transfer_mode is not READ or WRITE";
-    return NULL;
-}
 
 /* Always false. An engine repeats its mistake for as long as it runs, so few are logged. */
 static bool drop(struct registry *registry, const char *cause, const char *explanation)
@@ -333,7 +255,7 @@ static void on_message(void *owner, const struct wire_message *message)
     struct unpacked unpacked = {0};
     struct registration registration = {0};
     const msgpack_object *map = message->count > 1 ? unpack(&unpacked, message->frames[1]) : NULL;
-    const char *fault = read_registration(map, registry->needs_mode, &registration);
+    const char *fault = registration_read(map, registry->needs_mode, &registration);
     unpacked_free(&unpacked);
 
     if (fault) {
