@@ -1,9 +1,11 @@
 #include "unit.h"
 
+#include "api/inspection.h"
 #include "control/replicas/address.h"
 #include "control/replicas/lanes.h"
 #include "control/replicas/record.h"
 #include "control/replicas/trail.h"
+#include "http/headers.h"
 #include "key/builder.h"
 #include "placement/outbox.h"
 
@@ -125,9 +127,65 @@ TEST(blocks_hash_differently_only_under_another_version_of_the_key_scheme)
     routing_key_free(&key);
 }
 
+TEST(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme)
+{
+    static const struct options options = {.priority_header = "x-priority", .priority_field = "p"};
+    static const struct {
+        const char *path;
+        const char *body; /* With ' for ". */
+        uint64_t digest;
+    } cases[] = {
+        {"/v1/chat/completions",
+         "{'model':'m','cache_salt':'s','tools':[{'type':'function','function':{'name':'f'}}],"
+         "'messages':[{'role':'system','content':'Be brief.'},"
+         "{'role':'user','content':[{'type':'text','text':'What is it?'},"
+         "{'type':'image_url','image_url':{'url':'data:,a'}}]},"
+         "{'role':'assistant','tool_calls':[{'id':'1','function':{'name':'f','arguments':'{}'}}]},"
+         "{'role':'tool','tool_call_id':'1','content':'A cat.'}]}",
+         0x96f26db70fcf053e},
+        {"/v1/messages",
+         "{'model':'m','system':[{'type':'text','text':'Be brief.','cache_control':{}}],"
+         "'messages':[{'role':'user','content':'Hello'}]}",
+         0x9a5180bab6eda98d},
+        {"/v1/responses",
+         "{'model':'m','instructions':'Be brief.','input':[{'role':'user','content':'Hello'}]}",
+         0x9a5180bab6eda98d},
+        {"/v1/completions", "{'model':'m','prompt':'Once upon a time'}", 0x5cf3edf4c23b2393},
+        {"/v1/completions", "{'model':'m','prompt':[1,2,3]}", 0x4bcf5d6c1771ecc6},
+        {"/v1/embeddings", "{'model':'m','input':['one','two']}", 0x40acb9054f75ee55},
+    };
+
+    assert_int_equal(KEY_SCHEME_VERSION, 1);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer body = {0};
+        for (const char *at = cases[i].body; *at; at++)
+            buffer_append_byte(&body, *at == '\'' ? '"' : *at);
+        struct inspection_input input = {
+            .endpoint = endpoint_find(slice_of(cases[i].path)),
+            .format = BODY_JSON,
+            .body = buffer_slice(&body),
+            .find_header = http_find_header,
+            .options = &options,
+            .seed = KEY_SEED_FIXED,
+            .needs = NEEDS_PROMPT,
+        };
+        struct inspection result;
+        struct problem problem;
+        assert_int_equal(inspect_body(&input, &result, &problem), INSPECTION_OK);
+
+        uint64_t digest = result.key.scope;
+        for (size_t block = 0; block < result.key.count; block++)
+            digest = hash_chain(digest, result.key.blocks[block].hash);
+        assert_int_equal(digest, cases[i].digest);
+        inspection_free(&result);
+        buffer_free(&body);
+    }
+}
+
 RUN_TESTS(CASE(an_address_without_a_port_has_the_usual_one),
           CASE(the_trail_keeps_nearly_its_budget_and_never_more),
           CASE(a_set_of_changes_yields_its_members_in_order),
           CASE(replicas_keep_to_their_own_targets_only_while_their_placements_cross),
           CASE(the_format_changes_only_with_its_version),
-          CASE(blocks_hash_differently_only_under_another_version_of_the_key_scheme))
+          CASE(blocks_hash_differently_only_under_another_version_of_the_key_scheme),
+          CASE(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme))
