@@ -80,9 +80,10 @@ struct load {
 struct peer_load {
     _Atomic uint32_t in_flight;
     uint32_t prefilling;
-    uint64_t backlog_tokens;
+    _Atomic uint64_t backlog_tokens;
     uint64_t context_tokens;
     uint64_t prefill_stamp; /* In the history, of the oldest that has no first token yet. */
+    double cleared_s;       /* When their backlog last fell to nothing. */
 };
 
 /* Work that the engine's metrics showed and that is neither ours nor another replica's. */

@@ -1,8 +1,7 @@
 #include "placement/lease.h"
 
-#include "placement/outbox.h"
-
 #include "placement/activity.h"
+#include "placement/outbox.h"
 
 #include <math.h>
 
@@ -33,6 +32,21 @@ void lessor_note_use(struct lessor *lessor, struct load *load, double now_s)
     load->last_used = ++lessor->grants;
     lessor_recent_requests(lessor, &load->rate, now_s);
     load->rate.current++;
+}
+
+void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct peer_load load,
+                          double now_s)
+{
+    struct peer_load *peers = &target->peers;
+    pthread_mutex_lock(&lessor->lock);
+    if (peers->backlog_tokens > 0 && load.backlog_tokens == 0)
+        peers->cleared_s = now_s;
+    peers->in_flight = load.in_flight;
+    peers->prefilling = load.prefilling;
+    peers->backlog_tokens = load.backlog_tokens;
+    peers->context_tokens = load.context_tokens;
+    peers->prefill_stamp = load.prefill_stamp;
+    pthread_mutex_unlock(&lessor->lock);
 }
 
 /* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
@@ -121,7 +135,11 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
         tokens += ahead->backlog_tokens;
         leave_backlog(ahead, now_s);
     }
-    pace_learn_prefill(&load->pace, tokens, busy_s, lease->lessor->grants);
+
+    /* We cannot tell how much of the time went on another replica's prompts. */
+    const struct peer_load *peers = &lease->target->peers;
+    if (peers->backlog_tokens == 0 && peers->cleared_s <= lease->granted_s)
+        pace_learn_prefill(&load->pace, tokens, busy_s, lease->lessor->grants);
     load->serving_since_s = now_s;
 }
 
@@ -135,13 +153,18 @@ static void forget_reply(struct load *load, const struct lease *lease)
     load->reply_count = kept;
 }
 
+static bool is_prefilling(const struct target *target)
+{
+    return target->load.backlogged > 0 || target->peers.backlog_tokens > 0;
+}
+
 static void time_reply(struct load *load, struct lease *lease, double now_s)
 {
     if (load->reply_count == TIMED_REPLIES_MAX)
         forget_reply(load, load->replies[0]);
     load->replies[load->reply_count++] = lease;
     lease->is_timed = true;
-    lease->was_stalled = load->backlogged > 0;
+    lease->was_stalled = is_prefilling(lease->target);
     lease->first_token_s = lease->last_token_s = now_s;
 }
 
@@ -172,7 +195,7 @@ void lease_decoded(struct lease *lease, uint32_t tokens, double now_s)
     if (tokens == 0)
         return;
     double gap_s = now_s - lease->last_token_s;
-    bool is_stalled = lease->target->load.backlogged > 0;
+    bool is_stalled = is_prefilling(lease->target);
     if (is_stalled || lease->was_stalled) {
         lease->gaps.stalled_s += gap_s;
         lease->gaps.stalled_square_s2 += gap_s * gap_s / tokens;

@@ -75,6 +75,10 @@ double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, do
 double load_recent_failures(struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
+/* Takes the lock. `load.cleared_s` is not read. */
+void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct peer_load load,
+                          double now_s);
+
 /* A good reply's first token has come, so the prefill is over. Later calls do nothing. */
 void lease_prefilled(struct lease *lease, double now_s);
 

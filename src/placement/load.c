@@ -73,7 +73,8 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor,
         load_drain(load, now_s);
 
         candidate->own_in_flight = load->in_flight + target->peers.in_flight;
-        candidate->prefilling = load->backlogged + target->peers.prefilling;
+        candidate->prefilling =
+            load->backlogged + (target->peers.backlog_tokens > 0 ? target->peers.prefilling : 0);
         candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
         if (load->failed_s < target->engine->returned_s)
             load->failures = 0; /* They were an earlier process's, or have been made good. */

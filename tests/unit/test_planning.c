@@ -171,6 +171,41 @@ TEST(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow
     assert_true(fabs(load_of(0)->pace.token_s.value * TOKENS_PER_S - 0.1) < 1e-6);
 }
 
+static void set_peer_backlog(uint32_t tokens)
+{
+    struct peer_load load = {1, tokens > 0, tokens};
+    lessor_set_peer_load(&scene.placer.placement->lessor, scene.view->everyone.targets[0], load,
+                         scene.now_s);
+}
+
+TEST(time_spent_behind_another_replicas_prompt_is_not_slowness)
+{
+    set_scene(1, NULL);
+    set_peer_backlog(30000);
+    struct request *ends_with_it = arrive(10000);
+    struct request *ends_later = arrive(10000);
+    prefill(ends_with_it, 4);
+    set_peer_backlog(0);
+    prefill(ends_later, 1);
+    assert_true(load_of(0)->pace.token_s.evidence == 0);
+
+    prefill(arrive(10000), 1);
+    assert_true(fabs(load_of(0)->pace.token_s.value * TOKENS_PER_S - 1) < 1e-6);
+}
+
+TEST(a_reply_that_another_replicas_prompt_stalls_is_not_slow)
+{
+    set_scene(1, OBJECTIVES);
+    struct request *request = arrive(100);
+    prefill(request, 0.01);
+    decode(request, 100, 0.02);
+    set_peer_backlog(30000);
+    decode(request, 10, 0.3);
+    lease_return(&request->lease, VERDICT_SUCCESS, scene.now_s);
+    assert_true(fabs(load_of(0)->pace.step_s.value - 0.02) < 1e-6);
+    assert_true(fabs(load_of(0)->pace.stall_s.value - 0.3) < 1e-6);
+}
+
 TEST(a_freak_timing_moves_little)
 {
     set_scene(1, NULL);
@@ -261,6 +296,8 @@ TEST(there_is_no_pause_on_an_engine_whose_stalls_meet_the_objective)
 RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(unstreamed_prompts_drain_at_the_learnt_speed_or_by_a_later_first_token),
           CASE(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow),
+          CASE(time_spent_behind_another_replicas_prompt_is_not_slowness),
+          CASE(a_reply_that_another_replicas_prompt_stalls_is_not_slow),
           CASE(a_freak_timing_moves_little), CASE(engines_that_are_nearly_alike_still_take_turns),
           CASE(an_engine_that_was_slow_is_avoided_and_later_tried_again),
           CASE(the_held_request_with_least_slack_goes_first),

@@ -44,17 +44,9 @@ struct seat *roll_find(const struct roll *roll, uint64_t name)
 
 void roll_set_peer_load(const struct roll *roll, const struct seat *seat, struct peer_load load)
 {
-    struct peer_load *peers = &seat->target->peers;
     metrics_record(METRIC_SHARED_PEER_REQUESTS, NO_LABELS,
-                   (double)load.in_flight - (double)peers->in_flight);
-
-    pthread_mutex_lock(&roll->control->placement->lessor.lock);
-    peers->in_flight = load.in_flight;
-    peers->prefilling = load.prefilling;
-    peers->backlog_tokens = load.backlog_tokens;
-    peers->context_tokens = load.context_tokens;
-    peers->prefill_stamp = load.prefill_stamp;
-    pthread_mutex_unlock(&roll->control->placement->lessor.lock);
+                   (double)load.in_flight - (double)seat->target->peers.in_flight);
+    lessor_set_peer_load(&roll->control->placement->lessor, seat->target, load, clock_now_s());
 }
 
 static void take_seat(const struct roll *roll, struct seat *seat, struct target *target)
