@@ -16,6 +16,9 @@ enum {
 };
 static const double shortage_pause_s = 1;
 
+/* The longest that a new engine's first probe waits for the scrape that shows if it sleeps. */
+static const double scrape_head_start_s = 1;
+
 /* Spans the gaps between those calls, and ends before the 5 s after which engines hang up. */
 static const double connection_life_s = 4;
 
@@ -81,21 +84,22 @@ void cycle_hasten(struct cycle *cycle)
         alarm_set(cycle->alarm, 0);
 }
 
-static bool cycle_start(struct cycle *cycle, struct watch *watch, void (*run)(void *watch))
+static bool cycle_start(struct cycle *cycle, struct watch *watch, void (*run)(void *watch),
+                        double delay_s)
 {
     cycle->watch = watch;
     cycle->alarm = alarm_create(watch->monitor->pool.loop, run, watch);
     if (!cycle->alarm)
         return false;
     watch->monitor->first_runs_pending++;
-    alarm_set(cycle->alarm, 0);
+    alarm_set(cycle->alarm, delay_s);
     return true;
 }
 
 static void cycle_stop(struct cycle *cycle)
 {
     if (cycle->alarm && !cycle->has_run)
-        cycle->watch->monitor->first_runs_pending--;
+        monitor_release(cycle->watch->monitor);
     http_fetch_cancel(cycle->fetch);
     alarm_destroy(cycle->alarm);
 }
@@ -169,8 +173,8 @@ bool monitor_watch(struct monitor *monitor, struct engine *engine)
     watch->scrape.turn = watch->probe.turn + SCRAPE_LAG_TURNS;
     ranks_set(watch, &(struct engine_stats){0});
 
-    if (cycle_start(&watch->probe, watch, probe_run) &&
-        cycle_start(&watch->scrape, watch, scrape_run))
+    if (cycle_start(&watch->probe, watch, probe_run, scrape_head_start_s) &&
+        cycle_start(&watch->scrape, watch, scrape_run, 0))
         return true;
     end_watch(watch);
     return false;

@@ -89,6 +89,8 @@ static void take_stats(struct watch *watch, const struct engine_stats *stats)
 static void rest(struct watch *watch)
 {
     watch->scrape.fetch = NULL;
+    if (!watch->probe.has_run && !watch->probe.fetch)
+        cycle_hasten(&watch->probe);
     cycle_rest(&watch->scrape,
                cycle_wait_s(&watch->scrape, watch->monitor->options->scrape_interval_s));
 }
