@@ -4,6 +4,7 @@
 #include "app/parts.h"
 #include "app/process.h"
 #include "base/json.h"
+#include "control/discovery.h"
 #include "control/otlp/exporter.h"
 #include "control/replicas/address.h"
 #include "proxy/proxy.h"
@@ -40,7 +41,21 @@ static void write_models(struct engine *engine, struct buffer *out)
     buffer_free(&card);
 }
 
-/* Returns whether all of them answer. */
+/* Returns whether there are any. */
+static bool write_failed_sources(struct buffer *out)
+{
+    bool any = false;
+    for (enum discovered source = 0; source < DISCOVERED_COUNT; source++) {
+        if (discovery_is_pending(source)) {
+            buffer_printf(out, "Discovery by %s failed, so engines may be missing.\n",
+                          discovered_word(source));
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Returns whether all of them were found, and answer. */
 static bool write_engines(struct fleet *fleet, struct buffer *out)
 {
     struct fleet_view *view = fleet_view(fleet);
@@ -57,10 +72,11 @@ static bool write_engines(struct fleet *fleet, struct buffer *out)
         buffer_append_byte(out, '\n');
         answering += engine->healthy;
     }
+    bool is_incomplete = write_failed_sources(out);
     buffer_printf(out, "The settings are valid, and %zu of %zu engines answer.\n", answering,
                   count);
     fleet_view_release(view);
-    return answering == count;
+    return answering == count && !is_incomplete;
 }
 
 static void report(void *owner)

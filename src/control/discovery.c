@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 
-static _Atomic double synced_s[DISCOVERED_COUNT];
+static _Atomic double synced_s[DISCOVERED_COUNT]; /* Zero for a source that is off. */
+static _Atomic bool is_pending[DISCOVERED_COUNT];
 
 const char *discovered_word(enum discovered source)
 {
@@ -13,6 +14,23 @@ const char *discovered_word(enum discovered source)
 void discovery_set_synced(enum discovered source, double when_s)
 {
     synced_s[source] = when_s;
+    is_pending[source] = false;
+}
+
+void discovery_begin(enum discovered source)
+{
+    synced_s[source] = clock_now_s();
+    is_pending[source] = true;
+}
+
+void discovery_end(enum discovered source)
+{
+    discovery_set_synced(source, 0);
+}
+
+bool discovery_is_pending(enum discovered source)
+{
+    return is_pending[source];
 }
 
 void discovery_read_metrics(struct readings *readings)

@@ -141,11 +141,12 @@ static void note_success(struct name *name)
     double oldest_s = name->synced_s;
     for (size_t i = 0; i < dns->count; i++)
         oldest_s = MIN(oldest_s, dns->names[i].synced_s);
-    discovery_set_synced(DISCOVERED_NAMES, oldest_s);
 
     /* Only now is it known which of the engines from before a reload have gone. */
     if (!name->has_answer && --dns->unanswered == 0)
         roster_keep_only(dns->control, SOURCE_NAMES, is_named, dns);
+    if (dns->unanswered == 0)
+        discovery_set_synced(DISCOVERED_NAMES, oldest_s);
     name->has_answer = true;
     name->is_failing = false;
 }
@@ -220,7 +221,7 @@ static bool start(const struct control *control, void **state, struct problem *p
     if (!dns)
         return problem_set(problem, "out of memory");
     dns->control = control;
-    discovery_set_synced(DISCOVERED_NAMES, clock_now_s());
+    discovery_begin(DISCOVERED_NAMES);
     return add_names(dns, &options->dns_urls, ROLE_WHOLE, problem) &&
            add_names(dns, &options->dns_prefill_urls, ROLE_PREFILL, problem) &&
            add_names(dns, &options->dns_decode_urls, ROLE_DECODE, problem);
@@ -234,7 +235,7 @@ static void stop(void *state)
         alarm_destroy(name->alarm);
         release_engines(name->engines);
     }
-    discovery_set_synced(DISCOVERED_NAMES, 0);
+    discovery_end(DISCOVERED_NAMES);
     free(dns);
 }
 

@@ -82,6 +82,16 @@ def test_a_lookup_that_hangs_holds_up_nothing(publish, start_pods, start_router,
         router.stop()
 
 
+def test_check_fails_if_any_lookup_does(publish, engine):
+    publish("good.test", engine.host)
+    publish("bad.test", "fail")
+    urls = [f"http://{name}.test:{engine.port}" for name in ("bad", "good")]
+    result = run_kvroute("check", "--dns-urls", *urls)
+    assert result.returncode == 3
+    assert "Discovery by dns failed" in result.stdout
+    assert "1 of 1 engines answer" in result.stdout
+
+
 def test_a_split_fleet_needs_roles():
     result = run_kvroute("--pd-disaggregation", "--dns-urls", "http://127.0.0.1:1")
     assert result.returncode == 1

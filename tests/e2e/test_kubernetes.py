@@ -12,6 +12,7 @@ from harness import (
     assert_error,
     chat,
     hold,
+    prose,
     reply_with,
     run_kvroute,
     token,
@@ -32,6 +33,7 @@ from harness.kubernetes import (
 from harness.kv_events import Publisher, stored, tokens
 from harness.router import REPOSITORY
 from harness.settings import SettingsFile
+from harness.store import CONNECTED, RECORDS
 
 AGE = "kvroute_discovery_sync_age_seconds"
 ERRORS = "kvroute_discovery_errors_total"
@@ -367,6 +369,56 @@ def test_check_says_which_discovered_engines_answer(api, pair, tmp_path):
     path = kubeconfig(tmp_path / "kubeconfig", api.url)
     result = run_kvroute("check", *stack_flags(pair[0].port), "--kubeconfig", path)
     assert "2 of 2 engines answer" in result.stdout
+    assert result.returncode == 0
+
+
+def test_check_fails_if_the_list_is_refused(api, pair, tmp_path):
+    path = kubeconfig(tmp_path / "kubeconfig", api.url, user={"token": "stale"})
+    result = run_kvroute("check", *stack_flags(pair[0].port), "--kubeconfig", path)
+    assert result.returncode == 3
+    assert "Discovery by pods failed" in result.stdout
+    assert "status 401: Unauthorized" in result.stderr
+
+
+def test_a_pod_that_joins_asleep_never_takes_a_request(api, discover, start_pods):
+    awake, sleeper = start_pods(2)
+    api.put(pod("awake", awake))
+    router = discover(router_flags(awake.port), policy="roundrobin")
+    questions = []
+    sleeper.routes["/is_sleeping"] = questions.append
+    api.put(pod("sleeper", sleeper))
+    wait_until(lambda: questions, "the question of sleep")
+    served = {router.served_by(CHAT, chat("hi")) for _ in range(4)}
+
+    questions[0].reply({"is_sleeping": True})
+    router.wait_for_engines(awake, sleeper)
+    assert served | {router.served_by(CHAT, chat("hi")) for _ in range(2)} == {awake.url}
+
+
+@pytest.mark.parametrize("first_list", ["succeeds", "fails", "breaks off"])
+def test_a_new_replica_is_warm_for_discovered_engines(api, discover, start_pods, store, first_list):
+    engines = start_pods(3)
+    api.page_size = 1
+    api.put(*(pod(f"vllm-{i}", engine) for i, engine in enumerate(engines)))
+    options = {"shared_state": store.url, "shared_state_timeout": 60}
+    chats = [chat(prose(number, 4000)) for number in range(5)]
+    first = discover(stack_flags(engines[0].port), **options)
+    homes = [first.served_by(CHAT, body) for body in chats]
+    first.wait_for_metric(RECORDS, 5, direction="sent", kind="placement")
+    first.stop()
+
+    held = []
+    refusal = [refuse(429), held.append]
+    api.faults["list"] += {"succeeds": [], "fails": refusal, "breaks off": [None, *refusal]}[
+        first_list
+    ]
+    second = discover(stack_flags(engines[0].port), **options)
+    if first_list != "succeeds":
+        wait_until(lambda: held, "another list")
+        refuse(429)(held[0])
+        second.wait_for_metric(CONNECTED, 1)
+    assert [second.served_by(CHAT, body) for body in reversed(chats)] == homes[::-1]
+    assert second.metrics().decisions() == {"least_delay/primary/cache_hit": 5}
 
 
 def test_selectors_give_roles_and_an_annotation_the_bootstrap_port(api, discover, start_pods):

@@ -276,7 +276,7 @@ struct kube_follower *kube_follow(struct kube_client *client, struct kube_member
         return NULL;
     }
     monitor_hold(control->monitor);
-    discovery_set_synced(kind, clock_now_s());
+    discovery_begin(kind);
     alarm_set(follower->alarm, 0);
     return follower;
 }
@@ -286,7 +286,7 @@ void kube_follower_stop(struct kube_follower *follower)
     if (!follower)
         return;
     release_opening(follower);
-    discovery_set_synced(follower->reader.kind, 0);
+    discovery_end(follower->reader.kind);
     end_watch(follower);
     http_fetch_cancel(follower->page);
     alarm_destroy(follower->alarm);

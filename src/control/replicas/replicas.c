@@ -1,6 +1,7 @@
 #include "control/replicas/replicas.h"
 
 #include "base/clock.h"
+#include "control/discovery.h"
 #include "control/replicas/receiver.h"
 #include "control/replicas/sender.h"
 #include "control/replicas/store.h"
@@ -98,12 +99,21 @@ static void on_lost(void *owner)
     let_clients_in(replicas);
 }
 
+static bool knows_fleet(const struct replicas *replicas)
+{
+    for (enum discovered source = 0; source < DISCOVERED_COUNT; source++) {
+        if (discovery_is_pending(source))
+            return false;
+    }
+    return replicas->roll.count > 0;
+}
+
 static void join_if_due(struct replicas *replicas, bool engines_were_asked)
 {
     if (replicas->has_joined || replicas->join_due_s == 0)
         return;
     replicas->has_joined =
-        (replicas->roll.count > 0 && engines_were_asked) || clock_now_s() >= replicas->join_due_s;
+        (knows_fleet(replicas) && engines_were_asked) || clock_now_s() >= replicas->join_due_s;
     if (!replicas->has_joined)
         return;
     replicas->ready_due_s = clock_now_s() + replicas->control->options->store_timeout_s;
@@ -124,8 +134,7 @@ static void on_tick(void *owner)
     if (replicas->ready && now_s >= replicas->ready_due_s)
         let_clients_in(replicas);
 
-    /* By now the others have dropped those workers, and old heartbeats would bring back the dead.
-     */
+    /* By then the others have dropped those workers, and old heartbeats would revive them. */
     if (store_is_connected(replicas->store))
         replicas->connected_s = now_s;
     else if (now_s - replicas->connected_s > options->lmcache_worker_timeout_s)
@@ -145,7 +154,7 @@ bool replicas_warm_up(struct replicas *replicas, void (*ready)(void *owner), voi
     if (replicas->join_due_s == 0) {
         replicas->join_due_s = clock_now_s() + fleet_wait_s;
         roll_follow(&replicas->roll);
-        replicas->ready = replicas->roll.count > 0 ? ready : NULL;
+        replicas->ready = knows_fleet(replicas) ? ready : NULL;
         replicas->owner = owner;
         join_if_due(replicas, true);
     }

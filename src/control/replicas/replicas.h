@@ -18,8 +18,7 @@
 #include "control/control.h"
 #include "control/wire/unpack.h"
 
-/* Before any request. Leaves `replicas` NULL without --shared-state. Stop it whatever the result.
- */
+/* Before any request. Leaves `replicas` NULL without --shared-state. Stop it even on failure. */
 bool replicas_start(const struct control *control, struct replicas **replicas,
                     struct problem *problem);
 
