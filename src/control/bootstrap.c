@@ -250,8 +250,7 @@ static bool start(const struct control *control, void **state, struct problem *p
         return problem_set(problem, "out of memory");
     alarm_set(bootstrap->tick, 0);
 
-    /* The port opens after the first queries as after the first probes, with the same time limit.
-     */
+    /* The port waits for the first queries as for the first probes, and no longer. */
     bootstrap->holds_opening = true;
     control->monitor->first_runs_pending++;
     return true;

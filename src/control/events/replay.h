@@ -1,5 +1,4 @@
-/* One request for past batches. It has its own socket, so no reply to an earlier one can intrude.
- */
+/* One request for past batches, on its own socket so that no earlier reply can intrude. */
 #pragma once
 
 #include "control/events/event.h"

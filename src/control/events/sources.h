@@ -11,8 +11,7 @@ enum {
 /* Whether any flag asks for KV events. */
 bool kv_sources_given(const struct options *options);
 
-/* Fails on a bad value, or on flags that do not go together. The rest rely on this having passed.
- */
+/* Fails on a bad value, or on flags that do not go together. The rest assume that it passed. */
 bool kv_sources_check(const struct options *options, struct problem *problem);
 
 /* What the flags list for one engine: items between commas, one for each rank. Borrowed. */

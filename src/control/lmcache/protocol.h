@@ -1,5 +1,4 @@
-/* What each message does. Its tag alone decides, since generations differ in the socket they use.
- */
+/* What each message does. Its tag alone decides, since generations use different sockets. */
 #pragma once
 
 #include "control/lmcache/mirror.h"
@@ -8,8 +7,7 @@
 struct lmcache_controller {
     struct lmcache_registry registry;
 
-    /* Where workers are told to send heartbeats. With no host, it is our address that faces each.
-     */
+    /* Where workers are told to send heartbeats. With no host, our address that faces each. */
     struct slice heartbeat_host;
     uint16_t heartbeat_port;
 
