@@ -28,6 +28,7 @@ RIVALS = [
 ]
 WORKLOADS = ["shared_prompts", "agent_loops", "hot_prefix", "no_reuse", "mixed_speed"]
 TOLD = "--ttft-objective 5s --tpot-objective 100ms"
+TOLD_SIZE_MAX = 8  # Beyond it, a search spends minutes in overload, placing held requests again.
 SMALL_CACHE_TOKENS = 500_000
 
 
@@ -112,7 +113,7 @@ def print_workloads(simulator: Simulator, sizes: Sequence[int]) -> None:
         cells = [f"`{workload}`"]
         for size in sizes:
             source = ["--workload", workload, "--engines", str(size)]
-            cells.append(" / ".join(shares(source, ["", TOLD])))
+            cells.append(" / ".join(shares(source, ["", TOLD] if size <= TOLD_SIZE_MAX else [""])))
         small = ["--workload", workload, "--kv-tokens", str(SMALL_CACHE_TOKENS)]
         guesses = [f"--engine-cache-tokens {SMALL_CACHE_TOKENS * n // 2}" for n in (1, 4)]
         return cells + shares(small, guesses)

@@ -79,7 +79,7 @@ def test_a_trace_as_people_save_it_gives_the_same_result(trace):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (request()[:-9], ""),
+        (request()[:-9], "one JSON object: it ends before"),
         ("[1]", "one JSON object"),
         ('{"timestamp": 0}', "no 'input_length'"),
         (request(timestamp="noon"), "'timestamp' must be a number"),

@@ -108,7 +108,7 @@ static bool read_line(struct trace *trace, struct slice text, struct problem *pr
 {
     struct json line;
     if (json_parse(text, &line, problem) != JSON_OK)
-        return false;
+        return problem_set(problem, "each line must be one JSON object: %s", problem->message);
     if (json_type(line) != JSON_OBJECT)
         return problem_set(problem, "each line must be one JSON object");
     if (trace_count(trace) == TRACE_REQUESTS_MAX)
