@@ -20,13 +20,40 @@ static struct spool *_Atomic copy;
 
 struct timestamp log_timestamp(void)
 {
+    /* Working out the date is most of a line's cost, so each thread does it once a second. */
+    static _Thread_local struct {
+        time_t second;
+        size_t length;
+        struct timestamp stamp;
+    } latest;
+
     struct timespec now;
-    struct tm parts;
-    struct timestamp stamp;
     clock_gettime(CLOCK_REALTIME, &now);
-    size_t length = strftime(stamp.text, sizeof stamp.text, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    snprintf(stamp.text + length, sizeof stamp.text - length, ".%03ldZ", now.tv_nsec / 1000000);
+    if (latest.length == 0 || now.tv_sec != latest.second) {
+        struct tm parts;
+        latest.second = now.tv_sec;
+        latest.length = strftime(latest.stamp.text, sizeof latest.stamp.text, "%FT%T.000Z",
+                                 gmtime_r(&now.tv_sec, &parts));
+    }
+
+    struct timestamp stamp = latest.stamp;
+    size_t digit = latest.length - sizeof "Z";
+    for (long rest = now.tv_nsec / 1000000; rest > 0; rest /= 10)
+        stamp.text[digit--] = (char)('0' + rest % 10);
     return stamp;
+}
+
+static void append_escaped(struct buffer *line, const char *text)
+{
+    static const char controls[] = "\1\2\3\4\5\6\a\b\t\n\v\f\r\16\17\20\21\22\23\24\25\26\27"
+                                   "\30\31\32\33\34\35\36\37\177";
+    while (*text) {
+        size_t plain = strcspn(text, controls);
+        buffer_append(line, (struct slice){text, plain});
+        text += plain;
+        if (*text)
+            buffer_printf(line, "\\x%02x", (unsigned)*text++);
+    }
 }
 
 static void format_line(struct buffer *line, enum log_level level, const char *message)
@@ -42,13 +69,12 @@ static void format_line(struct buffer *line, enum log_level level, const char *m
         return;
     }
 
-    buffer_printf(line, "[%s] %s: ", now.text, names[level]);
-    for (const char *at = message; *at; at++) {
-        if ((unsigned char)*at < 0x20 || *at == 0x7f)
-            buffer_printf(line, "\\x%02x", (unsigned)*at);
-        else
-            buffer_append_byte(line, *at);
-    }
+    buffer_append_byte(line, '[');
+    buffer_append_text(line, now.text);
+    buffer_append_text(line, "] ");
+    buffer_append_text(line, names[level]);
+    buffer_append_text(line, ": ");
+    append_escaped(line, message);
     buffer_append_byte(line, '\n');
 }
 

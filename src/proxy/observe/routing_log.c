@@ -4,6 +4,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 
+#include <math.h>
+
+enum {
+    SESSION_BYTES_MAX = 1024 /* A longer id would push the rest out of the line. */
+};
+
 bool routing_log_is_on(const struct options *options)
 {
     return options->dialect == DIALECT_PRODUCTION_STACK && log_wants(LOG_INFO);
@@ -20,6 +26,19 @@ static bool names_credential(const char *session_key)
     return false;
 }
 
+/* With as many places as `scale` has zeros. printf would double the cost of the line. */
+static void append_decimal(struct buffer *line, double value, uint64_t scale)
+{
+    uint64_t units = (uint64_t)llround(value * (double)scale);
+    buffer_append_unsigned(line, units / scale);
+
+    /* A leading 1 keeps the fraction's zeros, and then gives way to the point. */
+    size_t point = line->length;
+    buffer_append_unsigned(line, scale + units % scale);
+    if (!line->failed)
+        line->data[point] = '.';
+}
+
 void routing_log_write(const struct leg *leg)
 {
     const struct request *request = leg->request;
@@ -34,12 +53,18 @@ void routing_log_write(const struct leg *leg)
         id = slice_of(digest);
     }
 
-    /* As integers, since printing two doubles would add half to the cost of the line. */
-    long long now_us = (long long)(clock_unix_s() * 1e6);
-    long long taken = (long long)((leg->started_s - request->arrived_s) * 1e4 + 0.5);
-    log_write(LOG_INFO,
-              "Routing request %s with session id %.*s to %s at %lld.%06lld, "
-              "process time = %lld.%04lld",
-              request->id.text, SLICE_PRINT(id), leg->lease.target->engine->url.text,
-              now_us / 1000000, now_us % 1000000, taken / 10000, taken % 10000);
+    struct buffer line = {0};
+    buffer_append_text(&line, "Routing request ");
+    buffer_append_text(&line, request->id.text);
+    buffer_append_text(&line, " with session id ");
+    buffer_append(&line, slice_first(id, strnlen(id.data, MIN(id.length, SESSION_BYTES_MAX))));
+    buffer_append_text(&line, " to ");
+    buffer_append_text(&line, leg->lease.target->engine->url.text);
+    buffer_append_text(&line, " at ");
+    append_decimal(&line, clock_unix_s(), 1000000);
+    buffer_append_text(&line, ", process time = ");
+    append_decimal(&line, leg->started_s - request->arrived_s, 10000);
+    if (!line.failed)
+        log_write(LOG_INFO, "%.*s", SLICE_PRINT(buffer_slice(&line)));
+    buffer_free(&line);
 }
