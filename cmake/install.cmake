@@ -17,6 +17,8 @@ install_reference(fish kvroute.fish fish/vendor_completions.d)
 
 install(TARGETS kvroute)
 install(FILES deploy/systemd/kvroute.service DESTINATION lib/systemd/system)
+install(FILES deploy/alerts.yaml deploy/grafana-dashboard.json
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/kvroute)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

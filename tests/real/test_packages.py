@@ -101,6 +101,8 @@ def test_cmake_installs_the_program_and_its_files(built, route_with):
     ]:
         printed = run(prefix / "bin" / "kvroute", "reference", topic)
         assert (prefix / "share" / path).read_text() == printed
+    monitoring = sorted(path.name for path in (prefix / "share" / "kvroute").iterdir())
+    assert monitoring == ["alerts.yaml", "grafana-dashboard.json"]
     assert sorted(path.name for path in prefix.iterdir()) == ["bin", "lib", "share"]
 
 
