@@ -199,17 +199,31 @@ static uint32_t count_homes(const struct history *history, const struct routing_
     return blocks;
 }
 
+static struct history_trail read_trail(const struct history *history, uint32_t blocks,
+                                       uint64_t last, uint64_t now)
+{
+    const struct tenancy *tenancy = &history->tenancies[slot_of(last)];
+    struct history_trail trail = {blocks, .stamp = stamp_of(last, now)};
+    bool is_current = trail.stamp >= tenancy->first_stamp;
+    trail.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
+    trail.was_evicted = is_current && trail.stamp < tenancy->horizon;
+    return trail;
+}
+
+struct history_trail history_trail_at(const struct history *history, const struct routing_key *key,
+                                      uint32_t blocks, uint32_t slot)
+{
+    uint64_t home = find_entry(home_of(history, key, blocks - 1));
+    return read_trail(history, blocks, find_own_entry(history, key, blocks - 1, slot, home),
+                      history_clock(history));
+}
+
 static struct history_trail follow(const struct history *history, const struct routing_key *key,
                                    uint64_t now)
 {
     uint64_t last = 0;
-    struct history_trail trail = {count_homes(history, key, key->count, UINT64_MAX, &last)};
-
-    const struct tenancy *tenancy = &history->tenancies[slot_of(last)];
-    trail.stamp = stamp_of(last, now);
-    bool is_current = trail.stamp >= tenancy->first_stamp;
-    trail.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
-    trail.was_evicted = is_current && trail.stamp < tenancy->horizon;
+    uint32_t blocks = count_homes(history, key, key->count, UINT64_MAX, &last);
+    struct history_trail trail = read_trail(history, blocks, last, now);
 
     trail.shared_blocks = last & shared_bit
                               ? trail.blocks

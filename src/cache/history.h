@@ -33,6 +33,10 @@ struct history_trail {
     uint32_t sharer_slot; /* Who was last sent the last shared block. */
 };
 
+/* The trail of that many leading blocks at one slot. Its stamp is zero if they never went there. */
+struct history_trail history_trail_at(const struct history *history, const struct routing_key *key,
+                                      uint32_t blocks, uint32_t slot);
+
 struct history_match {
     struct holder holder;
     uint64_t since;  /* Records stamped before this are ignored. */

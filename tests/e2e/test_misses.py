@@ -80,6 +80,40 @@ def test_what_went_with_an_engine_is_lost(start_engines, start_router, how):
     assert send(router, ids(1))[1] == {"lost": SIZE}
 
 
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [("drained", "lost"), ("removed", "lost"), ("full", "busy"), ("crowded", "evicted")],
+)
+def test_a_split_fleet_tells_what_befell_the_prefill_engine(
+    start_engines, start_router, how, cause
+):
+    *prefills, decode = start_engines(3)
+    arguments = [word for engine in prefills for word in ("--prefill", engine.url)]
+    router = start_router(
+        ["--vllm-pd-disaggregation", *arguments, "--decode", decode.url],
+        max_engine_requests=1,
+        engine_cache_tokens=2 * SIZE,
+    )
+    send(router, ids(1))
+    holder, other = sorted(prefills, key=lambda engine: not engine.exchanges)
+    holder.next_exchange()
+
+    router.post("/kvroute/drain", {"url": other.url})
+    if how == "drained":
+        router.post("/kvroute/drain", {"url": holder.url})
+    elif how == "removed":
+        assert router.post(f"/remove_worker?url={holder.url}", b"").status == 200
+    elif how == "full":
+        holder.script = hold
+        router.begin("/v1/completions", {"model": MODEL, "prompt": ids(2, 10)})
+        holder.next_exchange()
+    else:
+        for seed in (2, 3, 4):
+            send(router, ids(seed))
+    router.post("/kvroute/resume", {"url": other.url})
+    assert send(router, ids(1))[1] == {cause: SIZE}
+
+
 def test_a_retry_does_not_count_its_own_first_attempt_as_a_sighting(start_engines, start_router):
     engines = start_engines(2)
 
