@@ -41,8 +41,9 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} keeps failing requests."
 
+      # A busy router with objectives always holds a few requests, by design.
       - alert: KvrouteQueueing
-        expr: sum by (job) (kvroute_requests_queued) > 0
+        expr: sum by (job) (kvroute_requests_queued - kvroute_requests_held) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

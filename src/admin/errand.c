@@ -1,6 +1,7 @@
 #include "admin/errand.h"
 
 #include "proxy/access/clients.h"
+#include "proxy/observe/observe.h"
 
 #include <stdlib.h>
 
@@ -14,9 +15,8 @@ static void release(struct errand *errand)
     errand->plan.release = NULL;
 }
 
-static void destroy(void *owner)
+static void destroy(struct errand *errand)
 {
-    struct errand *errand = owner;
     release(errand);
     canvass_destroy(errand->canvass);
     buffer_free(&errand->path);
@@ -24,11 +24,31 @@ static void destroy(void *owner)
     free(errand);
 }
 
+void errand_respond(struct errand *errand, int status, const char *content_type,
+                    struct buffer *body)
+{
+    observe_own_route(errand->proxy, errand->exchange, errand->id.text, status);
+    respond_as(&errand->id, errand->exchange, status, content_type, body);
+}
+
+static void refuse(struct errand *errand, int status, const char *message)
+{
+    observe_own_route(errand->proxy, errand->exchange, errand->id.text, status);
+    respond_error_as(&errand->id, errand->exchange, status, message);
+}
+
+static void on_closed(void *owner)
+{
+    struct errand *errand = owner;
+    observe_own_route(errand->proxy, errand->exchange, errand->id.text, 0);
+    destroy(errand);
+}
+
 static void on_expire(void *owner)
 {
     struct errand *errand = owner;
     release(errand);
-    respond_error_as(&errand->id, errand->exchange, 503, "the router is shutting down");
+    refuse(errand, 503, "the router is shutting down");
     destroy(errand);
 }
 
@@ -87,7 +107,7 @@ static struct canvass *create_canvass(struct errand *errand)
 struct errand *errand_start(struct proxy *proxy, struct http_exchange *exchange,
                             const struct errand_plan *plan)
 {
-    static const struct http_exchange_events events = {.closed = destroy, .expire = on_expire};
+    static const struct http_exchange_events events = {.closed = on_closed, .expire = on_expire};
     const struct http_request *request = http_exchange_request(exchange);
     if (request->body.length > BODY_BYTES_MAX) {
         respond_error(proxy, exchange, 413, "this route takes a body of at most 64 KiB");
@@ -120,20 +140,19 @@ void errand_relay(struct errand *errand)
 {
     const struct http_fetched *answer = &errand->kept.answer;
     if (answer->status != 0) {
-        respond_as(&errand->id, errand->exchange, answer->status,
-                   answer->is_json ? "application/json" : "text/plain; charset=utf-8",
-                   &errand->kept.body);
+        errand_respond(errand, answer->status,
+                       answer->is_json ? "application/json" : "text/plain; charset=utf-8",
+                       &errand->kept.body);
         return;
     }
     if (answer->failure == HTTP_FAILURE_NONE || answer->failure == HTTP_FAILURE_LOCAL) {
-        respond_error_as(&errand->id, errand->exchange, 503,
-                         errand->answers == 0 ? "no engine is healthy"
-                                              : "the router is out of memory or descriptors");
+        refuse(errand, 503,
+               errand->answers == 0 ? "no engine is healthy"
+                                    : "the router is out of memory or descriptors");
         return;
     }
 
     struct problem problem;
     problem_set(&problem, "the engine did not answer: %s", answer->cause);
-    respond_error_as(&errand->id, errand->exchange,
-                     answer->failure == HTTP_FAILURE_TIMEOUT ? 504 : 502, problem.message);
+    refuse(errand, answer->failure == HTTP_FAILURE_TIMEOUT ? 504 : 502, problem.message);
 }

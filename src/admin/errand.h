@@ -50,6 +50,10 @@ struct errand *errand_start(struct proxy *proxy, struct http_exchange *exchange,
 /* Borrows `method` and `path`. Running out of memory counts as the engine's failure. */
 void errand_ask(struct errand *errand, struct engine *engine, const char *method, const char *path);
 
+/* Ends the exchange, and frees `body`. */
+void errand_respond(struct errand *errand, int status, const char *content_type,
+                    struct buffer *body);
+
 /* Ends the exchange with the kept answer, or with why there was none. */
 void errand_relay(struct errand *errand);
 

@@ -186,9 +186,16 @@ static void on_alarm(void *owner)
         knock(change);
 }
 
+static void on_closed(void *owner)
+{
+    struct change *change = owner;
+    respond_to_nobody(change->caller.proxy, change->caller.exchange);
+    destroy(change);
+}
+
 static void begin(const struct caller *caller, const struct order *order)
 {
-    static const struct http_exchange_events events = {.closed = destroy, .expire = on_expire};
+    static const struct http_exchange_events events = {.closed = on_closed, .expire = on_expire};
     struct proxy *proxy = caller->proxy;
 
     struct change *change = malloc(sizeof *change);

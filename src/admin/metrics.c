@@ -98,20 +98,20 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     for (size_t i = 0; i < view->engine_count; i++)
         read_engine(&readings, &router->placement->lessor, view->engines[i]);
 
-    /* rate() sees no rise in a series that starts at 1, and an autoscaler would wait for another.
-     */
+    /* rate() sees no rise in a series that starts at 1, so an autoscaler would miss it. */
     for (size_t i = 0; i < view->pool_count; i++)
         readings_add(&readings, METRIC_INCOMING_REQUESTS, LABELS(view->pools[i].model->name), 0);
 
     host_read(&readings);
     read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
+    size_t held = router->queue.held;
     readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS,
-                 (double)(router->queue.count + router->queue.held));
+                 (double)(router->queue.count + held));
+    readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)held);
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,
                  (double)history_bytes(router->placement->history));
-
     readings_add(&readings, METRIC_FEED_BYTES, NO_LABELS,
                  (double)holdings_bytes(router->placement->holdings));
     pthread_rwlock_unlock(&router->settings_lock);

@@ -99,8 +99,8 @@ static void report_flush(struct errand *errand)
         buffer_printf(&body, "; %s: %s", errand->kept.engine->url.text, answer->cause);
 
     int failure_status = errand->proxy->router->connector ? 206 : 500;
-    respond_as(&errand->id, errand->exchange, errand->failures > 0 ? failure_status : 200,
-               "text/plain; charset=utf-8", &body);
+    errand_respond(errand, errand->failures > 0 ? failure_status : 200, "text/plain; charset=utf-8",
+                   &body);
 }
 
 void admin_flush_cache(struct proxy *proxy, struct http_exchange *exchange)

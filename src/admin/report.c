@@ -35,9 +35,11 @@ static void send_report(uv_work_t *work, int status)
     free(report);
 }
 
-static void on_closed(void *report)
+static void on_closed(void *owner)
 {
-    ((struct report *)report)->exchange = NULL;
+    struct report *report = owner;
+    respond_to_nobody(report->proxy, report->exchange);
+    report->exchange = NULL;
 }
 
 void report_serve(struct proxy *proxy, struct http_exchange *exchange, const char *content_type,

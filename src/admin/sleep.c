@@ -61,7 +61,7 @@ static void report_change(struct errand *errand)
         return;
     }
     buffer_append_text(&body, "{\"status\":\"success\"}");
-    respond_as(&errand->id, errand->exchange, 200, "application/json", &body);
+    errand_respond(errand, 200, "application/json", &body);
 }
 
 static bool on_slept(struct errand *errand, struct engine *engine, const char *path,

@@ -96,6 +96,7 @@ static void write_status(struct router *router, const struct fleet_view *view, s
     };
     json_add_number(out, "uptime_s", clock_now_s() - router->started_s);
     json_add_number(out, "queued", (double)router->queue.count);
+    json_add_number(out, "held", (double)router->queue.held);
     metrics_summarise(summaries, COUNT_OF(summaries), out);
 
     buffer_append_text(out, ",\"engines\":[");

@@ -37,8 +37,8 @@ static void write_engines(struct json engines, struct buffer *out)
         url_width = MAX(url_width, (int)text_of(engine, "url").length);
 
     buffer_printf(out, "\n%-*s  %-7s  %-12s  %9s  %10s  %6s  %9s  %9s  %-4s  %s\n", url_width,
-                  "ENGINE", "ROLE", "STATE", "IN FLIGHT", "PREFILLING", "OTHERS", "HELD", "CACHE",
-                  "FEED", "MODELS");
+                  "ENGINE", "ROLE", "STATE", "IN FLIGHT", "PREFILLING", "OTHERS", "CACHED",
+                  "CAPACITY", "FEED", "MODELS");
     for (struct json_cursor all = json_items(engines); json_next_item(&all, &engine);)
         write_engine(engine, url_width, out);
 }
@@ -68,12 +68,13 @@ void status_write_text(struct json status, struct buffer *out)
 {
     buffer_printf(out,
                   "kvroute %.*s, %.*s, up %.0f s%s\n"
-                  "Requests: %.0f in flight, %.0f queued, %.0f served, %.0f failed\n",
+                  "Requests: %.0f in flight, %.0f queued, %.0f held, %.0f served, %.0f failed\n",
                   SLICE_PRINT(text_of(status, "version")), SLICE_PRINT(text_of(status, "policy")),
                   number_of(status, "uptime_s"),
                   json_is_true(json_get(status, "shutting_down")) ? ", shutting down" : "",
                   number_of(status, "in_flight"), number_of(status, "queued"),
-                  number_of(status, "successes"), number_of(status, "failures"));
+                  number_of(status, "held"), number_of(status, "successes"),
+                  number_of(status, "failures"));
     write_engines(json_get(status, "engines"), out);
     write_shares("Prompt tokens by cause", json_get(status, "prompt_tokens"),
                  (const char *const[]){"cause", NULL}, out);

@@ -49,6 +49,8 @@
       "Requests read and not yet finished.") \
     X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
       "Those of them that wait for a limit or for an engine, or are held for --ttft-objective.") \
+    X(REQUESTS_HELD, GAUGE, "kvroute_requests_held", "", \
+      "Those of the queued that are held for --ttft-objective.") \
     X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", "Time spent in the queue.") \
     X(RELOADS, COUNTER, "kvroute_config_reloads_total", "result", \
       "Attempts to reload the settings: success or failure.") \

@@ -66,6 +66,9 @@ bool survey_hold(const struct survey *survey, const struct placement_request *re
     if (held.count == HOLDS_MAX || (is_free && (is_late || !pause_pays(survey, request->now_s))))
         return false;
 
+    if (request->is_rehearsal)
+        return true;
+
     double look_s = MIN(MAX(MIN(busy_s, slack_s), look_min * objective_s), look_max * objective_s);
     hold->until_s = request->now_s + look_s;
     hold->turn = turn;

@@ -139,6 +139,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     survey->chosen = choice.candidate;
     if (survey_hold(survey, request)) {
         pthread_mutex_unlock(&lessor->lock);
+        lease->decision = explain(request, choice);
         return PLACEMENT_HELD;
     }
 
@@ -240,14 +241,12 @@ enum placement_result place(struct placer *placer, const struct placement_reques
             return result;
         result = choose_and_reserve(placer->placement, request, &survey, lease);
     } while (result == PLACEMENT_FULL);
-    if (result == PLACEMENT_HELD)
-        return result;
 
     survey_explain(&survey, request, lease);
     lease->reuse = survey_reuse(&survey, placer->placement, request, key);
-    if (request->is_rehearsal) {
+    if (request->is_rehearsal || result == PLACEMENT_HELD) {
         lease->target = NULL;
-        return PLACEMENT_MADE;
+        return result;
     }
 
     if (is_shortlisted)

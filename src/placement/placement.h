@@ -86,7 +86,7 @@ enum placement_result {
     PLACEMENT_MADE,
     PLACEMENT_NO_CANDIDATE,
     PLACEMENT_FULL, /* There are candidates, and all are at their limit. */
-    PLACEMENT_HELD, /* Until the time in its `hold`. */
+    PLACEMENT_HELD, /* Until the time in its `hold`. The lease says what it would be. */
     PLACEMENT_NO_MEMORY,
 };
 

@@ -68,6 +68,7 @@ static void stop_waiting(struct request *request)
     if (!waiter)
         return;
     metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, clock_now_s() - waiter->since_s);
+    observe_wait(request, AWAITED_NOTHING);
     if (waiter->entry.gate)
         queue_leave(queue_of(request), &waiter->entry);
     else
@@ -141,6 +142,9 @@ static bool join_queue(struct request *request, const void *gate, double since_s
     if (!gate)
         queue_of(request)->held++;
     request->waiter = waiter;
+
+    enum awaited at_gate = gate == router_gate(request) ? AWAITED_ADMISSION : AWAITED_ENGINE;
+    observe_wait(request, gate ? at_gate : AWAITED_OBJECTIVE);
     return true;
 }
 

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "http/forward.h"
-#include "proxy/observe/trace.h"
 
 #include <inttypes.h>
 
@@ -132,7 +131,6 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->sent_rank = target_rank_number(lease->target);
     leg->started_s = clock_now_s();
     leg->status = 0;
-    leg->failure = NULL;
     observe_attempt(leg);
 
     if (write_body(leg, edits)) {

@@ -26,6 +26,11 @@ struct ending {
     int own_status;         /* Zero where it is never the router's to answer. */
 };
 
+static inline const char *ending_name(struct ending ending)
+{
+    return ending.error_type ? ending.error_type : "success";
+}
+
 static inline struct ending ending_of(enum outcome outcome)
 {
 #define AS_ENDING(identifier, label, status) {OUTCOME_##identifier, label, status},

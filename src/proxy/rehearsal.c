@@ -11,6 +11,8 @@ struct rehearsal {
     struct buffer legs; /* The items of a JSON array. */
     struct decision decision;
     struct reuse reuse;
+    enum awaited awaited;
+    bool is_fallback; /* The decode engine would do the prefill too, for want of another. */
 };
 
 /* NULL if no target could take it now. */
@@ -23,6 +25,8 @@ static const struct target *rehearse_leg(struct rehearsal *rehearsal,
     wanted.explanation = &explanation;
     wanted.is_rehearsal = true;
     enum placement_result result = place(&rehearsal->request->proxy->placer, &wanted, &lease);
+    if (rehearsal->is_fallback)
+        explanation.decision.kind = DECISION_FALLBACK;
 
     struct attempt_record *attempt =
         result != PLACEMENT_NO_MEMORY ? attempt_record_create(&explanation, wanted.role) : NULL;
@@ -34,11 +38,16 @@ static const struct target *rehearse_leg(struct rehearsal *rehearsal,
         free(attempt);
     }
 
-    if (result != PLACEMENT_MADE)
+    if (result == PLACEMENT_HELD)
+        rehearsal->awaited = AWAITED_OBJECTIVE;
+    else if (result == PLACEMENT_FULL)
+        rehearsal->awaited = AWAITED_ENGINE;
+
+    if (result != PLACEMENT_MADE && result != PLACEMENT_HELD)
         return NULL;
     if (!wanted.prefilled)
         rehearsal->reuse = lease.reuse;
-    rehearsal->decision = lease.decision;
+    rehearsal->decision = explanation.decision;
     return explanation.contenders[0].target;
 }
 
@@ -47,7 +56,11 @@ static const struct target *rehearse_legs(struct rehearsal *rehearsal, const str
     struct request *request = rehearsal->request;
     const struct router *router = request->proxy->router;
     struct placement_request last = leg_wants(&request->leg, pool);
-    if (!router->connector || !split_has_two_legs(request))
+    if (!request->connector) {
+        request->hold.arrived_s = request->arrived_s;
+        last.hold = &request->hold;
+    }
+    if (!request->connector || !split_has_two_legs(request))
         return rehearse_leg(rehearsal, last);
 
     if (router->options->given[OPTION_direct_tokens_max]) {
@@ -57,14 +70,18 @@ static const struct target *rehearse_legs(struct rehearsal *rehearsal, const str
         if (target)
             return target;
         buffer_clear(&rehearsal->legs);
+        rehearsal->awaited = AWAITED_NOTHING;
     }
 
     struct leg prefill = split_prefill_leg(request);
     struct placement_request first = leg_wants(&prefill, pool);
-    first.needs_engine_id = router->connector->needs_engine_id;
+    first.needs_engine_id = request->connector->needs_engine_id;
     last.prefilled = rehearse_leg(rehearsal, first) != NULL;
-    return last.prefilled || router->options->decode_fallback ? rehearse_leg(rehearsal, last)
-                                                              : NULL;
+    bool falls_back = router->options->decode_fallback && rehearsal->awaited == AWAITED_NOTHING;
+    if (!last.prefilled && !falls_back)
+        return NULL;
+    rehearsal->is_fallback = !last.prefilled;
+    return rehearse_leg(rehearsal, last);
 }
 
 void request_rehearse(struct request *request, const struct pool *pool)
@@ -78,6 +95,7 @@ void request_rehearse(struct request *request, const struct pool *pool)
     json_add_text(&body, "model", slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
     json_add_text(&body, "provider", slice_of(request->provider ? request->provider->name : NULL));
     decision_write(target ? target->name : NULL, rehearsal.decision, &body);
+    awaited_write(rehearsal.awaited, &body);
     reuse_write(&rehearsal.reuse, &(struct usage){0}, &body);
     buffer_printf(&body, ",\"attempts\":[%.*s]}", SLICE_PRINT(buffer_slice(&rehearsal.legs)));
     body.failed |= rehearsal.legs.failed;

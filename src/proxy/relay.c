@@ -52,7 +52,7 @@ static void look_for_first_token(struct request *request, struct slice text)
     lease_prefilled(&request->leg.lease, now_s);
 }
 
-static void count_usage(struct request *request)
+static void take_usage(struct request *request)
 {
     const struct usage *usage = &request->relay.usage.usage;
     if (!usage->reported || !request->leg.lease.target)
@@ -66,7 +66,7 @@ static void count_usage(struct request *request)
 static void end_reply(struct request *request, struct slice text)
 {
     int status = request->relay.status;
-    count_usage(request);
+    take_usage(request);
     leg_end_attempt(&request->leg, verdict_of_status(status));
     if (status < 300)
         request_settle(request, OUTCOME_SUCCESS);
@@ -153,7 +153,7 @@ void relay_held(struct request *request, struct held_reply *reply)
 /* The official clients hang up at the closing event, without waiting for the reply to end. */
 enum outcome relay_client_left(struct request *request)
 {
-    count_usage(request);
+    take_usage(request);
     if (!request->relay.said_done || request->relay.status >= 300)
         return OUTCOME_CLIENT_LEFT;
     leg_end_attempt(&request->leg, VERDICT_SUCCESS);

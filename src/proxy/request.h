@@ -41,8 +41,7 @@ struct leg {
     struct held_reply *held;
     double started_s; /* Zero unless this attempt has been sent. */
     int sent_rank;
-    int status;          /* Of the engine's reply; zero until it comes. */
-    const char *failure; /* Why there was no whole reply, or NULL. */
+    int status; /* Of the engine's reply; zero until it comes. */
     struct attempt_record *noted;
 
     uint32_t attempts;

@@ -2,6 +2,7 @@
 
 #include "api/errors.h"
 #include "base/log.h"
+#include "proxy/observe/observe.h"
 
 static void begin_as(const struct request_id *id, struct http_exchange *exchange, int status)
 {
@@ -17,14 +18,8 @@ static void begin_as(const struct request_id *id, struct http_exchange *exchange
 static struct request_id identify(struct proxy *proxy, struct http_exchange *exchange, int status)
 {
     struct request_id id;
-    const struct http_request *request = http_exchange_request(exchange);
-    request_id_assign(&id, request, proxy->router->options, &proxy->random);
-
-    struct access_log *log = proxy->router->access_log;
-    if (log) {
-        struct buffer line = access_log_begin(log, exchange, request);
-        access_log_end_briefly(log, &line, id.text, status);
-    }
+    request_id_assign(&id, http_exchange_request(exchange), proxy->router->options, &proxy->random);
+    observe_own_route(proxy, exchange, id.text, status);
     return id;
 }
 
@@ -48,6 +43,11 @@ void respond_error(struct proxy *proxy, struct http_exchange *exchange, int stat
 {
     struct request_id id = identify(proxy, exchange, status);
     respond_error_as(&id, exchange, status, message);
+}
+
+void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange)
+{
+    identify(proxy, exchange, 0);
 }
 
 void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,

@@ -12,7 +12,10 @@ void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message);
 
-/* The same two, for a request that has its id already. */
+/* In place of those, as the client leaves before its answer. It only writes the access log. */
+void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange);
+
+/* For a request that has its id already, and whose owner sees to the access log. */
 void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
                 const char *content_type, struct buffer *body);
 void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,

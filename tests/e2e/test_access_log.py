@@ -60,6 +60,29 @@ def test_every_kind_of_request_gets_one_line(engine, start_router, path, shape):
     assert not any(text in path.read_text() for text in ("hunter2", "private", "\x1b"))
 
 
+def test_so_does_a_route_that_asks_engines_whether_or_not_its_client_stays(
+    engine, start_router, path
+):
+    router = start_router(worker_urls(engine), access_log=path)
+    asked = ["/get_model_info", "/flush_cache", "/get_loads"]
+    replies = [router.get(asked[0]), router.post(asked[1], b""), router.get(asked[2])]
+    expected = [
+        (route, str(reply.status), reply.headers.get("x-request-id"))
+        for route, reply in zip(asked, replies, strict=True)
+    ]
+
+    engine.script = hold
+    before = len(engine.exchanges)
+    with router.begin("/flush_cache", b"", {"X-Request-Id": "left"}):
+        wait_until(lambda: len(engine.exchanges) > before, "the question")
+
+    found = [parse(line, "text") for line in lines(path, 4)]
+    assert [(line["path"], line.get("status"), line["request_id"]) for line in found] == [
+        *expected,
+        ("/flush_cache", None, "left"),
+    ]
+
+
 def test_it_can_go_to_standard_output_in_the_logs_shape(engine, start_router):
     router = start_router(worker_urls(engine), access_log="-", log_format="json")
     router.get("/liveness")

@@ -149,6 +149,44 @@ def test_both_legs_are_told(start_engines, start_router):
     assert response.headers.get("x-kvroute-engine") == told["engine"] == decode.url
 
 
+@pytest.mark.parametrize(
+    ("limit", "awaited"),
+    [("max_engine_requests", "engine"), ("max_concurrent_requests", "admission")],
+)
+def test_a_wait_in_the_queue_is_told(engine, start_router, limit, awaited):
+    engine.script = hold
+    router = start_router(worker_urls(engine), **{limit: 1})
+    router.begin(CHAT, chat("Hello"))
+    first = engine.next_exchange()
+    router.begin(CHAT, chat("Hello"), {"X-Request-Id": "second"})
+    router.wait_for_metric("kvroute_requests_queued", 1)
+    assert decision(router, "second")["waits_for"] == awaited
+    if awaited == "engine":
+        assert router.post("/kvroute/explain", chat("Hello")).json()["waits_for"] == "engine"
+
+    first.reply(b"{}")
+    engine.next_exchange()
+    told = decision(router, "second")
+    assert (told["waits_for"], told["held_s"]) == (None, 0)
+    assert 0 < told["queued_s"] <= told["attempts"][0]["sent_s"]
+
+
+def test_explain_foretells_a_fallback_only_when_no_engine_could_prefill(
+    start_engines, start_router
+):
+    prefill, decode = start_engines(2)
+    router = start_router(split_fleet(prefill, decode), decode_fallback=True, max_engine_requests=1)
+    prefill.script = hold
+    router.begin(CHAT, chat("Hello"))
+    prefill.next_exchange()
+    told = router.post("/kvroute/explain", chat(PROMPT)).json()
+    assert (told["engine"], told["waits_for"]) == (None, "engine")
+
+    router.post("/kvroute/drain", {"url": prefill.url})
+    for told in (router.post("/kvroute/explain", chat(PROMPT)).json(), send(router, chat(PROMPT))):
+        assert (told["engine"], told["decision"]) == (decode.url, "fallback")
+
+
 def test_a_feed_is_named_as_the_source(start_engines, start_router, cleanup):
     holder, other = start_engines(2)
     cleanup.callback((publisher := Publisher()).close)

@@ -58,6 +58,34 @@ def test_a_short_prompt_overtakes_one_that_is_held_until_the_engine_is_free(hold
     assert sum(metrics.decisions().values()) == 3
 
 
+def test_a_hold_is_foretold_and_recorded(holding):
+    engine, router, prefilling, _ = holding
+
+    def explain(size):
+        told = router.post("/kvroute/explain", chat(prose("asked", size), stream=True)).json()
+        return told["engine"], told["waits_for"]
+
+    def latest():
+        return router.get("/kvroute/decisions").json()["decisions"][0]
+
+    assert explain(LONG_BYTES) == (engine.url, "objective")
+    assert explain(100) == (engine.url, None)
+    assert router.metrics().value("kvroute_requests_held") == 1
+    assert router.get("/kvroute/status").json()["held"] == 1
+
+    told = latest()
+    assert (told["waits_for"], told["engine"]) == ("objective", None)
+    assert [(one["engine"], one["sent_s"]) for one in told["attempts"]] == [(engine.url, None)]
+
+    prefilling.reply(b"{}")
+    engine.next_exchange().reply(b"{}")
+    router.wait_until_idle()
+    told = latest()
+    (attempt,) = told["attempts"]
+    assert (told["waits_for"], told["queued_s"]) == (None, 0)
+    assert 0 < told["held_s"] <= attempt["sent_s"]
+
+
 def test_a_client_that_leaves_while_held_costs_the_engine_nothing(holding):
     engine, router, prefilling, client = holding
     client.close()

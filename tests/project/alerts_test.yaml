@@ -52,6 +52,10 @@ tests:
       - {series: 'vllm_router_cb_state{job="r",worker="well"}', values: 1 2 0x10}
       - {series: 'kvroute_requests_queued{job="r"}', values: 3x12}
       - {series: 'kvroute_requests_queued{job="bursty"}', values: 9x5 0 9x6}
+      - {series: 'kvroute_requests_queued{job="planning"}', values: 2x12}
+      - {series: 'kvroute_requests_held{job="r"}', values: 1x12}
+      - {series: 'kvroute_requests_held{job="bursty"}', values: 0x12}
+      - {series: 'kvroute_requests_held{job="planning"}', values: 2x12}
     alert_rule_test:
       - alertname: KvrouteEngineUnhealthy
         eval_time: 12m

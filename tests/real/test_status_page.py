@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import CHAT, chat, prose, worker_urls
+from harness.split import ranked_metrics
 from harness.waiting import PATIENCE_SECS
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
@@ -80,6 +81,19 @@ def test_an_engine_is_drained_and_resumed(engine, router, visit):
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("#engines tbody")).to_contain_text("ready")
     assert router.served_by(CHAT, chat("Hello")) == engine.url
+
+
+def test_an_engine_in_trouble_heads_a_long_list(start_engines, start_router, visit):
+    engines = sorted(start_engines(9), key=lambda engine: engine.url)
+    for engine in engines[:-1]:
+        engine.routes["/metrics"] = ranked_metrics(range(32))
+    router = start_router(worker_urls(*engines), health_check_interval_secs="100ms")
+    page = visit(router)
+    expect(page.locator("#engine-count")).to_have_text("257 of 257 ready, 200 shown")
+    engines[-1].stop()
+    expect(page.locator("#engine-count")).to_contain_text("256 of 257 ready, 1 unhealthy")
+    expect(page.locator("#engines td").first).to_have_text(engines[-1].url)
+    assert page.locator("#engines").locator("..").bounding_box()["height"] < 500
 
 
 def test_hostile_names_stay_text(start_engine, start_router, visit):

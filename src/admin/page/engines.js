@@ -15,6 +15,9 @@ const ROWS_MAX = 200;
 let rows = new Map();
 
 /** @type {(engine: Engine) => string} */
+const toneOf = ({ state }) => ({ ready: "good", drained: "wary", asleep: "wary" })[state] ?? "bad";
+
+/** @type {(engine: Engine) => string} */
 function describeFeed(engine) {
   if (engine.feed === "none") return "none";
   return `${engine.feed}, ${rough(engine.feed_blocks)} blocks, ${duration(engine.feed_age_s)} ago`;
@@ -22,11 +25,10 @@ function describeFeed(engine) {
 
 /** @type {(engine: Engine) => HTMLElement} */
 function updateRow(engine) {
-  const tone = { ready: "good", drained: "wary", asleep: "wary" }[engine.state] ?? "bad";
   const cells = [
     ["", engine.url],
     ["", engine.role],
-    [`dot ${tone}`, words(engine.state)],
+    [`dot ${toneOf(engine)}`, words(engine.state)],
     ["", engine.models.join(", ")],
     ["number", count(engine.in_flight)],
     ["number", count(engine.prefilling)],
@@ -48,20 +50,31 @@ function updateRow(engine) {
   button.textContent = engine.drained ? "Resume" : "Drain";
   button.dataset.action = engine.drained ? "resume" : "drain";
   button.dataset.url = engine.url.replace(/@\d+$/, "");
+  button.title = button.dataset.url === engine.url ? "" : "All ranks of this engine";
   return row;
 }
 
 /** @param {Engine[]} engines */
 export function drawEngines(engines) {
   const wanted = find("#engine-filter").value.trim().toLowerCase();
-  const shown = engines.filter((engine) =>
+  const matching = engines.filter((engine) =>
     [engine.url, engine.name, engine.role, words(engine.state), ...engine.models]
       .some((text) => text.toLowerCase().includes(wanted))
-  ).slice(0, ROWS_MAX);
+  );
 
-  const ready = engines.filter((engine) => engine.state === "ready").length;
-  const cut = shown.length < engines.length ? `, ${count(shown.length)} shown` : "";
-  find("#engine-count").textContent = `${count(ready)} of ${count(engines.length)} ready${cut}`;
+  // In a long list, those in trouble would go unseen. Draining moves no row from under the pointer.
+  const { ill = [], well = [] } = Object.groupBy(
+    matching,
+    (engine) => toneOf(engine) === "bad" ? "ill" : "well",
+  );
+  const shown = [...ill, ...well].slice(0, ROWS_MAX);
+
+  const { ready = [], ...others } = Object.groupBy(engines, (engine) => engine.state);
+  find("#engine-count").textContent = [
+    `${count(ready.length)} of ${count(engines.length)} ready`,
+    ...Object.entries(others).map(([state, all = []]) => `${count(all.length)} ${words(state)}`),
+    ...(shown.length < engines.length ? [`${count(shown.length)} shown`] : []),
+  ].join(", ");
 
   const before = [...rows.keys()].join(" ");
   rows = new Map(shown.map((engine) => [engine.url, updateRow(engine)]));

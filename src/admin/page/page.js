@@ -9,7 +9,8 @@ import { count, drawBars, duration, find, words } from "./view.js";
  * @import { Engine } from "./engines.js"
  * @import { Decision } from "./requests.js"
  * @typedef {{version: string, policy: string, started: number, uptime_s: number,
- *   shutting_down: boolean, in_flight: number, queued: number, successes: number, failures: number,
+ *   shutting_down: boolean, in_flight: number, queued: number, held: number,
+ *   successes: number, failures: number,
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
  *   prompt_tokens: {cause: string, value: number}[],
  *   decisions: {algorithm: string, decision: string, reason: string, value: number}[],
@@ -75,6 +76,7 @@ function drawTotals(status) {
     `up ${duration(status.uptime_s)}`,
     `${count(status.in_flight)} in flight`,
     `${count(status.queued)} queued`,
+    ...(status.held > 0 ? [`${count(status.held)} held`] : []),
   ].join(" · ");
 
   const causes = CAUSES.map((row) => ({

@@ -8,15 +8,20 @@ import { count, duration, find, make, share, words } from "./view.js";
  * @typedef {{role: string, engine: string | null, algorithm: string, decision: string,
  *   reason: string, candidate_count: number, candidates: Candidate[],
  *   left_out: {url: string, why: string}[], left_out_counts: Record<string, number>,
- *   sent_s: number | null, status: number | null, failure: string | null}} Attempt
+ *   sent_s: number | null, ended_s: number | null, status: number | null,
+ *   failure: string | null}} Attempt
  * @typedef {{request_id: string, time: number, route: string, model: string | null,
  *   engine: string | null, provider: string | null, reason: string | null,
+ *   waits_for: string | null, queued_s: number, held_s: number,
  *   outcome: string, status: number | null,
  *   first_token_s: number | null, duration_s: number | null,
  *   predicted_prompt_tokens: number | null, predicted_cached_tokens: number | null,
  *   reported_prompt_tokens: number | null, reported_cached_tokens: number | null,
  *   prompt_tokens_by_cause: Record<string, number> | null, attempts: Attempt[]}} Decision
  */
+
+/** @type {Record<string, string>} */
+const LEGS = { whole: "Attempt", prefill: "Prefill attempt", decode: "Decode attempt" };
 
 /** @type {(tag: string, cells: string[]) => HTMLElement} */
 function candidateRow(tag, cells) {
@@ -42,16 +47,18 @@ function candidateTable(attempt) {
 /** @type {(attempt: Attempt) => string} */
 function describeResult(attempt) {
   if (attempt.sent_s === null) return "Not sent";
-  const answer = attempt.failure ?? (attempt.status ? `status ${attempt.status}` : "no answer");
+  const silence = attempt.ended_s === null ? "still open" : "no answer";
+  const answer = attempt.failure ?? (attempt.status ? `status ${attempt.status}` : silence);
   return `Sent after ${duration(attempt.sent_s)}: ${answer}`;
 }
 
-/** @type {(attempt: Attempt, index: number) => HTMLElement[]} */
-function explainAttempt(attempt, index) {
-  const title = `Attempt ${index + 1}${attempt.role === "whole" ? "" : `, ${attempt.role}`}`;
-  const leftOut = Object.entries(attempt.left_out_counts).map(([why, number]) => {
+/** @type {(attempt: Attempt, index: number, all: Attempt[]) => HTMLElement[]} */
+function explainAttempt(attempt, index, all) {
+  const number = all.slice(0, index + 1).filter((one) => one.role === attempt.role).length;
+  const title = `${LEGS[attempt.role]} ${number}`;
+  const leftOut = Object.entries(attempt.left_out_counts).map(([why, total]) => {
     const urls = attempt.left_out.filter((one) => one.why === why).map((one) => one.url);
-    return make("p", "quiet", `${number} left out, ${words(why)}. ${urls.join(", ")}`);
+    return make("p", "quiet", `${count(total)} left out, ${words(why)}. ${urls.join(", ")}`);
   });
   if (!attempt.engine) return [make("h3", "", `${title}: no engine could take it`), ...leftOut];
 
@@ -85,8 +92,12 @@ function explain(decision) {
       ` · ${decision.route} · `,
       duration(decision.duration_s),
     ),
-    make("p", "", `Cached tokens: predicted ${predicted}; the engine reported ${reported}.`),
-    make("p", "", causes.length > 0 ? `By cause: ${causes.join(", ")}.` : ""),
+    ...[
+      `Cached tokens: predicted ${predicted}; the engine reported ${reported}.`,
+      causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
+      decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
+      decision.held_s > 0 ? `Held for ${duration(decision.held_s)}, to meet the objectives.` : "",
+    ].map((text) => make("p", "", text)),
     ...decision.attempts.flatMap(explainAttempt),
   );
 }
@@ -97,6 +108,7 @@ function requestRow(decision) {
   const total = Object.values(causes ?? {}).reduce((sum, tokens) => sum + tokens, 0);
   const tone = { success: "good", open: "accent", client_closed: "wary" }[decision.outcome] ??
     "bad";
+  const waiting = decision.waits_for && (decision.waits_for === "objective" ? "held" : "queued");
 
   const summary = make(
     "summary",
@@ -108,7 +120,7 @@ function requestRow(decision) {
     make("span", "", words(decision.reason ?? "–")),
     make("span", "number", share(causes && causes.cached / total)),
     make("span", "number", duration(decision.first_token_s)),
-    make("span", tone, `${decision.status ?? ""} ${words(decision.outcome)}`),
+    make("span", tone, `${decision.status ?? ""} ${waiting ?? words(decision.outcome)}`),
   );
   return make("details", "", summary, explain(decision));
 }

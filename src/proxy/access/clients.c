@@ -54,18 +54,24 @@ static void on_verdict(void *applicant, enum key_verdict verdict)
     free(applicant);
 }
 
+static void withdraw(struct applicant *applicant)
+{
+    validation_cancel(applicant->validation);
+    free(applicant);
+}
+
 static void on_closed(void *owner)
 {
     struct applicant *applicant = owner;
-    validation_cancel(applicant->validation);
-    free(applicant);
+    respond_to_nobody(applicant->proxy, applicant->exchange);
+    withdraw(applicant);
 }
 
 static void on_expire(void *owner)
 {
     struct applicant *applicant = owner;
     respond_error(applicant->proxy, applicant->exchange, 503, "the router is shutting down");
-    on_closed(applicant);
+    withdraw(applicant);
 }
 
 static bool ask_validators(const struct applicant *plan, struct slice key)

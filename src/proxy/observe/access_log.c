@@ -142,7 +142,6 @@ static void add_placement(const struct access_log *log, struct buffer *line,
     add_text(log, line, "algorithm", slice_of(algorithm_name(decision.algorithm)));
     add_text(log, line, "decision", slice_of(decision_kind_name(decision.kind)));
     add_text(log, line, "reason", slice_of(reason_name(decision.reason)));
-    add_number(log, line, "attempt_count", true, record->attempt_count);
 }
 
 void access_log_end(struct access_log *log, struct buffer *line, const struct record *record)
@@ -155,7 +154,10 @@ void access_log_end(struct access_log *log, struct buffer *line, const struct re
     if (record->provider)
         add_text(log, line, "provider", slice_of(record->provider));
     add_placement(log, line, record);
+    add_number(log, line, "attempt_count", record->attempt_count > 0, record->attempt_count);
 
+    add_number(log, line, "queued_s", record->waits.queued_s > 0, record->waits.queued_s);
+    add_number(log, line, "held_s", record->waits.held_s > 0, record->waits.held_s);
     add_number(log, line, "first_token_s", record->first_token_s > 0, record->first_token_s);
     add_number(log, line, "duration_s", true, record->ended_s);
     add_number(log, line, "predicted_cached_tokens", record->reuse.prompt_tokens > 0,
@@ -168,7 +170,7 @@ void access_log_end(struct access_log *log, struct buffer *line, const struct re
 
 void access_log_end_briefly(struct access_log *log, struct buffer *line, const char *id, int status)
 {
-    add_number(log, line, "status", true, status);
+    add_number(log, line, "status", status != 0, status);
     add_text(log, line, "request_id", slice_of(id));
     send_line(log, line);
 }

@@ -6,7 +6,17 @@
 
 #include <stdlib.h>
 
-void count_dispatch(const struct leg *leg)
+void count_arrival(const struct request *request)
+{
+    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(request->endpoint->route), 1);
+}
+
+void count_demand(const char *model)
+{
+    metrics_count(METRIC_INCOMING_REQUESTS, LABELS(model));
+}
+
+void count_attempt(const struct leg *leg)
 {
     const struct lease *lease = &leg->lease;
     decision_count(lease->decision);
@@ -30,17 +40,15 @@ static void count_leg_error(const struct leg *leg)
 void count_failure(const struct leg *leg, enum http_failure failure)
 {
     const struct request *request = leg->request;
-    const char *server =
-        request->provider ? request->provider->name : leg->lease.target->engine->url.text;
     metrics_count(METRIC_ATTEMPT_ERRORS,
-                  LABELS(server, request->model->name, http_failure_name(failure)));
+                  LABELS(attempt_server(leg), request->model->name, http_failure_name(failure)));
 
     /* Such an attempt ends with no verdict. */
     if (!request->provider && http_failed_to_connect(failure))
         count_leg_error(leg);
 }
 
-void count_attempt(const struct leg *leg, enum verdict verdict, double now_s)
+void count_attempt_end(const struct leg *leg, enum verdict verdict, double now_s)
 {
     const char *server = leg->lease.target->engine->url.text;
     const char *status = verdict == VERDICT_SUCCESS ? "success" : "error";
@@ -54,7 +62,7 @@ void count_attempt(const struct leg *leg, enum verdict verdict, double now_s)
         count_leg_error(leg);
 }
 
-void observe_backoff(const struct request *request, double wait_s)
+void count_backoff(const struct request *request, double wait_s)
 {
     static const char *const attempts[] = {"1", "2", "3", "4", "5", "6", "7", "8", "9", "10+"};
     size_t position = MIN(request->setback.retries, COUNT_OF(attempts) - 1);
@@ -72,7 +80,7 @@ void count_first_token(const struct request *request, double now_s)
                    now_s - request->arrived_s);
 }
 
-void observe_usage(const struct request *request)
+void count_usage(const struct request *request)
 {
     const struct usage *usage = &request->relay.usage.usage;
     struct labels labels = engine_and_model(request);

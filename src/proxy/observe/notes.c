@@ -25,7 +25,7 @@ void note_request(struct request *request)
     const struct options *options = router->options;
     bool is_wanted =
         options->recent_decisions > 0 || options->decision_headers || router->access_log;
-    if (request->observed.record || !is_wanted || request->is_rehearsal)
+    if (request->observed.record || !is_wanted)
         return;
 
     struct record *record = record_create(
@@ -56,10 +56,21 @@ static struct attempt_record *find_superseded(const struct record *record, enum 
     return NULL;
 }
 
-void observe_placement(struct leg *leg, const struct explanation *explanation)
+void note_wait(struct request *request, enum awaited awaited)
+{
+    struct record *record = request->observed.record;
+    double age_s = clock_now_s() - request->arrived_s;
+    lock(request);
+    record->waits = record_waits(record, age_s);
+    record->awaited = awaited;
+    record->waiting_since_s = age_s;
+    unlock(request);
+}
+
+void note_placement(struct leg *leg, const struct explanation *explanation)
 {
     struct record *record = leg->request->observed.record;
-    leg->noted = record ? attempt_record_create(explanation, leg->role) : NULL;
+    leg->noted = attempt_record_create(explanation, leg->role);
     if (!leg->noted)
         return;
 
@@ -72,18 +83,28 @@ void observe_placement(struct leg *leg, const struct explanation *explanation)
     free(superseded);
 }
 
-void note_sent(struct leg *leg)
+/* An attempt at a provider follows no placement, so it is only counted. */
+void note_attempt(struct leg *leg)
 {
     struct request *request = leg->request;
-    if (!leg->noted)
-        return;
     lock(request);
-    leg->noted->was_sent = true;
-    leg->noted->sent_s = leg->started_s - request->arrived_s;
-    leg->noted->explanation.decision = leg->lease.decision;
     request->observed.record->attempt_count++;
     request->observed.record->reuse = request->reuse;
+    if (leg->noted) {
+        leg->noted->was_sent = true;
+        leg->noted->sent_s = leg->started_s - request->arrived_s;
+        leg->noted->explanation.decision = leg->lease.decision;
+    }
     unlock(request);
+}
+
+void note_failure(struct leg *leg, const char *cause)
+{
+    if (!leg->noted)
+        return;
+    lock(leg->request);
+    leg->noted->failure = cause;
+    unlock(leg->request);
 }
 
 void note_attempt_end(struct leg *leg, double now_s)
@@ -93,64 +114,31 @@ void note_attempt_end(struct leg *leg, double now_s)
     lock(leg->request);
     leg->noted->ended_s = now_s - leg->request->arrived_s;
     leg->noted->status = leg->status;
-    leg->noted->failure = leg->failure;
     unlock(leg->request);
 }
 
 void note_first_token(struct request *request, double now_s)
 {
     struct record *record = request->observed.record;
-    if (!record)
-        return;
     lock(request);
     record->status = request->relay.status;
     record->first_token_s = now_s - request->arrived_s;
     unlock(request);
 }
 
-void observe_head(const struct request *request, struct buffer *headers)
-{
-    const struct record *record = request->observed.record;
-    if (!record || !request->proxy->router->options->decision_headers)
-        return;
-    const struct attempt_record *attempt = record_main_attempt(record);
-    const struct attempt_record *prefill = record_last_sent(record, ROLE_PREFILL);
-    if (!attempt)
-        return;
-
-    struct decision decision = attempt->explanation.decision;
-    buffer_printf(headers,
-                  "x-kvroute-engine: %s\r\nx-kvroute-algorithm: %s\r\n"
-                  "x-kvroute-decision: %s\r\nx-kvroute-reason: %s\r\n",
-                  attempt->names, algorithm_name(decision.algorithm),
-                  decision_kind_name(decision.kind), reason_name(decision.reason));
-    if (prefill)
-        http_write_header(headers, "x-kvroute-prefill-engine", slice_of(prefill->names));
-    if (request->reuse.prompt_tokens > 0)
-        http_write_number_header(headers, "x-kvroute-predicted-cached-tokens",
-                                 request->reuse.cached_tokens);
-}
-
-void note_end(struct request *request, const char *outcome, int status)
+void note_end(struct request *request, struct ending ending, int status)
 {
     struct router *router = request->proxy->router;
-    struct buffer *line = &request->observed.access_line;
-    note_request(request);
     struct record *record = request->observed.record;
-    if (!record) {
-        if (router->access_log)
-            access_log_end_briefly(router->access_log, line, request->id.text, status);
-        return;
-    }
-
     double now_s = clock_now_s();
+
     lock(request);
     record->status = status;
-    record->outcome = outcome;
+    record->outcome = ending_name(ending);
     record->ended_s = now_s - request->arrived_s;
     record->usage = request->relay.usage.usage;
     if (router->access_log)
-        access_log_end(router->access_log, line, record);
+        access_log_end(router->access_log, &request->observed.access_line, record);
     book_end(&request->proxy->book, record, (uint64_t)router->options->recent_decisions);
     unlock(request);
 }

@@ -1,7 +1,6 @@
 #include "proxy/observe/observers.h"
 
 #include "base/log.h"
-#include "metrics/metrics.h"
 
 #include <stdlib.h>
 
@@ -15,7 +14,7 @@ void observe_arrival(struct request *request)
     if (request->is_rehearsal)
         return;
 
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(request->endpoint->route), 1);
+    count_arrival(request);
     if (router->tracer)
         observed->trace = trace_begin(request);
 }
@@ -26,7 +25,7 @@ void observe_demand(struct request *request, const char *model)
     if (request->is_rehearsal)
         return;
 
-    metrics_count(METRIC_INCOMING_REQUESTS, LABELS(model));
+    count_demand(model);
     note_request(request);
     if (recorder && !request->provider && request->endpoint->prefills &&
         request->endpoint != &endpoint_other)
@@ -34,19 +33,32 @@ void observe_demand(struct request *request, const char *model)
             recording_begin(recorder, &request->inspection.key, request->arrived_s);
 }
 
+void observe_wait(struct request *request, enum awaited awaited)
+{
+    if (request->observed.record)
+        note_wait(request, awaited);
+}
+
+void observe_placement(struct leg *leg, const struct explanation *explanation)
+{
+    if (leg->request->observed.record)
+        note_placement(leg, explanation);
+}
+
 void observe_attempt(struct leg *leg)
 {
     const struct request *request = leg->request;
     const struct lease *lease = &leg->lease;
+    if (request->observed.record)
+        note_attempt(leg);
     if (request->observed.trace)
-        trace_attempt_begin(leg);
+        trace_attempt(leg);
     if (request->provider) {
         log_debug("request %s goes to provider %s", request->id.text, request->provider->name);
         return;
     }
 
-    count_dispatch(leg);
-    note_sent(leg);
+    count_attempt(leg);
     log_debug("request %s goes to %s: %s, %s, %s; about %u of %u tokens cached", request->id.text,
               lease->target->name, algorithm_name(lease->decision.algorithm),
               decision_kind_name(lease->decision.kind), reason_name(lease->decision.reason),
@@ -58,55 +70,94 @@ void observe_attempt(struct leg *leg)
 void observe_failure(struct leg *leg, enum http_failure failure, const char *cause)
 {
     const struct request *request = leg->request;
-    if (request->provider)
-        log_warning("request %s failed at provider %s: %s", request->id.text,
-                    request->provider->name, cause);
-    else
-        log_warning("request %s failed on %s: %s", request->id.text,
-                    leg->lease.target->engine->url.text, cause);
+    log_warning("request %s failed %s %s: %s", request->id.text,
+                request->provider ? "at provider" : "on", attempt_server(leg), cause);
 
-    leg->failure = cause;
     count_failure(leg, failure);
+    if (request->observed.record)
+        note_failure(leg, cause);
     if (request->observed.trace)
-        trace_attempt_failed(leg, failure, cause);
+        trace_failure(leg, failure, cause);
 }
 
 void observe_attempt_end(struct leg *leg, enum verdict verdict, double now_s)
 {
-    count_attempt(leg, verdict, now_s);
-    note_attempt_end(leg, now_s);
+    count_attempt_end(leg, verdict, now_s);
+    if (leg->request->observed.record)
+        note_attempt_end(leg, now_s);
     if (leg->request->observed.trace)
         trace_attempt_end(leg);
+}
+
+void observe_backoff(const struct request *request, double wait_s)
+{
+    count_backoff(request, wait_s);
+}
+
+void observe_head(const struct request *request, struct buffer *headers)
+{
+    if (request->observed.record && request->proxy->router->options->decision_headers)
+        record_write_headers(request->observed.record, headers);
 }
 
 void observe_first_token(struct request *request, double now_s)
 {
     count_first_token(request, now_s);
-    note_first_token(request, now_s);
+    if (request->observed.record)
+        note_first_token(request, now_s);
 }
 
 void observe_events(struct request *request, struct slice events)
 {
     if (request->observed.recording)
-        recording_count_events(request->observed.recording, events);
+        request->observed.events += events_count(events);
+}
+
+void observe_usage(const struct request *request)
+{
+    count_usage(request);
+}
+
+/* Failing the engine's count, one for each event but the closing one. */
+static uint32_t output_tokens(const struct request *request)
+{
+    uint32_t reported = request->relay.usage.usage.output_tokens;
+    return reported > 0 ? reported : MAX(request->observed.events, 1) - request->relay.said_done;
 }
 
 void observe_end(struct request *request, struct ending ending)
 {
+    struct access_log *access_log = request->proxy->router->access_log;
     const struct relay *relay = &request->relay;
     struct observation *observed = &request->observed;
     int status = relay->status != 0 ? relay->status : ending.own_status;
 
-    note_end(request, ending.error_type ? ending.error_type : "success", status);
-    if (!request->is_rehearsal)
+    /* One that was refused as it was read has no record yet. */
+    if (!request->is_rehearsal) {
         count_end(request, ending, status);
+        note_request(request);
+    }
+    if (observed->record)
+        note_end(request, ending, status);
+    else if (access_log)
+        access_log_end_briefly(access_log, &observed->access_line, request->id.text, status);
     if (observed->trace)
-        trace_end(request, ending.error_type, ending.own_status);
+        trace_end(request, ending, status);
 
     /* What a request that got no reply would have generated is unknown, so it is left out. */
     if (observed->recording && relay->status / 100 == 2)
-        recording_finish(observed->recording, relay->usage.usage.output_tokens);
+        recording_finish(observed->recording, output_tokens(request));
     else
         free(observed->recording);
     *observed = (struct observation){0};
+}
+
+void observe_own_route(struct proxy *proxy, struct http_exchange *exchange, const char *id,
+                       int status)
+{
+    struct access_log *access_log = proxy->router->access_log;
+    if (!access_log)
+        return;
+    struct buffer line = access_log_begin(access_log, exchange, http_exchange_request(exchange));
+    access_log_end_briefly(access_log, &line, id, status);
 }

@@ -1,7 +1,12 @@
 /*
  * The steps of a request say here what has happened, and observe.c passes it on to whatever is
- * listening: metrics, the journal and the access log, spans, and the recorded trace. None of these
- * can change the request's course.
+ * listening. None of these can change the request's course.
+ *
+ *     counting.c      metrics
+ *     notes.c         its record, for the journal, the access log and --decision-headers
+ *     trace.c         its spans
+ *     recorder.c      its line for --record-trace
+ *     routing_log.c   production-stack's line in the log
  */
 #pragma once
 
@@ -10,7 +15,10 @@
 #include "proxy/observe/record.h"
 #include "proxy/outcome.h"
 
+struct http_exchange;
 struct leg;
+struct options;
+struct proxy;
 struct request;
 
 /* What they keep of a request. Starts as all zeros. */
@@ -19,6 +27,7 @@ struct observation {
     struct buffer access_line;
     struct trace *trace;         /* NULL unless it is traced. */
     struct recording *recording; /* NULL without --record-trace. */
+    uint32_t events;             /* Of the reply, counted only for that. */
 };
 
 void observe_arrival(struct request *request);
@@ -26,7 +35,10 @@ void observe_arrival(struct request *request);
 /* Its body has been read. `model` is a metric label: the one for which it counts as demand. */
 void observe_demand(struct request *request, const char *model);
 
-/* Whether or not a target was found. */
+/* It has joined the queue, or with AWAITED_NOTHING left it. */
+void observe_wait(struct request *request, enum awaited awaited);
+
+/* Whether a target was found or not, and whether the request goes there now or is held. */
 void observe_placement(struct leg *leg, const struct explanation *explanation);
 
 /* An attempt, at the target of the leg's lease or at the request's provider. */
@@ -42,6 +54,13 @@ void observe_events(struct request *request, struct slice events);
 void observe_usage(const struct request *request);
 
 void observe_end(struct request *request, struct ending ending);
+
+/* A request that the router answers itself. `status` is zero if the client has left. */
+void observe_own_route(struct proxy *proxy, struct http_exchange *exchange, const char *id,
+                       int status);
+
+/* For a request that has a trace: the attempt's own headers, in place of the client's. */
+void trace_write_context(const struct leg *leg, struct buffer *head);
 
 /* Whether the session's id is wanted as text. */
 bool routing_log_is_on(const struct options *options);

@@ -1,5 +1,7 @@
 #include "proxy/observe/record.h"
 
+#include "http/headers.h"
+
 #include <stdlib.h>
 
 static struct slice keep(char *storage, struct slice text)
@@ -75,4 +77,34 @@ const struct attempt_record *record_main_attempt(const struct record *record)
     for (size_t i = 0; i < COUNT_OF(order) && !attempt; i++)
         attempt = record_last_sent(record, order[i]);
     return attempt;
+}
+
+struct waits record_waits(const struct record *record, double age_s)
+{
+    struct waits waits = record->waits;
+    if (record->awaited == AWAITED_OBJECTIVE)
+        waits.held_s += age_s - record->waiting_since_s;
+    else if (record->awaited != AWAITED_NOTHING)
+        waits.queued_s += age_s - record->waiting_since_s;
+    return waits;
+}
+
+void record_write_headers(const struct record *record, struct buffer *headers)
+{
+    const struct attempt_record *attempt = record_main_attempt(record);
+    const struct attempt_record *prefill = record_last_sent(record, ROLE_PREFILL);
+    if (!attempt)
+        return;
+
+    struct decision decision = attempt->explanation.decision;
+    buffer_printf(headers,
+                  "x-kvroute-engine: %s\r\nx-kvroute-algorithm: %s\r\n"
+                  "x-kvroute-decision: %s\r\nx-kvroute-reason: %s\r\n",
+                  attempt->names, algorithm_name(decision.algorithm),
+                  decision_kind_name(decision.kind), reason_name(decision.reason));
+    if (prefill)
+        http_write_header(headers, "x-kvroute-prefill-engine", slice_of(prefill->names));
+    if (record->reuse.prompt_tokens > 0)
+        http_write_number_header(headers, "x-kvroute-predicted-cached-tokens",
+                                 record->reuse.cached_tokens);
 }

@@ -6,6 +6,19 @@
 #include "placement/explanation.h"
 #include "placement/reuse.h"
 
+/* What a request in the queue waits for. */
+enum awaited {
+    AWAITED_NOTHING,
+    AWAITED_ADMISSION, /* The router's own limits of concurrency and rate. */
+    AWAITED_ENGINE,    /* One with room, or any at all. */
+    AWAITED_OBJECTIVE, /* The moment that placement has planned: it is held. */
+};
+
+struct waits {
+    double queued_s; /* For admission or an engine. */
+    double held_s;
+};
+
 /* One placement, and what came of it if it was sent. Times count from the request's arrival. */
 struct attempt_record {
     struct list link;
@@ -30,6 +43,10 @@ struct record {
     struct slice model;
     const char *provider; /* NULL unless the model is served outside the fleet. */
     bool streamed;
+
+    enum awaited awaited;
+    double waiting_since_s;
+    struct waits waits; /* Those that are over. */
 
     struct list attempts;
     uint32_t attempt_count; /* Only the first few and the last are kept. */
@@ -56,11 +73,18 @@ const struct attempt_record *record_last_sent(const struct record *record, enum 
 /* The one whose reply the client gets. May be NULL. */
 const struct attempt_record *record_main_attempt(const struct record *record);
 
+/* With the one under way, when the request is that old. */
+struct waits record_waits(const struct record *record, double age_s);
+
+/* For --decision-headers. */
+void record_write_headers(const struct record *record, struct buffer *headers);
+
 /* record_json.c */
 
 void record_write(const struct record *record, struct buffer *out);
 
-/* These three add members to an object. `engine` is NULL if none was chosen. */
+/* These add members to an object. `engine` is NULL if none was chosen. */
+void awaited_write(enum awaited awaited, struct buffer *out);
 void decision_write(const char *engine, struct decision decision, struct buffer *out);
 void attempt_record_write_placement(const struct attempt_record *attempt, struct buffer *out);
 void reuse_write(const struct reuse *reuse, const struct usage *usage, struct buffer *out);

@@ -51,6 +51,12 @@ static void write_absentees(const struct explanation *explanation, const char **
     buffer_append_byte(out, '}');
 }
 
+void awaited_write(enum awaited awaited, struct buffer *out)
+{
+    static const char *const names[] = {NULL, "admission", "engine", "objective"};
+    json_add_text(out, "waits_for", slice_of(names[awaited]));
+}
+
 void decision_write(const char *engine, struct decision decision, struct buffer *out)
 {
     json_add_text(out, "engine", slice_of(engine));
@@ -132,14 +138,20 @@ static void write_outcome(const struct record *record, struct buffer *out)
 
 void record_write(const struct record *record, struct buffer *out)
 {
+    double age_s = clock_now_s() - record->arrived_s;
+    struct waits waits = record_waits(record, age_s);
+
     buffer_append_byte(out, '{');
     json_add_text(out, "request_id", record->id);
-    json_add_number(out, "time", clock_unix_s() - (clock_now_s() - record->arrived_s));
+    json_add_number(out, "time", clock_unix_s() - age_s);
     json_add_text(out, "route", slice_of(record->route));
     json_add_text(out, "model", record->model.length > 0 ? record->model : NO_SLICE);
     json_add_text(out, "provider", slice_of(record->provider));
     buffer_printf(out, ",\"streamed\":%s", record->streamed ? "true" : "false");
     write_decision(record_main_attempt(record), out);
+    awaited_write(record->awaited, out);
+    json_add_number(out, "queued_s", waits.queued_s);
+    json_add_number(out, "held_s", waits.held_s);
     write_outcome(record, out);
     json_add_number(out, "attempt_count", record->attempt_count);
     write_attempts(record, out);

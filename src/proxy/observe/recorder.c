@@ -59,7 +59,6 @@ struct recording {
     struct recorder *recorder;
     uint64_t timestamp_ms;
     uint32_t input_tokens;
-    uint32_t events;
     uint32_t block_count;
     struct block_name blocks[];
 };
@@ -168,15 +167,6 @@ struct recording *recording_begin(struct recorder *recorder, const struct routin
     return recording;
 }
 
-void recording_count_events(struct recording *recording, struct slice events)
-{
-    while (events.length > 0) {
-        struct slice line = slice_cut(&events, '\n');
-        if (slice_skip(&line, "data:") && !slice_is(slice_trim(line), "[DONE]"))
-            recording->events++;
-    }
-}
-
 static bool encipher_names(struct recording *recording)
 {
     const unsigned char *secret = (const unsigned char *)recording->recorder->secret;
@@ -217,7 +207,7 @@ static bool take_room(struct recorder *recorder, size_t bytes)
 void recording_finish(struct recording *recording, uint32_t output_tokens)
 {
     struct buffer line = {0};
-    if (format_line(&line, recording, output_tokens ? output_tokens : MAX(recording->events, 1)) &&
+    if (format_line(&line, recording, MAX(output_tokens, 1)) &&
         take_room(recording->recorder, line.length))
         spool_add(recording->recorder->spool, buffer_slice(&line));
     else

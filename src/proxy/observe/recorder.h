@@ -23,8 +23,5 @@ struct recording;
 struct recording *recording_begin(struct recorder *recorder, const struct routing_key *key,
                                   double arrived_s);
 
-/* Counts whole events of the reply. */
-void recording_count_events(struct recording *recording, struct slice events);
-
-/* Takes the recording over. `output_tokens` is zero if the engine did not report them. */
+/* Takes the recording over. */
 void recording_finish(struct recording *recording, uint32_t output_tokens);

@@ -1,4 +1,13 @@
-#include "proxy/observe/trace.h"
+/*
+ * A request's spans, in a whole fleet and in a split one:
+ *
+ *     request                      request
+ *       attempt                      prefill
+ *       attempt                        attempt
+ *                                    decode
+ *                                      attempt
+ */
+#include "proxy/observe/observers.h"
 
 #include "base/clock.h"
 #include "metrics/tracing/tracer.h"
@@ -108,14 +117,14 @@ static struct span_start start_child(const struct leg *leg, const struct span *p
     };
 }
 
-void trace_attempt_begin(const struct leg *leg)
+void trace_attempt(const struct leg *leg)
 {
     const struct provider *provider = leg->request->provider;
     struct trace *trace = leg->request->observed.trace;
     struct leg_trace *traced = find_leg(leg);
     if (!trace->span.context.sampled)
         return;
-    trace_attempt_end(leg);
+    trace_attempt_end(leg); /* One at a provider has no lease, whose return would have ended it. */
 
     bool has_span = leg->role != ROLE_WHOLE && !provider;
     if (has_span && traced->attempts == 0) {
@@ -145,7 +154,7 @@ void trace_write_context(const struct leg *leg, struct buffer *head)
         http_write_header(head, "tracestate", buffer_slice(&trace->state));
 }
 
-void trace_attempt_failed(const struct leg *leg, enum http_failure failure, const char *cause)
+void trace_failure(const struct leg *leg, enum http_failure failure, const char *cause)
 {
     find_leg(leg)->failure = failure;
     find_leg(leg)->cause = cause;
@@ -179,24 +188,23 @@ void trace_attempt_end(const struct leg *leg)
     end_as_attempt(leg->request, traced, &traced->attempt);
 }
 
-static void end_request(const struct request *request, const char *fault, int own_status)
+static void end_request(const struct request *request, struct ending ending, int status)
 {
     struct trace *trace = request->observed.trace;
     struct span *span = &trace->span;
-    int status = request->relay.status != 0 ? request->relay.status : own_status;
     if (status != 0)
         describe_status(span, request, status);
     describe_request_end(span, request, trace->engine_url, trace->decision);
-    span_set_text(span, "kvroute.outcome", fault ? fault : "success");
+    span_set_text(span, "kvroute.outcome", ending_name(ending));
 
     /* A stream that breaks has already been given its 200. */
-    if (fault && (status >= 500 || own_status >= 500))
-        span_fail(span, fault, NULL);
+    if (ending.error_type && (status >= 500 || ending.own_status >= 500))
+        span_fail(span, ending.error_type, NULL);
     span_end(span, now_unix_s(trace));
     tracer_record(request->proxy->router->tracer, span);
 }
 
-void trace_end(struct request *request, const char *fault, int own_status)
+void trace_end(const struct request *request, struct ending ending, int status)
 {
     struct trace *trace = request->observed.trace;
     trace_attempt_end(&request->leg);
@@ -210,10 +218,9 @@ void trace_end(struct request *request, const char *fault, int own_status)
         buffer_free(&traced->attempt.fields);
     }
     if (trace->span.context.sampled)
-        end_request(request, fault, own_status);
+        end_request(request, ending, status);
 
     buffer_free(&trace->span.fields);
     buffer_free(&trace->state);
     free(trace);
-    request->observed.trace = NULL;
 }
