@@ -23,8 +23,10 @@ if(KVROUTE_SANITIZE)
   add_link_options(-fsanitize=${KVROUTE_SANITIZE})
 elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fno-plt)
-  include(CheckIPOSupported)
-  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  if(PROJECT_IS_TOP_LEVEL) # The fuzz targets link without it.
+    include(CheckIPOSupported)
+    check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  endif()
 endif()
 
 # Hardening.
