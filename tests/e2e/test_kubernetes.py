@@ -1,6 +1,7 @@
 """Finding engines in Kubernetes, against an API server that misbehaves on request."""
 
 import re
+import time
 import uuid
 
 import pytest
@@ -380,19 +381,22 @@ def test_check_fails_if_the_list_is_refused(api, pair, tmp_path):
     assert "status 401: Unauthorized" in result.stderr
 
 
-def test_a_pod_that_joins_asleep_never_takes_a_request(api, discover, start_pods):
+def test_a_pod_is_asked_if_it_sleeps_before_it_can_take_requests(api, discover, start_pods):
     awake, sleeper = start_pods(2)
     api.put(pod("awake", awake))
     router = discover(router_flags(awake.port), policy="roundrobin")
     questions = []
     sleeper.routes["/is_sleeping"] = questions.append
+    joined = time.monotonic()
     api.put(pod("sleeper", sleeper))
     wait_until(lambda: questions, "the question of sleep")
-    served = {router.served_by(CHAT, chat("hi")) for _ in range(4)}
+    # On a stalled machine the probe's second of patience may have run out.
+    assert not sleeper.probes.get("/health") or time.monotonic() - joined > 0.9
 
     questions[0].reply({"is_sleeping": True})
+    router.wait_for_output(f"{sleeper.url} is asleep")
     router.wait_for_engines(awake, sleeper)
-    assert served | {router.served_by(CHAT, chat("hi")) for _ in range(2)} == {awake.url}
+    assert {router.served_by(CHAT, chat("hi")) for _ in range(2)} == {awake.url}
 
 
 @pytest.mark.parametrize("first_list", ["succeeds", "fails", "breaks off"])

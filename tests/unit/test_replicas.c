@@ -159,7 +159,7 @@ TEST(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer body = {0};
         for (const char *at = cases[i].body; *at; at++)
-            buffer_append_byte(&body, *at == '\'' ? '"' : *at);
+            buffer_append_byte(&body, (char)(*at == '\'' ? '"' : *at));
         struct inspection_input input = {
             .endpoint = endpoint_find(slice_of(cases[i].path)),
             .format = BODY_JSON,
