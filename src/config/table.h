@@ -18,6 +18,8 @@
  */
 #pragma once
 
+#include "config/connectors.h"
+
 #include "config/foreign_table.h"
 
 /* clang-format off */
@@ -182,7 +184,7 @@
     X(text, prefill_policy, "prefill-policy", NULL, "For prefill engines, if not --policy.") \
     X(text, decode_policy, "decode-policy", NULL, "For decode engines, if not --policy.") \
     X(choice, connector, "kv-connector", "nixl", "How the engines transfer KV cache.", \
-      .choices = "nixl,mooncake,moriio", .lacking_choice = "mooncake-v2", .needs_restart = true) \
+      .choices = CONNECTOR_CHOICES, .lacking_choice = "mooncake-v2", .needs_restart = true) \
     X(text, registration_address, "vllm-discovery-address", NULL, \
       "HOST:PORT on which engines register themselves over ZeroMQ, for P2P NCCL and MoRI-IO.", \
       .needs_restart = true) \

@@ -117,10 +117,9 @@ static void on_listing(void *owner, const struct http_fetched *result)
 static void ask(struct bootstrap *bootstrap, struct inquiry *inquiry)
 {
     const struct engine *engine = inquiry->engine;
-    unsigned port = engine->bootstrap_port;
     char text[sizeof inquiry->url.text];
     snprintf(text, sizeof text, strchr(engine->url.host, ':') ? "http://[%s]:%u" : "http://%s:%u",
-             engine->url.host, port ? port : BOOTSTRAP_DEFAULT_PORT);
+             engine->url.host, engine_mooncake_port(engine));
 
     struct http_fetch_plan plan = {
         .url = &inquiry->url,

@@ -3,8 +3,4 @@
 
 #include "control/control.h"
 
-enum {
-    BOOTSTRAP_DEFAULT_PORT = 8998
-};
-
 extern const struct control_part bootstrap_part;

@@ -264,6 +264,12 @@ void engine_reached(struct engine *engine);
 /* `refused` means that nothing listens there, so whatever answers next is a new process. */
 void engine_not_reached(struct engine *engine, bool refused);
 
+static inline uint16_t engine_mooncake_port(const struct engine *engine)
+{
+    uint16_t given = engine->bootstrap_port;
+    return given ? given : 8998;
+}
+
 uint64_t identity_create(void);
 
 static inline uint64_t cache_server_id(struct slice instance_id)

@@ -28,7 +28,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_cache_aware = {
-    .algorithm = ALGORITHM_CACHE_AWARE,
+    .algorithm = ALGORITHM_cache_aware,
     .needs = NEEDS_PROMPT | NEEDS_CACHE | NEEDS_CHAT_SESSION,
     .choose = choose,
 };

@@ -11,7 +11,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_consistent_hash = {
-    .algorithm = ALGORITHM_CONSISTENT_HASH,
+    .algorithm = ALGORITHM_consistent_hash,
     .needs = NEEDS_PROMPT | NEEDS_HASH_KEY | NEEDS_RINGS,
     .ignores_load = true,
     .choose = choose,

@@ -1,28 +1,12 @@
 /* Why a request went where it did. The names are metric labels, so the lists are closed. */
 #pragma once
 
+#include "policy/table.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
 /* clang-format off */
-#define ALGORITHMS(X) \
-    X(UNKNOWN, "unknown") \
-    X(LEAST_DELAY, "least_delay") \
-    X(ROUNDROBIN, "roundrobin") \
-    X(SESSION, "session") \
-    X(PREFIXAWARE, "prefixaware") \
-    X(KVAWARE, "kvaware") \
-    X(LOADAWARE, "loadaware") \
-    X(PRIORITY, "priority") \
-    X(RANDOM, "random") \
-    X(POWER_OF_TWO, "power_of_two") \
-    X(CONSISTENT_HASH, "consistent_hash") \
-    X(RENDEZVOUS_HASH, "rendezvous_hash") \
-    X(STICKY_LEAST_LOADED, "sticky_least_loaded") \
-    X(CACHE_AWARE, "cache_aware") \
-    X(DISAGGREGATED, "disaggregated_prefill") \
-    X(ORCHESTRATED, "disaggregated_prefill_orchestrated")
-
 #define DECISION_KINDS(X) \
     X(UNKNOWN, "unknown") \
     X(PRIMARY, "primary") \
@@ -47,10 +31,10 @@
     X(REQUESTED_ENDPOINT, "requested_endpoint") \
     X(BACKEND_ERROR, "backend_error")
 
-#define AS_ALGORITHM(identifier, name) ALGORITHM_##identifier,
+#define AS_ALGORITHM(name, decisions) ALGORITHM_##name,
 #define AS_KIND(identifier, name) DECISION_##identifier,
 #define AS_REASON(identifier, name) REASON_##identifier,
-enum algorithm { ALGORITHMS(AS_ALGORITHM) ALGORITHM_COUNT };
+enum algorithm { ALGORITHM_UNKNOWN, POLICIES(AS_ALGORITHM) ALGORITHM_COUNT };
 enum decision_kind { DECISION_KINDS(AS_KIND) DECISION_KIND_COUNT };
 enum reason { REASONS(AS_REASON) REASON_COUNT };
 /* clang-format on */

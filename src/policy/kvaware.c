@@ -12,7 +12,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_kvaware = {
-    .algorithm = ALGORITHM_KVAWARE,
+    .algorithm = ALGORITHM_kvaware,
     .alias = "kv_aware",
     .needs = NEEDS_PROMPT | NEEDS_CACHE | NEEDS_FEED | SESSION_OR_RATE_NEEDS,
     .choose = choose,

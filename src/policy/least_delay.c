@@ -152,7 +152,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_least_delay = {
-    .algorithm = ALGORITHM_LEAST_DELAY,
+    .algorithm = ALGORITHM_least_delay,
     .needs = NEEDS_PROMPT | NEEDS_CACHE,
     .takes_shortlist = true,
     .has_costs = true,

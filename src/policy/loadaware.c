@@ -29,7 +29,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_loadaware = {
-    .algorithm = ALGORITHM_LOADAWARE,
+    .algorithm = ALGORITHM_loadaware,
     .needs = NEEDS_PROMPT | NEEDS_CACHE | NEEDS_FEED | SESSION_OR_RATE_NEEDS,
     .choose = choose,
 };

@@ -1,6 +1,6 @@
 #include "policy/policy.h"
 
-#define AS_ADDRESS(name) &policy_##name,
+#define AS_ADDRESS(name, decisions) &policy_##name,
 static const struct policy *const policies[] = {POLICIES(AS_ADDRESS)};
 
 const struct policy *policy_find(struct slice name, struct problem *problem)

@@ -99,27 +99,7 @@ struct policy {
     struct choice (*choose)(const struct policy_query *query);
 };
 
-/* One row for each `policy_NAME` that a file in this folder defines. */
-/* clang-format off */
-#define POLICIES(X) \
-    X(least_delay) \
-    X(roundrobin) \
-    X(session) \
-    X(prefixaware) \
-    X(kvaware) \
-    X(loadaware) \
-    X(priority) \
-    X(random) \
-    X(power_of_two) \
-    X(consistent_hash) \
-    X(rendezvous_hash) \
-    X(sticky_least_loaded) \
-    X(cache_aware) \
-    X(disaggregated_prefill) \
-    X(disaggregated_prefill_orchestrated)
-/* clang-format on */
-
-#define AS_DECLARATION(name) extern const struct policy policy_##name;
+#define AS_DECLARATION(name, decisions) extern const struct policy policy_##name;
 POLICIES(AS_DECLARATION)
 #undef AS_DECLARATION
 

@@ -12,6 +12,6 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_power_of_two = {
-    .algorithm = ALGORITHM_POWER_OF_TWO,
+    .algorithm = ALGORITHM_power_of_two,
     .choose = choose,
 };

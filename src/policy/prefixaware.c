@@ -21,7 +21,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_prefixaware = {
-    .algorithm = ALGORITHM_PREFIXAWARE,
+    .algorithm = ALGORITHM_prefixaware,
     .needs = NEEDS_PROMPT | NEEDS_CACHE,
     .choose = choose,
 };

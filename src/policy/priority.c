@@ -12,7 +12,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_priority = {
-    .algorithm = ALGORITHM_PRIORITY,
+    .algorithm = ALGORITHM_priority,
     .needs = NEEDS_PRIORITY | NEEDS_OUTLINE,
     .choose = choose,
 };

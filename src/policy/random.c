@@ -7,7 +7,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_random = {
-    .algorithm = ALGORITHM_RANDOM,
+    .algorithm = ALGORITHM_random,
     .ignores_load = true,
     .choose = choose,
 };

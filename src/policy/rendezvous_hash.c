@@ -25,7 +25,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_rendezvous_hash = {
-    .algorithm = ALGORITHM_RENDEZVOUS_HASH,
+    .algorithm = ALGORITHM_rendezvous_hash,
     .needs = NEEDS_PROMPT | NEEDS_HASH_KEY,
     .ignores_load = true,
     .choose = choose,

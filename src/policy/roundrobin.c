@@ -7,18 +7,18 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_roundrobin = {
-    .algorithm = ALGORITHM_ROUNDROBIN,
+    .algorithm = ALGORITHM_roundrobin,
     .alias = "round_robin",
     .choose = choose,
 };
 
 /* These two also choose a connector. Within each role they take turns. */
 const struct policy policy_disaggregated_prefill = {
-    .algorithm = ALGORITHM_DISAGGREGATED,
+    .algorithm = ALGORITHM_disaggregated_prefill,
     .choose = choose,
 };
 
 const struct policy policy_disaggregated_prefill_orchestrated = {
-    .algorithm = ALGORITHM_ORCHESTRATED,
+    .algorithm = ALGORITHM_disaggregated_prefill_orchestrated,
     .choose = choose,
 };

@@ -67,8 +67,8 @@ bool policy_selection_check(const struct policy_selection *selection, const stru
     for (size_t i = 0; i < selection->exception_count; i++) {
         const struct policy *policy = selection->exceptions[i].policy;
         by_session |= policy == &policy_session;
-        if (policy->algorithm == ALGORITHM_DISAGGREGATED ||
-            policy->algorithm == ALGORITHM_ORCHESTRATED)
+        if (policy->algorithm == ALGORITHM_disaggregated_prefill ||
+            policy->algorithm == ALGORITHM_disaggregated_prefill_orchestrated)
             return problem_set(problem, "--model-policy cannot split the fleet for one model");
     }
     return !by_session || options->session_key ||

@@ -9,7 +9,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_session = {
-    .algorithm = ALGORITHM_SESSION,
+    .algorithm = ALGORITHM_session,
     .needs = SESSION_OR_RATE_NEEDS,
     .choose = choose,
 };

@@ -33,7 +33,7 @@ static struct choice choose(const struct policy_query *query)
 }
 
 const struct policy policy_sticky_least_loaded = {
-    .algorithm = ALGORITHM_STICKY_LEAST_LOADED,
+    .algorithm = ALGORITHM_sticky_least_loaded,
     .needs = NEEDS_SESSION_TABLE,
     .choose = choose,
 };

@@ -8,6 +8,8 @@
 
 #define HELD_BYTES_MAX (256 * MIB)
 
+_Static_assert((int)SPLICE_PARTS_MAX <= (int)HTTP_BODY_PARTS_MAX, "an edited body fits one write");
+
 static struct buffer write_head(const struct leg *leg, const char *wire_id)
 {
     const struct request *request = leg->request;

@@ -36,7 +36,7 @@ TEST(no_input_can_make_more_than_540_series)
 TEST(an_illegal_triple_counts_as_unknown)
 {
     metrics_reset();
-    decision_count((struct decision){ALGORITHM_ROUNDROBIN, DECISION_PRIMARY, REASON_CACHE_HIT});
+    decision_count((struct decision){ALGORITHM_roundrobin, DECISION_PRIMARY, REASON_CACHE_HIT});
     assert_int_equal(count_lines("vllm:routing_decisions_total{"), 1);
     assert_int_equal(count_lines("vllm:routing_decisions_total{algorithm=\"unknown\","
                                  "decision=\"unknown\",reason=\"unknown\"} 1"),

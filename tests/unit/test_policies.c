@@ -484,13 +484,13 @@ TEST(cache_aware_gives_up_a_match_only_past_both_balance_thresholds)
 
 TEST(every_policy_makes_a_legal_choice_from_any_fleet)
 {
-#define AS_ADDRESS(name) &policy_##name,
+#define AS_ADDRESS(name, decisions) &policy_##name,
     const struct policy *policies[] = {POLICIES(AS_ADDRESS)};
     struct random random = {11};
     for (size_t i = 0; i < COUNT_OF(policies); i++) {
         /* Placement gives these their reason, which is the leg's role. */
-        if (policies[i]->algorithm == ALGORITHM_DISAGGREGATED ||
-            policies[i]->algorithm == ALGORITHM_ORCHESTRATED)
+        if (policies[i]->algorithm == ALGORITHM_disaggregated_prefill ||
+            policies[i]->algorithm == ALGORITHM_disaggregated_prefill_orchestrated)
             continue;
         set_scene(policies[i], THREE, WORDS("--session-key=x-user-id", "--kv-aware-threshold=1"));
         for (int round = 0; round < 2000; round++) {

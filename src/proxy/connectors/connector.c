@@ -4,13 +4,10 @@
 static const struct {
     const char *name;
     const struct connector *connector;
-} connectors[] = {
-    {"disaggregated_prefill", &connector_lmcache},
-    {"disaggregated_prefill_orchestrated", &connector_orchestrated},
-    {"nixl", &connector_nixl},
-    {"mooncake", &connector_mooncake},
-    {"moriio", &connector_moriio},
-};
+} connectors[] = {{"disaggregated_prefill", &connector_lmcache},
+                  {"disaggregated_prefill_orchestrated", &connector_orchestrated},
+#define AS_ROW(name) {#name, &connector_##name},
+                  CONNECTORS(AS_ROW)};
 
 const struct connector *connector_select(const struct options *options)
 {

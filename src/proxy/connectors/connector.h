@@ -32,8 +32,11 @@ struct connector {
     bool needs_engine_id; /* A prefill target cannot serve until its kv_peer has one. */
 };
 
-extern const struct connector connector_nixl, connector_mooncake, connector_moriio,
-    connector_sglang, connector_lmcache, connector_orchestrated;
+#define AS_CONNECTOR_DECLARATION(name) extern const struct connector connector_##name;
+CONNECTORS(AS_CONNECTOR_DECLARATION)
+
+/* These come with a way of splitting the fleet, and not by --kv-connector. */
+extern const struct connector connector_sglang, connector_lmcache, connector_orchestrated;
 
 /* NULL if the fleet is not split. */
 const struct connector *connector_select(const struct options *options);

@@ -3,10 +3,6 @@
 
 #include <inttypes.h>
 
-enum {
-    DEFAULT_BOOTSTRAP_PORT = 8998
-};
-
 static void write_transfer_id(const struct transfer *transfer, struct buffer *out)
 {
     uint64_t high = transfer->nonce[0];
@@ -31,13 +27,12 @@ static void write_decode(const struct transfer *transfer, struct edits *edits)
     const struct engine *engine = transfer->prefill->engine;
     struct kv_peer peer = fleet_read_peer(transfer->prefill);
     bool bracketed = strchr(engine->url.host, ':') != NULL;
-    unsigned port = engine->bootstrap_port;
 
     struct buffer *out = edits_compose(edits, TRANSFER_PARAMETERS);
     buffer_printf(out, "{" FOR_DECODE ",\"remote_engine_id\":%s,\"remote_bootstrap_addr\":",
                   peer.engine_id[0] ? peer.engine_id : "null");
     buffer_printf(out, bracketed ? "\"http://[%s]:%u\"" : "\"http://%s:%u\"", engine->url.host,
-                  port ? port : DEFAULT_BOOTSTRAP_PORT);
+                  engine_mooncake_port(engine));
     write_transfer_id(transfer, out);
 }
 

@@ -24,7 +24,7 @@ void count_attempt(const struct leg *leg)
     /* The one policy that the two upstreams spell differently. */
     enum algorithm algorithm = lease->decision.algorithm;
     const char *policy =
-        algorithm == ALGORITHM_ROUNDROBIN ? "round_robin" : algorithm_name(algorithm);
+        algorithm == ALGORITHM_roundrobin ? "round_robin" : algorithm_name(algorithm);
     metrics_count(
         METRIC_POLICY_DISPATCHES,
         LABELS(policy, lease->target->name, lease->target->engine->url.text, role_name(leg->role)));

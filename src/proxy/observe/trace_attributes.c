@@ -35,14 +35,14 @@ const char *phase_name(enum role role)
 static const char *routing_logic_name(enum algorithm algorithm)
 {
     static const char *const classes[ALGORITHM_COUNT] = {
-        [ALGORITHM_ROUNDROBIN] = "RoundRobinRouter",
-        [ALGORITHM_SESSION] = "SessionRouter",
-        [ALGORITHM_PREFIXAWARE] = "PrefixAwareRouter",
-        [ALGORITHM_KVAWARE] = "KvawareRouter",
-        [ALGORITHM_LOADAWARE] = "LoadAwareRouter",
-        [ALGORITHM_PRIORITY] = "PriorityRouter",
-        [ALGORITHM_DISAGGREGATED] = "DisaggregatedPrefillRouter",
-        [ALGORITHM_ORCHESTRATED] = "DisaggregatedPrefillOrchestratedRouter",
+        [ALGORITHM_roundrobin] = "RoundRobinRouter",
+        [ALGORITHM_session] = "SessionRouter",
+        [ALGORITHM_prefixaware] = "PrefixAwareRouter",
+        [ALGORITHM_kvaware] = "KvawareRouter",
+        [ALGORITHM_loadaware] = "LoadAwareRouter",
+        [ALGORITHM_priority] = "PriorityRouter",
+        [ALGORITHM_disaggregated_prefill] = "DisaggregatedPrefillRouter",
+        [ALGORITHM_disaggregated_prefill_orchestrated] = "DisaggregatedPrefillOrchestratedRouter",
     };
     return classes[algorithm] ? classes[algorithm] : algorithm_name(algorithm);
 }
