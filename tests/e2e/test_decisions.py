@@ -16,10 +16,12 @@ from harness import (
     next_exchange,
     prose,
     reply_with,
+    static_backends,
     token,
     worker_urls,
 )
 from harness.kv_events import COMPLETIONS, Publisher, stored, tokens
+from harness.management import engine_id
 
 PROMPT = prose("secret", 4000)
 
@@ -271,6 +273,25 @@ def test_explain_finds_the_holder_on_any_route(start_engines, start_router, path
     holder = router.served_by(path, body)
     told = router.post(f"/kvroute/explain{query}", body).json()
     assert (told["route"], told["engine"], told["reason"]) == (path, holder, "cache_hit")
+
+
+def test_an_alias_and_a_named_engine_count_in_explain_as_they_do_when_sent(
+    start_engines, start_router
+):
+    engines = start_engines(2)
+    router = start_router(static_backends(*engines), static_aliases=f"nick:{MODEL}")
+    holder = router.served_by(CHAT, chat(PROMPT))
+    other = next(engine for engine in engines if engine.url != holder)
+
+    body, query = chat(PROMPT, model="nick"), f"?id={engine_id(other)}"
+    assert router.post("/kvroute/explain", body).json()["engine"] == holder
+    for told in (
+        router.post(f"/kvroute/explain{query}", body).json(),
+        send(router, body, CHAT + query),
+    ):
+        assert (told["model"], told["engine"]) == (MODEL, other.url)
+        assert told["reason"] == "requested_endpoint"
+        assert told["prompt_tokens_by_cause"]["busy"] == told["predicted_prompt_tokens"]
 
 
 def test_explain_names_what_is_wrong(engine, router):

@@ -144,7 +144,10 @@ def test_only_a_failure_to_answer_is_retried(provider, start):
     router = start(provider)
     provider.script = lambda exchange: exchange.drop()
     assert_error(router.post(CHAT, chat("hi", model="big")), 502, "provider outside")
-    assert len(provider.exchanges) == 2
+    rehearsed = router.post("/kvroute/explain", chat("hi", model="large")).json()
+    (told,) = router.get("/kvroute/decisions").json()["decisions"]
+    assert (rehearsed["provider"], told["provider"]) == ("outside", "outside")
+    assert len(provider.exchanges) == told["attempt_count"] == 2
 
     provider.exchanges.clear()
     provider.script = reply_with({"error": "slow down"}, 429, headers={"Retry-After": "7"})
