@@ -18,6 +18,7 @@ Row = dict[str, Any]
 OURS = "least_delay"
 RIVALS = [
     "cache_aware",
+    "cache_aware_original",
     "loadaware",
     "kvaware",
     "prefixaware",

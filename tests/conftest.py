@@ -8,7 +8,15 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import POLICIES, Engine, Router, reserve_port, static_backends, worker_urls  # noqa: E402
+from harness import (  # noqa: E402
+    POLICIES,
+    SANITIZED,
+    Engine,
+    Router,
+    reserve_port,
+    static_backends,
+    worker_urls,
+)
 from harness.store import CONNECTED, Store  # noqa: E402
 
 # Without these, one policy does not start and two open a fixed port.
@@ -119,7 +127,8 @@ def start_replica(store, start_router):
     return start
 
 
-@pytest.fixture(params=POLICIES)
+# Sanitizers make each start slow, and test_policies.py takes them through every policy anyway.
+@pytest.fixture(params=["least_delay", "loadaware", "consistent_hash"] if SANITIZED else POLICIES)
 def policy(request):
     """Each policy's name. `start_router` then adds the options that the policy needs."""
     return request.param

@@ -77,7 +77,7 @@ static void take_stats(struct watch *watch, const struct engine_stats *stats)
         const struct cache_stats *own = stats_of(stats, engine->targets[i]);
         engine->targets[i]->block_tokens = (uint32_t)MIN(stats->block_tokens, UINT32_MAX);
         if (own && own->cache_tokens >= 1)
-            engine->targets[i]->cache_tokens = (uint32_t)MIN(own->cache_tokens, UINT32_MAX);
+            target_measure_cache(engine->targets[i], own->cache_tokens);
         if (own && stats->process.has_load)
             take_load(watch, i, own);
     }
@@ -125,7 +125,7 @@ static void on_slots(void *owner, const struct http_fetched *result)
         uint64_t slot_tokens;
         if (json_to_unsigned(json_get(root, "total_slots"), &slots) &&
             json_to_unsigned(json_get(slot, "n_ctx"), &slot_tokens) && slots > 0 && slot_tokens > 0)
-            target->cache_tokens = (uint32_t)MIN((double)slots * (double)slot_tokens, UINT32_MAX);
+            target_measure_cache(target, (double)slots * (double)slot_tokens);
         json_done();
         watch->gave_slots = target->identity;
     }

@@ -147,7 +147,8 @@ struct target {
     uint64_t joined;
     struct rings *_Atomic rings; /* Made when a policy first needs them. */
     _Atomic uint32_t cache_tokens;
-    _Atomic uint32_t block_tokens; /* Zero if unknown. */
+    _Atomic bool cache_is_measured; /* Otherwise its size is only assumed. */
+    _Atomic uint32_t block_tokens;  /* Zero if unknown. */
     struct load load;
     struct peer_load peers;
     _Atomic uint32_t unseen_tokens; /* What they may be placing on it at this moment. */
@@ -268,6 +269,12 @@ static inline uint16_t engine_mooncake_port(const struct engine *engine)
 {
     uint16_t given = engine->bootstrap_port;
     return given ? given : 8998;
+}
+
+static inline void target_measure_cache(struct target *target, double tokens)
+{
+    target->cache_tokens = (uint32_t)MIN(tokens, UINT32_MAX);
+    target->cache_is_measured = true;
 }
 
 uint64_t identity_create(void);

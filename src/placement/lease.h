@@ -36,6 +36,7 @@ struct lease {
     struct decision decision;
     uint32_t prompt_tokens;
     uint32_t cached_tokens; /* As predicted. */
+    bool may_hold_more;     /* Than that, so the prefill's time says nothing of speed. */
     struct reuse reuse;
 
     /* Its holder sets these two, for a stream. */

@@ -112,6 +112,23 @@ static void locate_branch(struct survey *survey, const struct routing_key *key)
         query->match_depth = key->count > key->opening_count ? MATCH_CONVERSATION : MATCH_OPENING;
 }
 
+/* Too small a guess at a cache's size would otherwise scatter conversations that it still holds. */
+static void credit_doubtful(struct survey *survey, const struct routing_key *key)
+{
+    const struct history_trail *trail = &survey->trail;
+    const struct policy_query *query = &survey->query;
+    uint32_t seen = routing_key_tokens(key, trail->blocks, query->tokens_per_byte);
+    if (!trail->was_evicted || seen <= query->longest_match_tokens)
+        return;
+
+    for (size_t i = 0; i < query->count; i++) {
+        const struct target *target = survey->targets[i];
+        if (survey->matches[i].holder.identity == trail->holder.identity &&
+            trail->stamp >= survey->matches[i].since && !target->cache_is_measured)
+            survey->candidates[i].doubtful_tokens = seen - query->longest_match_tokens;
+    }
+}
+
 void survey_look_up(struct survey *survey, struct placer *placer,
                     const struct placement_request *request, const struct routing_key *key)
 {
@@ -147,6 +164,7 @@ void survey_look_up(struct survey *survey, struct placer *placer,
         query->holders += survey->candidates[i].cached_tokens == query->longest_match_tokens;
     if (query->longest_match_tokens > 0)
         locate_branch(survey, key);
+    credit_doubtful(survey, key);
 }
 
 /* A prompt goes on to a decode engine, whose trail says nothing of the one that prefilled it. */

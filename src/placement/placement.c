@@ -152,6 +152,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .decision = explain(request, choice),
             .prompt_tokens = survey->query.prompt_tokens,
             .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
+            .may_hold_more = survey->candidates[choice.candidate].doubtful_tokens > 0,
             .stamp = history_clock(placement->history) + 1,
         };
     }

@@ -28,8 +28,7 @@ static const double harm_weight = 2;
 /* Forecasts are rough, so lateness begins to count at this share of the objective. */
 static const double late_from = 0.9;
 
-/* From this share it counts by its square. Else the longest prompts pile up where they harm least.
- */
+/* From this share it counts by its square, or the longest prompts pile up on one engine. */
 static const double tail_from = 1.4;
 static const double tail_weight = 3;
 
@@ -48,6 +47,9 @@ static const double reply_tokens = 256;
  */
 static const double move_tokens_min = 1000;
 
+/* The chance that an engine still holds what it has evicted by a mere guess at its size. */
+static const double doubtful_share = 0.4;
+
 /* A shared preamble shorter than this is no reason to crowd new chats onto one engine. */
 static const double preamble_tokens_min = 64;
 
@@ -60,8 +62,7 @@ static double forgone_tokens(const struct policy_query *query, const struct cand
     if (query->match_depth == MATCH_CONVERSATION)
         forgone = MAX(forgone, move_tokens_min);
 
-    /* Another copy of a prefix would serve about as many as each copy does, and they share its
-     * cost. */
+    /* Another copy would serve about as many as each copy does now, and they share its cost. */
     return forgone / ((double)query->sharers / MAX(query->holders, 1) + 1);
 }
 
@@ -83,8 +84,9 @@ static double weighted_tokens(const struct policy_query *query, const struct can
 {
     double context =
         context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
-    double uncached =
-        query->prompt_tokens - query->longest_match_tokens + forgone_tokens(query, candidate);
+    double uncached = query->prompt_tokens - query->longest_match_tokens +
+                      forgone_tokens(query, candidate) -
+                      doubtful_share * candidate->doubtful_tokens;
 
     switch (query->stage) {
     case STAGE_PREFILL:
@@ -111,6 +113,7 @@ static double usual_load_cost(const struct policy_query *query)
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
         struct candidate idle = {.cached_tokens = candidate->cached_tokens,
+                                 .doubtful_tokens = candidate->doubtful_tokens,
                                  .token_s = candidate->token_s};
         if (candidate->newness == 0) {
             total += cost_of(query, candidate) - cost_of(query, &idle);

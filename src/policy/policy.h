@@ -15,6 +15,8 @@ struct candidate {
     const struct rings *rings; /* With NEEDS_RINGS. */
     uint64_t joined;           /* Smaller is earlier. */
     uint32_t cached_tokens;
+    uint32_t
+        doubtful_tokens; /* Beyond the longest match: evicted, if its size was guessed right. */
 
     /* These include an estimate of what other clients have sent it. */
     uint32_t in_flight;

@@ -14,7 +14,8 @@ struct waiter {
     struct queue_entry entry; /* A request that is held waits at no gate. */
     struct request *request;
     struct alarm *alarm;
-    double since_s;
+    double since_s; /* When its patience began, which may have been at another gate. */
+    double joined_s;
 };
 
 static struct queue *queue_of(const struct request *request)
@@ -67,7 +68,7 @@ static void stop_waiting(struct request *request)
     struct waiter *waiter = request->waiter;
     if (!waiter)
         return;
-    metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, clock_now_s() - waiter->since_s);
+    metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, clock_now_s() - waiter->joined_s);
     observe_wait(request, AWAITED_NOTHING);
     if (waiter->entry.gate)
         queue_leave(queue_of(request), &waiter->entry);
@@ -133,6 +134,7 @@ static bool join_queue(struct request *request, const void *gate, double since_s
         .request = request,
         .alarm = alarm_create(request->proxy->loop, on_alarm, waiter),
         .since_s = since_s,
+        .joined_s = clock_now_s(),
     };
     if (!waiter->alarm || (gate && !queue_join(queue_of(request), &waiter->entry))) {
         alarm_destroy(waiter->alarm);

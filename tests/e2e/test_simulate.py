@@ -205,3 +205,10 @@ def test_a_report_that_cannot_be_saved_loses_no_figures(trace, tmp_path):
     assert result.returncode == 1
     assert f"cannot write {tmp_path}" in result.stderr
     assert "random" in result.stdout
+
+
+def test_too_small_a_guess_at_the_cache_keeps_most_hits():
+    flags = ["--workload", "mixed_speed", "--engines", 4, "--requests", 1500]
+    known = simulate(*flags, "--kv-tokens", 500_000)
+    guessed = simulate(*flags, "--kv-tokens", 500_000, "--engine-cache-tokens", 125_000)
+    assert guessed["hit_rate"] > 0.9 * known["hit_rate"] > 0.4

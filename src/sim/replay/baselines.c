@@ -1,6 +1,8 @@
 /* Each is our reading of a rule, given the signals that the router's own policies get. */
 #include "sim/replay/baselines.h"
 
+#include "policy/common.h"
+
 #include <math.h>
 
 typedef double cost_function(const struct policy_query *query, const struct candidate *candidate);
@@ -68,7 +70,20 @@ static struct choice choose_by_weighted_scores(const struct policy_query *query)
     return choose_least(query, weighted_scores);
 }
 
+/* Ours gives a tie to the engine used least lately, which spreads a burst; the original does not.
+ */
+static struct choice choose_as_original_cache_aware(const struct policy_query *query)
+{
+    struct choice choice = policy_cache_aware.choose(query);
+    if (choice.kind == DECISION_FALLBACK)
+        choice.candidate = least_loaded(query, 0);
+    return choice;
+}
+
 static const struct policy baselines[] = {
+    {.alias = "cache_aware_original",
+     .needs = NEEDS_CACHE,
+     .choose = choose_as_original_cache_aware},
     {.alias = "block_cost", .needs = NEEDS_CACHE, .choose = choose_by_block_cost},
     {.alias = "product", .needs = NEEDS_CACHE, .choose = choose_by_product},
     {.alias = "weighted_scores", .needs = NEEDS_CACHE, .choose = choose_by_weighted_scores},
