@@ -65,8 +65,7 @@ static void add_part(struct splice *splice, struct slice part)
     splice->length += part.length;
 }
 
-/* Makes a part of what was appended to `added` since `start`. Its room was reserved, so it stays.
- */
+/* Makes a part of what `added` has gained since `start`. Its room was reserved, so it stays. */
 static void add_own_part(struct splice *splice, size_t start)
 {
     add_part(splice, slice_after(buffer_slice(&splice->added), start));

@@ -11,8 +11,7 @@ enum {
     MEMBER_BYTES_MAX = 2048
 };
 
-/* By its g, which JSON has few of. On an event, memmem spends longer on its table than its search.
- */
+/* By its g, which JSON has few of: on an event, memmem's table costs more than its search. */
 static const char *find_mark(struct slice text)
 {
     enum {

@@ -38,8 +38,7 @@ struct holdings {
     struct budget budget;
     _Atomic size_t stocked_shelves;
 
-    /* For what follows, and the catalogue's pointers. The writer holds it only to set a few words.
-     */
+    /* For what follows, and the catalogue's pointers. The writer holds it only briefly. */
     pthread_rwlock_t lock;
     uint64_t epoch;
     size_t aisle_count;

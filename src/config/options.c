@@ -127,8 +127,7 @@ static void drop_static(struct options *options)
     options->deep_probes = false;
 }
 
-/* Each replaced router has its own flags for pods, and neither kind of discovery reads the other's.
- */
+/* Each replaced router has its own flags for pods, and neither reads the other's. */
 static void notice_unread(struct options *options)
 {
     static const struct {

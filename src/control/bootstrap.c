@@ -226,8 +226,7 @@ static void on_tick(void *owner)
     struct monitor *monitor = bootstrap->control->monitor;
     if (bootstrap->holds_opening && !is_waiting && monitor->first_runs_pending == 1) {
         bootstrap->holds_opening = false;
-        monitor->first_runs_pending = 0;
-        monitor->settled(monitor->owner);
+        monitor_release(monitor);
     }
     alarm_set(bootstrap->tick, tick_s);
 }

@@ -14,7 +14,7 @@ struct control {
     _Atomic uint64_t *key_seed; /* Of requests' routing keys, which replicas share. */
     uint64_t hash_seed;         /* Of feeds' block keys, which never leave this process. */
     bool policy_needs_feed;     /* A policy in use does nothing useful without one. */
-    bool only_looks; /* This is `kvroute check`, which changes nothing outside itself. */
+    bool only_looks;            /* This is `kvroute check`, which changes nothing outside itself. */
 };
 
 struct control_part {

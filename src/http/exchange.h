@@ -48,3 +48,10 @@ void exchange_send(struct http_exchange *exchange, const struct slice *parts, si
 
 /* Moves on from FLUSHING, once all is sent. Calls no handler. */
 void exchange_recycle(struct http_exchange *exchange);
+
+/* These two are stream events, and take the exchange. */
+void exchange_read(void *owner);
+void exchange_close(void *owner);
+
+void exchange_take_input(struct http_exchange *exchange, struct http_input input);
+void exchange_refuse(struct http_exchange *exchange, int status, const char *cause);

@@ -29,8 +29,7 @@ struct http_exchange;
 struct http_server_settings {
     void (*handle)(void *context, struct http_exchange *exchange);
 
-    /* May be NULL. Sees each head before its body is read; returns 0, or a status to refuse with.
-     */
+    /* May be NULL. Sees each head before its body; returns 0, or a status to refuse with. */
     int (*screen)(void *context, struct http_exchange *exchange, const char **cause);
 
     /* Must reply at once, to a request that is empty or lacks its body. The connection closes. */

@@ -56,8 +56,7 @@ static bool inspect(struct slice content_type, struct slice body, struct inspect
     return inspect_body(&input, result, &problem) == INSPECTION_OK;
 }
 
-/* A form that is cut short has the same parts as far as it goes, and is not whole if it lacks one.
- */
+/* A form cut short has the same parts as far as it goes, and is not whole if it lacks one. */
 static void check_truncation(struct slice content_type, struct slice body, const struct form *form)
 {
     size_t length = hash_bytes(body, 0) % (body.length + 1);

@@ -16,8 +16,7 @@
 
 #define SEPARATOR SLICE("\n--\n")
 
-/* Inputs could not guess a hash, so the seed is one whose mark is zero and the target is renamed.
- */
+/* Inputs could not guess a hash, so the seed has a mark of zero and the target is renamed. */
 enum {
     OUR_SEED = 0,
     OUR_REPLICA = 7,

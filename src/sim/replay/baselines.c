@@ -70,8 +70,7 @@ static struct choice choose_by_weighted_scores(const struct policy_query *query)
     return choose_least(query, weighted_scores);
 }
 
-/* Ours gives a tie to the engine used least lately, which spreads a burst; the original does not.
- */
+/* Ours gives a tie to the engine used least lately, which spreads a burst. */
 static struct choice choose_as_original_cache_aware(const struct policy_query *query)
 {
     struct choice choice = policy_cache_aware.choose(query);

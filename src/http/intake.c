@@ -1,0 +1,213 @@
+/* Reads a client's request, within the limits on size, pace and memory. */
+#include "http/exchange.h"
+
+#include "base/problem.h"
+
+#include <math.h>
+
+/* A declared length costs its sender nothing, so memory is committed as the bytes arrive. */
+enum {
+    SMALL_BODY_GROWTH = 16
+};
+
+/* What one connection may read before the others get their turn. */
+#define TURN_BYTES_MAX MIB
+
+static const double body_bytes_per_s_min = 1024;
+
+void exchange_refuse(struct http_exchange *exchange, int status, const char *cause)
+{
+    const struct http_server_settings *settings = &exchange->server->settings;
+    exchange->state = EXCHANGE_HANDLING;
+    exchange->keep_alive = false;
+    settings->refuse(settings->context, exchange, status, cause);
+}
+
+static void refuse_read(struct http_exchange *exchange, enum http_read result)
+{
+    struct problem problem;
+    if (result == HTTP_READ_INVALID) {
+        problem_set(&problem, "malformed HTTP request: %s", exchange->reader.fault);
+        exchange_refuse(exchange, 400, problem.message);
+    } else if (result == HTTP_READ_TOO_LARGE) {
+        problem_set(&problem, "the request's headers are too large: over %d bytes or %d lines",
+                    HTTP_HEAD_BYTES_MAX, HTTP_HEADERS_MAX);
+        exchange_refuse(exchange, 431, problem.message);
+    } else {
+        exchange_refuse(exchange, 503, "the router is out of memory");
+    }
+}
+
+static bool check_body_length(struct http_exchange *exchange, size_t length)
+{
+    size_t limit = exchange->server->settings.body_bytes_max;
+    if (length <= limit)
+        return true;
+
+    struct problem problem;
+    problem_set(&problem, "the request body is too large: --max-payload-size is %zu bytes", limit);
+    exchange_refuse(exchange, 413, problem.message);
+    return false;
+}
+
+/* On failure the request has been refused. */
+static bool make_room(struct http_exchange *exchange, size_t extra)
+{
+    struct http_request *request = &exchange->request;
+    struct buffer *body = &request->body;
+    size_t needed = body->length + extra;
+    if (needed <= body->capacity)
+        return true;
+    if (!check_body_length(exchange, needed))
+        return false;
+
+    size_t capacity = MAX(needed, 2 * body->capacity);
+    if (request->head.length > 0)
+        capacity =
+            MIN(MAX(capacity, MIN(SMALL_BODY_GROWTH * needed, MIB)), (size_t)request->head.length);
+    capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
+
+    size_t growth = capacity - body->capacity;
+    if (!budget_take(request->budget, growth)) {
+        exchange_refuse(exchange, 503,
+                        "the router has no room for more bodies (--max-buffered-bytes)");
+        return false;
+    }
+    if (!buffer_resize(body, capacity)) {
+        budget_return(request->budget, growth);
+        refuse_read(exchange, HTTP_READ_NO_MEMORY);
+        return false;
+    }
+    return true;
+}
+
+static void begin_body(struct http_exchange *exchange, bool body_has_begun)
+{
+    struct http_request *request = &exchange->request;
+    struct slice line = request->head.start_line;
+    request->method = slice_cut(&line, ' ');
+    line = slice_trim(line);
+    request->target = slice_cut(&line, ' ');
+    request->budget = exchange->server->settings.budget;
+
+    exchange->state = EXCHANGE_BODY;
+    exchange->body_due_s = INFINITY;
+    exchange->keep_alive = request->head.keep_alive;
+    exchange->version_1_0 = request->head.version_1_0;
+    exchange->bodiless = slice_is(request->method, "HEAD");
+
+    const struct http_server_settings *settings = &exchange->server->settings;
+    const char *cause = NULL;
+    int status = settings->screen ? settings->screen(settings->context, exchange, &cause) : 0;
+    if (status != 0) {
+        exchange_refuse(exchange, status, cause);
+        return;
+    }
+
+    if (request->head.length > 0 && !check_body_length(exchange, (size_t)request->head.length))
+        return;
+    if (!body_has_begun && !exchange->version_1_0 &&
+        slice_is_caseless(http_head_find(&request->head, "expect"), "100-continue"))
+        exchange_send(exchange, &SLICE("HTTP/1.1 100 Continue\r\n\r\n"), 1);
+}
+
+static void take_head(struct http_exchange *exchange, struct http_input *input)
+{
+    bool first_bytes = exchange->reader.head_text.length == 0;
+    enum http_read result = http_read_head(&exchange->reader, input, &exchange->request.head);
+
+    if (result == HTTP_READ_DONE)
+        begin_body(exchange, input->length > 0);
+    else if (result != HTTP_READ_MORE)
+        refuse_read(exchange, result);
+    else if (first_bytes && exchange->reader.head_text.length >
+                                0) /* One deadline for the whole head, however it is dripped. */
+        stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
+}
+
+/* Bytes buy time at the least pace, but no more than one stall's worth can be saved up. */
+static void extend_body_deadline(struct http_exchange *exchange, size_t length)
+{
+    double now_s = loop_now_s(exchange->server->loop);
+    double earned_s = exchange->body_due_s + (double)length / body_bytes_per_s_min;
+    exchange->body_due_s = MIN(earned_s, now_s + exchange->server->settings.stall_timeout_s);
+    stream_set_deadline(exchange->stream, exchange->body_due_s - now_s);
+}
+
+/* Returns true once the body is whole. */
+static bool take_body(struct http_exchange *exchange, struct http_input *input)
+{
+    struct buffer *body = &exchange->request.body;
+    struct slice piece;
+    enum http_read result = http_read_body(&exchange->reader, input, &piece);
+    if (result == HTTP_READ_INVALID) {
+        refuse_read(exchange, result);
+        return false;
+    }
+
+    if (body->capacity > 0 && piece.data == body->data + body->length)
+        body->length += piece.length; /* It was read into place. */
+    else if (make_room(exchange, piece.length))
+        buffer_append(body, piece);
+    else
+        return false;
+
+    if (result == HTTP_READ_MORE && !exchange->broken)
+        extend_body_deadline(exchange, piece.length);
+    return result == HTTP_READ_DONE;
+}
+
+static void keep_for_later(struct http_exchange *exchange, struct http_input input)
+{
+    if (!exchange->keep_alive)
+        return;
+    buffer_append(&exchange->pipelined, (struct slice){input.data, input.length});
+    if (exchange->pipelined.failed)
+        exchange->keep_alive = false;
+    else if (exchange->pipelined.length >= STREAM_SCRATCH_BYTES)
+        stream_want_read(exchange->stream, false);
+}
+
+void exchange_take_input(struct http_exchange *exchange, struct http_input input)
+{
+    if (exchange->state == EXCHANGE_HEAD && exchange->pipelined.length == 0)
+        take_head(exchange, &input);
+    bool whole = exchange->state == EXCHANGE_BODY && take_body(exchange, &input);
+    keep_for_later(exchange, input);
+
+    if (whole && !exchange->broken) {
+        const struct http_server_settings *settings = &exchange->server->settings;
+        exchange->state = EXCHANGE_HANDLING;
+        stream_clear_deadline(exchange->stream);
+        settings->handle(settings->context, exchange);
+    }
+}
+
+/* Once a body of known length has shown that it is large, it is read straight into its buffer. */
+static struct http_input next_space(struct http_exchange *exchange)
+{
+    struct buffer *body = &exchange->request.body;
+    if (exchange->state == EXCHANGE_BODY && exchange->request.head.length > 0 &&
+        body->length >= STREAM_SCRATCH_BYTES / 2 && make_room(exchange, 1))
+        return (struct http_input){body->data + body->length,
+                                   MIN(body->capacity - body->length, TURN_BYTES_MAX)};
+    return (struct http_input){stream_scratch(), STREAM_SCRATCH_BYTES};
+}
+
+void exchange_read(void *owner)
+{
+    struct http_exchange *exchange = owner;
+    for (size_t total = 0; total < TURN_BYTES_MAX;) {
+        struct http_input space = next_space(exchange);
+        ssize_t length = stream_read(exchange->stream, space.data, space.length);
+        if (length < 0 || exchange->broken) {
+            exchange_close(exchange);
+            return;
+        }
+        if (length > 0)
+            exchange_take_input(exchange, (struct http_input){space.data, (size_t)length});
+        if ((size_t)length < space.length || exchange->state != EXCHANGE_BODY)
+            return;
+        total += (size_t)length;
+    }
+}
