@@ -170,7 +170,10 @@ enum wait {
 static enum wait wait_at(struct request *request, const void *gate, double patience_s)
 {
     double now_s = clock_now_s();
-    double since_s = request->waiter ? request->waiter->since_s : now_s;
+
+    /* A hold was the router's own choice, so it uses up no patience. */
+    bool is_at_gate = request->waiter && request->waiter->entry.gate;
+    double since_s = is_at_gate ? request->waiter->since_s : now_s;
     double left_s = since_s + patience_s - now_s;
     if (left_s <= 0)
         return WAIT_TOO_LONG;

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import CHAT, DONE, chat, hold, next_exchange, prose, token, worker_urls
+from harness.settings import SettingsFile
 
 QUEUED = "kvroute_requests_queued"
 
@@ -110,6 +111,34 @@ def test_a_held_request_goes_to_whichever_engine_is_free_first(start_engines, st
 
     longer.reply(b"{}", 400)
     assert next_exchange(engines).engine is longer.engine
+
+
+def test_a_hold_uses_up_none_of_the_wait_for_an_engine(engine, start_router):
+    engine.script = hold
+    router = start_router(worker_urls(engine), ttft_objective=20, wait_for_engine="100ms")
+    begin(router, "first")
+    engine.next_exchange()
+    client = begin(router, "held")
+    router.wait_for_metric(QUEUED, 1)
+
+    assert router.post(f"/remove_worker?url={engine.url}", b"").status == 200
+    assert client.read_head().status == 503
+    router.wait_for_metric("kvroute_queue_seconds_count", 2)  # The hold, and then the wait.
+    assert router.metrics().value(QUEUED) == 0
+
+
+def test_a_reload_that_drops_the_objective_ends_a_hold(engine, start_router, tmp_path):
+    engine.script = hold
+    file = SettingsFile(tmp_path / "router.yaml")
+    router = start_router(file.write({"worker_urls": [engine.url], "ttft_objective": 30}))
+    begin(router, "first")
+    engine.next_exchange()
+    begin(router, "held")
+    router.wait_for_metric(QUEUED, 1)
+
+    assert not file.reload(router, {"worker_urls": [engine.url]})
+    assert name_of(engine.next_exchange()) == "held"
+    assert router.metrics().value(QUEUED) == 0
 
 
 def test_a_request_is_not_held_past_its_time_for_an_engine_that_never_answers(engine, start_router):
