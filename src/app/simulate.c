@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char usual_policies[] = "least_delay,cache_aware,loadaware,kvaware,prefixaware,"
@@ -28,6 +29,14 @@ struct simulation {
     struct study study;
 };
 
+static bool is_same_file(const char *path, const char *other_path)
+{
+    struct stat file;
+    struct stat other;
+    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
 static bool check_flags(const struct simulation *simulation, struct problem *problem)
 {
     const struct simulation_options *flags = &simulation->flags;
@@ -35,6 +44,8 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
         return problem_set(problem, "give either --trace FILE, or --workload with one of "
                                     "shared_prompts, agent_loops, hot_prefix, no_reuse and "
                                     "mixed_speed");
+    if (is_same_file(flags->report_path, flags->trace_path))
+        return problem_set(problem, "--report would overwrite the trace, %s", flags->trace_path);
     if (flags->finds_capacity && flags->speed != 1)
         return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
     if (simulation->router.engine_requests_max > 0)

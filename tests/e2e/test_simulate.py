@@ -64,6 +64,13 @@ def test_a_request_that_can_never_fit_is_a_miss(trace):
     assert (row["refused"], row["within_objective"]) == (1, 0.5)
 
 
+def test_the_ceilings_leave_out_requests_that_can_never_fit(trace):
+    huge = request(9000, 5120, hash_ids=list(range(10, 20)))
+    row = simulate(*trace(request(), request(5000), huge), "--kv-tokens", 4096)
+    assert row["refused"] == 1
+    assert row["pooled_hit_rate"] == row["endless_hit_rate"] == pytest.approx(0.5, abs=0.001)
+
+
 def test_a_trace_as_people_save_it_gives_the_same_result(trace):
     big = 2**64  # These two ids are one number to a double.
     clean = [request(0), request(500, hash_ids=[1, 3]), request(900, 1100, hash_ids=[1, 2, 4])]
@@ -205,6 +212,14 @@ def test_a_report_that_cannot_be_saved_loses_no_figures(trace, tmp_path):
     assert result.returncode == 1
     assert f"cannot write {tmp_path}" in result.stderr
     assert "random" in result.stdout
+
+
+def test_a_report_never_overwrites_the_trace(trace, tmp_path):
+    (tmp_path / "link").symlink_to("trace.jsonl")
+    result = run_kvroute("simulate", *trace(request()), "--report", tmp_path / "link")
+    assert result.returncode != 0
+    assert "would overwrite the trace" in result.stderr
+    assert (tmp_path / "trace.jsonl").read_text() == request()
 
 
 def test_too_small_a_guess_at_the_cache_keeps_most_hits():

@@ -79,7 +79,8 @@ bool score_fates(struct score *score, const struct trace *trace, const struct fa
     return true;
 }
 
-bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, double *hit_rate)
+bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, uint32_t engine_tokens,
+                     double *hit_rate)
 {
     uint64_t blocks = MIN(cache_tokens / trace->block_tokens, trace->hashes.length / sizeof blocks);
     struct block_cache *cache = block_cache_create((uint32_t)MIN(blocks, UINT32_MAX));
@@ -92,7 +93,9 @@ bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, double *h
         const struct trace_request *request = trace_at(trace, i);
         struct block_claim claim = {trace_hashes(trace, request), request->block_count,
                                     request->block_count};
-        if (!block_cache_claim(cache, &claim))
+        uint32_t whole_blocks =
+            howmany(request->prompt_tokens + request->output_tokens, trace->block_tokens);
+        if (whole_blocks > engine_tokens / trace->block_tokens || !block_cache_claim(cache, &claim))
             continue;
         prompt_tokens += request->prompt_tokens;
         cached_tokens += MIN(claim.pinned * trace->block_tokens, request->prompt_tokens - 1);

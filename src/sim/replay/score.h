@@ -41,5 +41,7 @@ struct score {
 bool score_fates(struct score *score, const struct trace *trace, const struct fate *fates,
                  size_t engines, const struct objective *objective);
 
-/* The hit rate of one cache that serves every request at once. False means out of memory. */
-bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, double *hit_rate);
+/* The hit rate of one cache that serves every request at once. False means out of memory. Like a
+ * policy's, it leaves out requests that an engine of `engine_tokens` would refuse. */
+bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, uint32_t engine_tokens,
+                     double *hit_rate);

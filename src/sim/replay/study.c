@@ -10,9 +10,10 @@ static const double curve_reach = 1.2;
 bool study_ceilings(struct study *study)
 {
     const struct experiment *experiment = &study->experiment;
-    uint64_t tokens = (uint64_t)experiment->engines[0].cache_tokens * experiment->engine_count;
-    return score_one_cache(experiment->trace, tokens, &study->pooled_hit_rate) &&
-           score_one_cache(experiment->trace, UINT64_MAX, &study->endless_hit_rate);
+    uint32_t each = experiment->engines[0].cache_tokens;
+    uint64_t all = (uint64_t)each * experiment->engine_count;
+    return score_one_cache(experiment->trace, all, each, &study->pooled_hit_rate) &&
+           score_one_cache(experiment->trace, UINT64_MAX, each, &study->endless_hit_rate);
 }
 
 static bool try_speed(const struct study *study, const struct finding *finding, double speed,
