@@ -15,7 +15,7 @@ static const char ending[] =
     ".SH SIGNALS\n"
     ".TP\n.B SIGTERM\nFinish open requests, then exit.\n"
     ".TP\n.B SIGINT\nExit now, as on a second SIGTERM.\n"
-    ".TP\n.B SIGHUP\nRead the configuration and TLS files again.\n"
+    ".TP\n.B SIGHUP\nRead the configuration and TLS files again, and reopen the access log.\n"
     ".SH EXIT STATUS\n"
     "0 after a signal to stop, 2 for a command line that cannot be read,\n"
     "and 1 for any other failure.\n"

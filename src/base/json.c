@@ -98,6 +98,8 @@ enum json_status json_parse(struct slice text, struct json *root, struct problem
 
     uint32_t *tokens = NULL;
     size_t count = 0;
+    if (!text.data)
+        text = SLICE("");
     enum json_index_status status = text.length > JSON_BYTES_MAX
                                         ? JSON_INDEX_NO_MEMORY
                                         : json_index(text.data, text.length, &tokens, &count);

@@ -29,6 +29,7 @@ enum {
     WAYS = 8,
     LOCK_COUNT = 64,
     PREFETCH_BLOCKS = 16,
+    BYTES_WARMED_BY_RECORD = 4 * 4096, /* A short prompt touches about four pages. */
 
     /* More stamps than other threads can issue during one call. */
     STAMP_LEAD = 1 << 20,
@@ -60,6 +61,7 @@ struct history {
     struct bucket *buckets;
     uint64_t bucket_count;
     _Atomic uint64_t clock;
+    uint64_t warm_stamp; /* By which most of its pages are in use. */
     struct tenancy *tenancies;
     struct ledger *ledgers;
     pthread_mutex_t ledger_locks[LOCK_COUNT];
@@ -83,10 +85,8 @@ struct history *history_create(size_t bytes, uint32_t slots)
         return NULL;
     }
 
-    /* Probes land anywhere, so with small pages nearly each would miss the TLB as well. */
-    madvise(history->buckets, history_bytes(history), MADV_HUGEPAGE);
-
     history->clock = UINT64_C(1) << 33; /* So that widening a stamp cannot go below zero. */
+    history->warm_stamp = history->clock + 1 + history_bytes(history) / BYTES_WARMED_BY_RECORD;
     for (size_t i = 0; i < LOCK_COUNT; i++)
         pthread_mutex_init(&history->ledger_locks[i], NULL);
     return history;
@@ -372,6 +372,10 @@ void history_record(struct history *history, const struct routing_key *key, stru
                               memory_order_relaxed);
     }
     pthread_mutex_unlock(lock);
+
+    /* Probes land anywhere, so small pages miss the TLB. Huge ones would bloat an idle router. */
+    if (now == history->warm_stamp)
+        madvise(history->buckets, history_bytes(history), MADV_HUGEPAGE);
 }
 
 uint64_t history_held_tokens(struct history *history, struct holder holder)

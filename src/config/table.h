@@ -329,7 +329,8 @@
     X(seconds, connect_timeout_s, "connect-timeout", "3", "Time allowed to reach an engine.", \
       .minimum = 0.001) \
     X(seconds, request_timeout_s, "request-timeout-secs", "1800", \
-      "Time allowed for an engine's whole reply.", .minimum = 0.001) \
+      "Time allowed from a request's arrival to its reply's end, with waits and retries.", \
+      .minimum = 0.001) \
     X(seconds, pool_idle_timeout_s, "pool-idle-timeout-secs", "2", \
       "Life of an idle connection to an engine; 0 means no reuse. vLLM closes its end after 5 s.") \
     X(seconds, client_timeout_s, "client-timeout", "60", \

@@ -1,6 +1,7 @@
 """Engines as processes that can be killed, and what the kernel knows of a process."""
 
 import os
+import re
 import resource
 import signal
 import sys
@@ -18,7 +19,10 @@ def cpu_seconds(process):
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def cap_memory(process, size):
+def cap_memory(process, spare):
+    """Allows that much more than it has mapped, much of which it may never touch."""
+    status = Path(f"/proc/{pid_of(process)}/status").read_text()
+    size = 1024 * int(re.search(r"VmData:\s*(\d+)", status)[1]) + spare
     resource.prlimit(pid_of(process), resource.RLIMIT_DATA, (size, size))
 
 
