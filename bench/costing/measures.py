@@ -24,6 +24,7 @@ SMALL_STREAMS = Load(KIB, connections=32, chats=32, max_tokens=32, stream=True)
 UPLOADS = Load(50 * KIB * KIB, connections=1)
 
 HELD_STREAMS = 300
+WARMING_STREAMS = 128  # Enough to spread the prompt over every engine, and so fill in its history.
 HELD_PROMPT_SIZES = (KIB, 32 * KIB)
 
 
@@ -100,7 +101,7 @@ def memory_kib(rig: Rig, proxy: Proxy, fleet: Fleet) -> list[float]:
             return resident_bytes(instance.pid)
 
         # What the first streams of a size touch is not what each further one costs.
-        before = [hold(size, 16) for size in HELD_PROMPT_SIZES][-1]
+        before = [hold(size, WARMING_STREAMS) for size in HELD_PROMPT_SIZES][-1]
         for size in HELD_PROMPT_SIZES:
             after = hold(size, HELD_STREAMS)
             found.append((after - before) / HELD_STREAMS / KIB)
