@@ -99,10 +99,10 @@ void spool_add(struct spool *spool, struct slice line)
     pthread_mutex_unlock(&spool->lock);
 }
 
-void spool_stop(struct spool *spool)
+bool spool_stop(struct spool *spool)
 {
     if (!spool)
-        return;
+        return true;
     pthread_mutex_lock(&spool->lock);
     spool->is_stopping = true;
     pthread_cond_signal(&spool->changed);
@@ -112,6 +112,8 @@ void spool_stop(struct spool *spool)
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += 2;
-    if (pthread_timedjoin_np(spool->thread, NULL, &deadline) == 0)
-        free(spool);
+    if (pthread_timedjoin_np(spool->thread, NULL, &deadline) != 0)
+        return false;
+    free(spool);
+    return true;
 }

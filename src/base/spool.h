@@ -16,5 +16,8 @@ struct spool *spool_start(int descriptor, spool_dropped *dropped);
 
 void spool_add(struct spool *spool, struct slice line);
 
-/* Writes what is queued, waiting two seconds at most. Accepts NULL. */
-void spool_stop(struct spool *spool);
+/*
+ * Writes what is queued, waiting two seconds at most. Accepts NULL. False means that its thread is
+ * stuck in a write, so the descriptor must be left open.
+ */
+bool spool_stop(struct spool *spool);

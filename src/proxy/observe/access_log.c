@@ -58,8 +58,7 @@ void access_log_close(struct access_log *log)
 {
     if (!log)
         return;
-    spool_stop(log->spool);
-    if (log->path && log->descriptor >= 0)
+    if (spool_stop(log->spool) && log->path && log->descriptor >= 0)
         close(log->descriptor);
     free(log);
 }

@@ -128,8 +128,7 @@ void recorder_destroy(struct recorder *recorder)
 {
     if (!recorder)
         return;
-    spool_stop(recorder->spool);
-    if (recorder->file >= 0)
+    if (spool_stop(recorder->spool) && recorder->file >= 0)
         close(recorder->file);
     free(recorder);
 }
