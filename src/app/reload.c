@@ -4,12 +4,14 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "config/document.h"
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 static const double look_interval_s = 0.5;
 
 /* A change must stand for this long, so that a file that is being written is not taken in part. */
 static const double steady_s = 0.1;
+
+static struct gauge last_succeeded = {METRIC_LAST_RELOAD_SUCCESSFUL};
 
 /* Contents are compared, since a swapped symbolic link can leave size and times as they were. */
 static uint64_t hash_file(const char *path)
@@ -27,11 +29,10 @@ static uint64_t hash_files(const struct options *options)
     return hash_file(options_path(options)) + hash_file(options->client_keys_path);
 }
 
-static void count(struct reloader *reloader, bool failed)
+static void count(bool failed)
 {
     metrics_count(METRIC_RELOADS, LABELS(failed ? "failure" : "success"));
-    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, reloader->has_failed - failed);
-    reloader->has_failed = failed;
+    gauge_set(&last_succeeded, !failed);
 }
 
 static void report_changes(const struct options *options, const struct option_changes *changes)
@@ -53,7 +54,7 @@ static bool adopt(struct reloader *reloader, struct options *fresh, struct probl
     bool adopted = options_compare(live, fresh, &changes, problem) &&
                    reconfigure(&running, live, fresh, &changes, problem);
     if (adopted) {
-        count(reloader, false);
+        count(false);
         log_set_level(process_log_level(live));
         process_log_notices(live, fresh);
         report_changes(live, &changes);
@@ -82,7 +83,7 @@ void reloader_run(struct reloader *reloader)
     struct problem problem;
     if (reload(reloader, &problem))
         return;
-    count(reloader, true);
+    count(true);
     log_error("keeping the old settings: %s", problem.message);
 }
 
@@ -101,6 +102,7 @@ static void look(void *owner)
 bool reloader_start(struct reloader *reloader, struct loop *loop, struct problem *problem)
 {
     const struct options *options = reloader->options;
+    gauge_set(&last_succeeded, 1);
     if (!options_path(options) && !options->client_keys_path)
         return true;
 

@@ -13,7 +13,6 @@ struct reloader {
     struct alarm *alarm;
     uint64_t tried; /* A hash of the files as they were at the last attempt. */
     uint64_t seen;  /* And at the last look. */
-    bool has_failed;
 };
 
 /* Call just before the service starts, and reloader_stop whatever the result. */

@@ -9,7 +9,6 @@
 #include "control/otlp/exporter.h"
 #include "control/replicas/replicas.h"
 #include "http/listener.h"
-#include "metrics/metrics.h"
 #include "proxy/providers/listing.h"
 
 #include <stdlib.h>
@@ -292,7 +291,6 @@ struct service *service_start(struct loop *loop, const struct options *options,
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
              algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
              dialect_name(options->dialect));
-    metrics_record(METRIC_LAST_RELOAD_SUCCESSFUL, NO_LABELS, 1);
 
     /* The time that starting took is not the engines' to make up. */
     uv_update_time(&loop->uv);

@@ -80,7 +80,8 @@ static void format_line(struct buffer *line, enum log_level level, const char *m
 
 static void report_dropped(size_t count)
 {
-    log_warning("dropped %zu log lines: standard error is not being read", count);
+    log_warning("dropped %zu log lines: standard error is not being read, or memory ran out",
+                count);
 }
 
 void log_start(enum log_level level, enum log_format format)

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -97,6 +98,7 @@ static struct series *find_series(struct shard *shard, enum metric metric, struc
 
 void metrics_record(enum metric metric, struct labels labels, double value)
 {
+    assert(metric_specs[metric].type != METRIC_TYPE_GAUGE);
     if (!own_shard)
         own_shard = create_shard();
     if (!own_shard)
@@ -169,6 +171,7 @@ void series_collect(struct buffer *all)
 {
     pthread_mutex_lock(&shards_lock);
     visit_series(copy_series, all);
+    gauges_collect(all);
 }
 
 void series_release(void)

@@ -30,7 +30,7 @@ struct labels {
 #define LABELS(...) ((struct labels){{__VA_ARGS__}})
 #define NO_LABELS LABELS(NULL)
 
-/* Adds to a counter or gauge, or observes a value in a histogram. */
+/* Adds to a counter, or observes a value in a histogram. Without memory, the value is lost. */
 void metrics_record(enum metric metric, struct labels labels, double value);
 
 static inline void metrics_count(enum metric metric, struct labels labels)
@@ -41,7 +41,7 @@ static inline void metrics_count(enum metric metric, struct labels labels)
 /* Drops every series that has this label value. */
 void metrics_forget(const char *label_value);
 
-/* Drops every series. */
+/* Drops every recorded series. */
 void metrics_reset(void);
 
 /* Values that are read from their owners at scrape time instead of being recorded. */

@@ -52,6 +52,8 @@ void series_add(struct series *total, const struct series *part);
 /* Sorts them, and sums those with the same labels. Returns how many are left, at the front. */
 size_t series_merge(struct buffer *buffer);
 
-/* Appends a copy of every thread's series. Their labels stay valid until series_release. */
+void gauges_collect(struct buffer *all);
+
+/* Appends a copy of every series and gauge. Their labels stay valid until series_release. */
 void series_collect(struct buffer *all);
 void series_release(void);

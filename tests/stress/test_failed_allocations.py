@@ -59,14 +59,15 @@ def survive(shim, start_router, tmp_path, figure):
     with path.open("r+b") as file:
         control = Control.from_buffer(mmap.mmap(file.fileno(), 0))
 
-    def run(arguments, streamed=0.5, **options):
+    def run(arguments, streamed=0.5, shares=ONE_IN, **options):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LD_PRELOAD", str(shim))
             patch.setenv("FAILING_MALLOC_FILE", str(path))
             router = start_router(arguments, **OPTIONS | options)
 
+        control.one_in = shares[0]
         with Traffic(router, clients=16, streamed=streamed, leaving=0.02) as traffic:
-            for one_in in ONE_IN:
+            for one_in in shares:
                 control.one_in = one_in
                 traffic.wait_for_more(REQUESTS_A_SHARE)
             control.one_in = 0
@@ -85,6 +86,11 @@ def survive(shim, start_router, tmp_path, figure):
 
 def test_plain(spawn_engine, survive):
     survive(worker_urls(spawn_engine()), streamed=0)
+
+
+def test_first_requests(spawn_engine, survive):
+    """What a thread allocates only once, such as its series, fails too."""
+    survive(worker_urls(spawn_engine()), shares=[4, 20], threads=16)
 
 
 def test_streamed(spawn_engine, survive):

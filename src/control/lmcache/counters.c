@@ -1,6 +1,6 @@
 #include "control/lmcache/counters.h"
 
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 static const char feed[] = "lmcache";
 
@@ -26,7 +26,9 @@ void lmcache_count_reset(const char *cause)
     metrics_count(METRIC_FEED_RESETS, LABELS(feed, cause));
 }
 
-void lmcache_count_workers(bool mapped, double change)
+void lmcache_count_workers(bool mapped, int64_t change)
 {
-    metrics_record(METRIC_LMCACHE_WORKERS, LABELS(mapped ? "mapped" : "unmapped"), change);
+    static struct gauge with_engine = {METRIC_LMCACHE_WORKERS, {{"mapped"}}};
+    static struct gauge without = {METRIC_LMCACHE_WORKERS, {{"unmapped"}}};
+    gauge_add(mapped ? &with_engine : &without, change);
 }

@@ -3,9 +3,10 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 void lmcache_count_message(void);
 void lmcache_count_dropped(const char *cause, size_t count);
 void lmcache_count_gaps(bool repaired, size_t count);
 void lmcache_count_reset(const char *cause);
-void lmcache_count_workers(bool mapped, double change);
+void lmcache_count_workers(bool mapped, int64_t change);

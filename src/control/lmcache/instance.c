@@ -106,7 +106,7 @@ void lmcache_instance_bind(struct lmcache_instance *instance, struct target *tar
     if (target == instance->target)
         return;
 
-    lmcache_count_workers(instance->target != NULL, -(double)instance->worker_count);
+    lmcache_count_workers(instance->target != NULL, -(int64_t)instance->worker_count);
     report_blocks(instance, 0);
     if (instance->target)
         feed_lost(instance->target);
@@ -115,7 +115,7 @@ void lmcache_instance_bind(struct lmcache_instance *instance, struct target *tar
     instance->was_healthy = false;
     take_identity(instance);
     lmcache_instance_publish(instance);
-    lmcache_count_workers(target != NULL, (double)instance->worker_count);
+    lmcache_count_workers(target != NULL, (int64_t)instance->worker_count);
 }
 
 static void forget_chunks(struct lmcache_instance *instance, const char *cause)

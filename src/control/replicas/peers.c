@@ -1,9 +1,11 @@
 #include "control/replicas/peers.h"
 
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+static struct gauge peers_known = {METRIC_SHARED_PEERS};
 
 /* Its tables are large, but only the pages of slots in use are ever touched. */
 struct peer {
@@ -32,7 +34,7 @@ struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s)
             return NULL;
         added->replica = replica;
         peers->list[peers->count++] = added;
-        metrics_record(METRIC_SHARED_PEERS, NO_LABELS, 1);
+        gauge_add(&peers_known, 1);
     }
     peers->list[position]->heard_s = heard_s;
     return peers->list[position];
@@ -129,7 +131,7 @@ void peers_settle(struct peers *peers, double alive_s)
         peers_take_census(peers, peer);
         free(peer);
         peers->list[i] = peers->list[--peers->count];
-        metrics_record(METRIC_SHARED_PEERS, NO_LABELS, -1);
+        gauge_add(&peers_known, -1);
     }
 
     CHANGES_EACH (slot, peers->unsettled.targets) {

@@ -5,7 +5,6 @@
 #include "control/replicas/receiver.h"
 #include "control/replicas/sender.h"
 #include "control/replicas/store.h"
-#include "metrics/metrics.h"
 
 #include <stdlib.h>
 
@@ -201,9 +200,6 @@ bool replicas_start(const struct control *control, struct replicas **started,
 
     control->placement->lessor.outbox = &replicas->sender.outbox;
     control->placement->lessor.peer_branches = replicas->receiver.peers.branches;
-    metrics_record(METRIC_SHARED_CONNECTED, NO_LABELS, 0);
-    metrics_record(METRIC_SHARED_PEERS, NO_LABELS, 0);
-    metrics_record(METRIC_SHARED_PEER_REQUESTS, NO_LABELS, 0);
     alarm_set(replicas->tick, tick_s);
     return true;
 }

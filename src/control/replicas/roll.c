@@ -1,7 +1,7 @@
 #include "control/replicas/roll.h"
 
 #include "base/clock.h"
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -44,8 +44,8 @@ struct seat *roll_find(const struct roll *roll, uint64_t name)
 
 void roll_set_peer_load(const struct roll *roll, const struct seat *seat, struct peer_load load)
 {
-    metrics_record(METRIC_SHARED_PEER_REQUESTS, NO_LABELS,
-                   (double)load.in_flight - (double)seat->target->peers.in_flight);
+    static struct gauge peer_requests = {METRIC_SHARED_PEER_REQUESTS};
+    gauge_add(&peer_requests, (int64_t)load.in_flight - seat->target->peers.in_flight);
     lessor_set_peer_load(&roll->control->placement->lessor, seat->target, load, clock_now_s());
 }
 

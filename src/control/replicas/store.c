@@ -11,10 +11,12 @@
 #include "control/replicas/link.h"
 #include "control/replicas/seed.h"
 #include "control/replicas/trail.h"
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+static struct gauge connected = {METRIC_SHARED_CONNECTED};
 
 /* Of an entry, and of both keys once no replica is left. */
 #define LIFETIME_S 3600
@@ -65,8 +67,7 @@ static void on_failure(void *owner, const char *cause, const char *detail)
            detail);
     store->complaint = complaint;
     metrics_count(METRIC_SHARED_FAILURES, LABELS(cause));
-    if (store->progress == PROGRESS_FOLLOWING)
-        metrics_record(METRIC_SHARED_CONNECTED, NO_LABELS, -1);
+    gauge_set(&connected, 0);
 
     link_close(&store->writer);
     link_close(&store->reader);
@@ -101,7 +102,7 @@ static void read_on(struct store *store)
 static void finish_joining(struct store *store)
 {
     log_info("sharing state through the store at %s", store->address.url.authority);
-    metrics_record(METRIC_SHARED_CONNECTED, NO_LABELS, 1);
+    gauge_set(&connected, 1);
     store->progress = PROGRESS_FOLLOWING;
     store->retry_pause_s = retry_pause_min_s;
     store->complaint = 0;

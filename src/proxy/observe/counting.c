@@ -2,13 +2,27 @@
 #include "proxy/observe/observers.h"
 
 #include "base/clock.h"
-#include "metrics/metrics.h"
+#include "metrics/gauge.h"
 
 #include <stdlib.h>
 
+static bool is_embedding(const struct request *request)
+{
+    return strcmp(request->endpoint->route, "/v1/embeddings") == 0;
+}
+
+static void count_in_flight(const struct request *request, int change)
+{
+    static struct gauge all = {METRIC_REQUESTS_IN_FLIGHT};
+    static struct gauge embeddings = {METRIC_EMBEDDINGS_IN_FLIGHT};
+    gauge_add(&all, change);
+    if (is_embedding(request))
+        gauge_add(&embeddings, change);
+}
+
 void count_arrival(const struct request *request)
 {
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(request->endpoint->route), 1);
+    count_in_flight(request, 1);
 }
 
 void count_demand(const char *model)
@@ -118,7 +132,7 @@ void count_end(const struct request *request, struct ending ending, int status)
 {
     const struct relay *relay = &request->relay;
     const char *route = request->endpoint->route;
-    metrics_record(METRIC_REQUESTS_IN_FLIGHT, LABELS(route), -1);
+    count_in_flight(request, -1);
     if (relay->status != 0 && relay->status < 300 && request->endpoint->prefills)
         count_prompt_tokens(request);
 
@@ -133,6 +147,6 @@ void count_end(const struct request *request, struct ending ending, int status)
     }
 
     metrics_count(METRIC_REQUEST_ERRORS, LABELS(route, ending.error_type));
-    if (strcmp(route, "/v1/embeddings") == 0)
+    if (is_embedding(request))
         metrics_count(METRIC_EMBEDDINGS_ERRORS, LABELS(status_label(status)));
 }
