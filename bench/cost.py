@@ -16,8 +16,9 @@ from costing.instructions import COUNTED_ROWS, instruction_counts
 from costing.locks import lock_times
 from costing.measures import REQUEST_LOADS
 from costing.rig import Rig
+from downloads import REPOSITORY
 from processes import BenchmarkError, progress, run_benchmark
-from proxies import KVROUTE, NGINX, PROXIES, REPOSITORY
+from proxies import KVROUTE, NGINX, PROXIES
 from tables import conditions
 
 # Rows that share one set of proxies, and rows that start their own.

@@ -1,18 +1,14 @@
 """Who is measured: one row for each proxy, saying how to set it up."""
 
-import os
 import subprocess
-import venv
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain, cycle
 from pathlib import Path
 from string import Template
 
-from processes import free_port, progress
-
-REPOSITORY = Path(__file__).resolve().parents[1]
-PACKAGES = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
+from downloads import PEER_VERSIONS, install_peer
+from processes import free_port
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_RENDERED_ID = 16  # In the replies of both kinds of engine to the render routes.
@@ -46,7 +42,6 @@ class Proxy:
     program: str  # "{build}" stands for the build directory.
     configure: Callable[[Site], list[str]]  # Writes any files, and returns the arguments.
     version_flag: str = "--version"
-    pinned_version: str | None = None  # Of the PyPI package that has the program's name.
     flags: tuple[str, ...] = field(default=(), compare=False)
     environment: tuple[str, ...] = ()  # NAME=value
 
@@ -55,25 +50,11 @@ class Proxy:
 
     def locate(self, build: Path) -> tuple[str, str]:
         """Returns the program and its version."""
-        if self.pinned_version:
-            return install(
-                self.program, self.pinned_version
-            ), f"{self.program} {self.pinned_version}"
+        if self.program in PEER_VERSIONS:
+            return str(install_peer(self.program)), f"{self.program} {PEER_VERSIONS[self.program]}"
         program = self.program.format(build=build)
         words = subprocess.check_output([program, self.version_flag], stderr=subprocess.STDOUT)
         return program, words.decode().splitlines()[0].partition(" - ")[0]
-
-
-def install(package: str, version: str) -> str:
-    """Returns the package's program, which has a virtual environment of its own."""
-    prefix = PACKAGES / f"{package}-{version}"
-    program = prefix / "bin" / package
-    if not program.exists():
-        progress(f"installing {package} {version} in {prefix}")
-        venv.create(prefix, with_pip=True, clear=True)
-        pip = [f"{prefix}/bin/pip", "install", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, f"{package}=={version}"], check=True)
-    return str(program)
 
 
 def kvroute_settings(site: Site) -> list[str]:
@@ -160,8 +141,8 @@ KVROUTE = Proxy("kvroute", "{build}/kvroute", configure_kvroute)
 KVROUTE_SPLIT = Proxy("kvroute, split", "{build}/kvroute", configure_kvroute_split)
 NGINX = Proxy("nginx", "/usr/sbin/nginx", configure_nginx, "-v", environment=KEEP_FREED_MEMORY)
 HAPROXY = Proxy("haproxy", "/usr/sbin/haproxy", configure_haproxy, "-v")
-VLLM_ROUTER = Proxy("vllm-router", "vllm-router", configure_vllm_router, pinned_version="0.1.17")
-SMG = Proxy("smg", "smg", configure_smg, pinned_version="1.13.0")
+VLLM_ROUTER = Proxy("vllm-router", "vllm-router", configure_vllm_router)
+SMG = Proxy("smg", "smg", configure_smg)
 
 PEERS = (VLLM_ROUTER, SMG)
 PROXIES = {proxy.name: proxy for proxy in (KVROUTE, NGINX, HAPROXY, *PEERS)}

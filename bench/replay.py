@@ -9,8 +9,9 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from downloads import REPOSITORY
 from processes import BenchmarkError, progress, run_benchmark
-from proxies import KVROUTE, PEERS, REPOSITORY
+from proxies import KVROUTE, PEERS
 from replaying.plot import draw
 from replaying.prompts import PATHS, read_trace
 from replaying.report import render, run_cells

@@ -11,9 +11,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from costing.rig import Rig
+from downloads import REPOSITORY
 from launch import Instance, fetch, launch
 from processes import BenchmarkError, cpu_time_ns, progress, run_benchmark, running
-from proxies import KVROUTE, REPOSITORY
+from proxies import KVROUTE
 from replaying.runs import start_store
 from tables import conditions, table
 

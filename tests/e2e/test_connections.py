@@ -11,6 +11,7 @@ from harness import (
     answer,
     assert_error,
     chat,
+    echo,
     encode,
     hold,
     prose,
@@ -21,10 +22,6 @@ from harness import (
 from harness.wire import LAST_CHUNK, chunk
 
 BODY = encode(chat("hello"))
-
-
-def echo(exchange):
-    exchange.reply(exchange.body)
 
 
 def test_ipv6_on_both_sides(start_engine, start_router, naming):

@@ -1,11 +1,11 @@
 """A DNS name with an address for each engine."""
 
 import os
-import subprocess
 
 import pytest
 
 from harness import CHAT, chat, run_kvroute, wait_until
+from harness.process import build_shim
 from harness.router import REPOSITORY
 
 ERRORS = "kvroute_discovery_errors_total"
@@ -13,10 +13,8 @@ ERRORS = "kvroute_discovery_errors_total"
 
 @pytest.fixture(scope="module")
 def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "scripted_dns.so"
     source = REPOSITORY / "tests" / "harness" / "scripted_dns.c"
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
+    return build_shim(source, tmp_path_factory.mktemp("shim"))
 
 
 @pytest.fixture

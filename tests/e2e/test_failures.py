@@ -4,6 +4,7 @@ import pytest
 
 from harness import (
     CHAT,
+    NO_MORE_PROBES,
     assert_error,
     chat,
     hold,
@@ -14,7 +15,6 @@ from harness import (
     worker_urls,
 )
 
-NO_MORE_PROBES = {"health_check_interval_secs": 600, "engine_stats_interval": 600}
 EAGER_PROBES = {"health_check_interval_secs": 0.02}
 
 

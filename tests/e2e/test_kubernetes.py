@@ -13,6 +13,7 @@ from harness import (
     assert_error,
     chat,
     hold,
+    open_stream,
     prose,
     reply_with,
     run_kvroute,
@@ -212,15 +213,9 @@ def test_a_list_that_breaks_off_or_is_none_removes_nothing(api, discover, pair):
 )
 def test_a_pod_that_leaves_finishes_its_stream(api, discover, start_pods, flags, change):
     leaving, staying = start_pods(2)
-    leaving.script = hold
     api.put(pod("leaving", leaving))
     router = discover(flags(leaving.port), policy="roundrobin")
-    client = router.begin(CHAT, chat("hi", stream=True))
-    exchange = leaving.next_exchange()
-    exchange.start_stream()
-    exchange.send(token("one"))
-    reply = client.read_head()
-    assert reply.next_event() == token("one")
+    exchange, reply, _ = open_stream(router, leaving)
 
     api.put(pod("leaving", leaving, **change), pod("staying", staying))
     router.wait_for_engines(staying)

@@ -3,13 +3,12 @@
 import pytest
 
 from harness import MODEL, run_kvroute, wait_until, worker_urls
-from harness.kv_events import CLEARED, Publisher, holder_of, removed, stored, tokens
+from harness.kv_events import CLEARED, KVAWARE, Publisher, holder_of, removed, stored, tokens
 
 BLOCKS = "kvroute_feed_blocks"
 DROPPED = "kvroute_feed_dropped_total"
 GAPS = "kvroute_feed_gaps_total"
 RESETS = "kvroute_feed_resets_total"
-KVAWARE = {"policy": "kvaware", "kv_aware_threshold": 1}
 FIRST, SECOND, THIRD = tokens("first", 4), tokens("second", 8), tokens("third", 16)
 
 

@@ -8,6 +8,7 @@ import pytest
 from harness import (
     CHAT,
     MODEL,
+    NO_MORE_PROBES,
     Part,
     answer,
     assert_error,
@@ -25,7 +26,6 @@ from harness import (
 
 COMPLETIONS = "/v1/completions"
 HASH_POLICIES = ["consistent_hash", "rendezvous_hash"]
-NO_MORE_PROBES = {"health_check_interval_secs": 600, "engine_stats_interval": 600}
 
 
 def as_chat(text):

@@ -9,6 +9,7 @@ import pytest
 from harness import (
     CHAT,
     MODEL,
+    NO_MORE_PROBES,
     answer,
     assert_error,
     chat,
@@ -24,7 +25,6 @@ from harness import (
 )
 from harness.official import openai_client
 
-NO_MORE_PROBES = {"health_check_interval_secs": 600, "engine_stats_interval": 600}
 NO_BACKOFF = {"retry_initial_backoff_ms": 0}
 ENDLESS_BACKOFF = {"retry_initial_backoff_ms": 600_000, "retry_max_backoff_ms": 600_000}
 HELLO = chat("hello")

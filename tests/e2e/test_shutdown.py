@@ -14,7 +14,7 @@ from harness import (
     assert_error,
     chat,
     encode,
-    hold,
+    open_stream,
     request_bytes,
     reserve_port,
     token,
@@ -23,17 +23,6 @@ from harness import (
 )
 
 BODY = encode(chat("hello"))
-
-
-def open_stream(router, engine):
-    engine.script = hold
-    client = router.begin(CHAT, chat("hello", stream=True))
-    exchange = engine.next_exchange()
-    exchange.start_stream()
-    exchange.send(token("Hello"))
-    response = client.read_head()
-    assert response.next_event() == token("Hello")
-    return client, response, exchange
 
 
 def drain(router):
@@ -52,7 +41,7 @@ def test_readiness_fails_while_requests_are_still_served(engine, start_router):
 
 def test_open_requests_finish_and_the_exit_is_clean(engine, start_router):
     router = start_router(worker_urls(engine), threads=3, shutdown_delay=0.05)
-    streaming, response, stream = open_stream(router, engine)
+    stream, response, streaming = open_stream(router, engine)
     waiting = router.begin(CHAT, BODY)
     unanswered = engine.next_exchange()
     uploading = router.begin(CHAT, BODY[:10], {"Content-Length": len(BODY)})
@@ -79,7 +68,7 @@ def test_open_requests_finish_and_the_exit_is_clean(engine, start_router):
 
 def test_the_timeout_ends_every_request_with_an_error(engine, start_router):
     router = start_router(worker_urls(engine), threads=2, shutdown_timeout=0.1)
-    _, response, stream = open_stream(router, engine)
+    stream, response, _ = open_stream(router, engine)
     waiting = router.begin(CHAT, BODY)
     engine.next_exchange()
     uploading = router.begin(CHAT, BODY[:10], {"Content-Length": len(BODY)})
@@ -95,7 +84,7 @@ def test_the_timeout_ends_every_request_with_an_error(engine, start_router):
 
 @pytest.mark.parametrize("second", [False, True], ids=["SIGINT", "second SIGTERM"])
 def test_an_impatient_signal_stops_at_once(engine, router, second):
-    _, response, _ = open_stream(router, engine)
+    response = open_stream(router, engine).response
     if second:
         drain(router)
     router.send_signal(signal.SIGTERM if second else signal.SIGINT)
@@ -120,7 +109,7 @@ def test_a_new_process_binds_every_port_while_the_old_drains(engine, start_route
     ports = {name: cleanup.enter_context(reserve_port()).getsockname()[1] for name in names}
     options = {"policy": "kvaware", "prometheus_host": "127.0.0.1", **ports}
     old = start_router(worker_urls(engine), **options)
-    _, response, stream = open_stream(old, engine)
+    stream, response, _ = open_stream(old, engine)
 
     drain(old)
     assert start_router(worker_urls(engine), **options).get("/readiness").status == 200

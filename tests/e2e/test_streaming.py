@@ -5,7 +5,18 @@ import time
 
 import pytest
 
-from harness import CHAT, DONE, answer, chat, event, hold, token, wait_until, worker_urls
+from harness import (
+    CHAT,
+    DONE,
+    answer,
+    chat,
+    event,
+    hold,
+    open_stream,
+    token,
+    wait_until,
+    worker_urls,
+)
 
 STREAMED = chat("hello", stream=True)
 
@@ -15,17 +26,11 @@ def engine(start_engine):
     return start_engine(script=hold)
 
 
-def open_stream(router, engine):
-    """The two ends of a stream whose head has been relayed, and the client's connection."""
-    client = router.begin(CHAT, STREAMED)
-    exchange = engine.next_exchange()
-    exchange.start_stream(content_type="text/event-stream; charset=utf-8")
-    return exchange, client.read_head(), client
-
-
 def test_each_event_is_seen_before_the_next_is_sent(engine, start_router, policy):
-    exchange, response, _ = open_stream(start_router(worker_urls(engine), policy=policy), engine)
-    assert response.headers.get("content-type") == "text/event-stream; charset=utf-8"
+    router = start_router(worker_urls(engine), policy=policy)
+    content_type = "text/event-stream; charset=utf-8"
+    exchange, response, _ = open_stream(router, engine, first=None, content_type=content_type)
+    assert response.headers.get("content-type") == content_type
     for sent in [
         token("one"),
         b": a comment\n\n",
@@ -41,7 +46,7 @@ def test_each_event_is_seen_before_the_next_is_sent(engine, start_router, policy
 
 @pytest.mark.parametrize("ending", [b"\n\n", b"\r\n\r\n"])
 def test_an_event_may_be_split_anywhere(engine, router, ending):
-    exchange, response, _ = open_stream(router, engine)
+    exchange, response, _ = open_stream(router, engine, first=None)
     whole = 'data: {"text": "é"}'.encode() + ending
     for split in range(1, len(whole)):
         exchange.send(whole + whole[:split])
@@ -51,7 +56,7 @@ def test_an_event_may_be_split_anywhere(engine, router, ending):
 
 
 def test_a_last_event_with_no_blank_line_is_delivered(engine, router):
-    exchange, response, _ = open_stream(router, engine)
+    exchange, response, _ = open_stream(router, engine, first=None)
     exchange.finish(token("one"), b"data: [DONE]\n")
     assert response.body == token("one") + b"data: [DONE]\n"
 
@@ -66,7 +71,7 @@ def test_other_chunked_replies_are_relayed_as_they_come(engine, router):
 
 @pytest.mark.parametrize("unfinished", [b"", b'data: {"choices": [{"del'])
 def test_a_broken_stream_ends_with_an_error_event(engine, router, unfinished):
-    exchange, response, _ = open_stream(router, engine)
+    exchange, response, _ = open_stream(router, engine, first=None)
     sent = [token(word) for word in ("one", "two", "three")]
     exchange.send(b"".join(sent) + unfinished)
     exchange.drop()

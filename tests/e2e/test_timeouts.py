@@ -7,31 +7,21 @@ import pytest
 from harness import (
     CHAT,
     DONE,
+    NO_MORE_PROBES,
     answer,
     assert_error,
     chat,
     hold,
     next_exchange,
+    open_stream,
     token,
     wait_until,
     worker_urls,
 )
 
-NO_MORE_PROBES = {"health_check_interval_secs": 600, "engine_stats_interval": 600}
 SHORT = 0.25
 HELLO = chat("hello")
 STREAMED = chat("hello", stream=True)
-
-
-def open_stream(router, engine):
-    """Returns both ends of a stream that has passed one token."""
-    client = router.begin(CHAT, STREAMED)
-    exchange = engine.next_exchange()
-    exchange.start_stream()
-    exchange.send(token("one"))
-    response = client.read_head()
-    assert response.next_event() == token("one")
-    return exchange, response
 
 
 def assert_timed_out(response, mentioning):
@@ -68,7 +58,7 @@ def test_a_head_is_no_first_byte(start_engine, start_router):
 def test_the_first_byte_limit_ends_with_the_first_byte(start_engine, start_router):
     engine = start_engine(script=hold)
     router = start_router(worker_urls(engine), first_byte_timeout=2 * SHORT)
-    exchange, response = open_stream(router, engine)
+    exchange, response, _ = open_stream(router, engine)
     assert_error(router.post(CHAT, STREAMED), 504, "first byte")
     exchange.finish(DONE)
     assert response.body == DONE
@@ -81,7 +71,7 @@ def test_a_long_generation_that_is_not_streamed_outlives_the_other_limits(
     router = start_router(worker_urls(engine), connect_timeout=SHORT, idle_timeout=SHORT)
     client = router.begin(CHAT, HELLO)
     generation = engine.next_exchange()
-    assert_timed_out(open_stream(router, engine)[1], "idle")
+    assert_timed_out(open_stream(router, engine).response, "idle")
     answer(generation)
     assert client.read_response().status == 200
 
@@ -95,8 +85,8 @@ def test_a_silent_stream_ends_while_a_steady_one_goes_on(start_engine, start_rou
 
     engine = start_engine(script=hold)
     router = start_router(fleet(engine), idle_timeout=2 * SHORT, max_engine_requests=2)
-    steady, steady_response = open_stream(router, engine)
-    silent, silent_response = open_stream(router, engine)
+    steady, steady_response, _ = open_stream(router, engine)
+    silent, silent_response, _ = open_stream(router, engine)
     assert wait_until(tick, "the silent stream to be closed") == "router"
     assert_timed_out(silent_response, "idle")
     assert router.metrics().total("vllm:num_requests_running") == 1
@@ -123,7 +113,7 @@ def test_the_total_limit_ends_even_a_steady_stream(start_engine, start_router):
 
     engine = start_engine(script=hold)
     router = start_router(worker_urls(engine), request_timeout_secs=2 * SHORT)
-    exchange, response = open_stream(router, engine)
+    exchange, response, _ = open_stream(router, engine)
     wait_until(tick, "the stream to be closed")
     assert b"whole reply took too long" in response.body.split(b"\n\n")[-2]
 

@@ -16,6 +16,7 @@ from harness import (
     Client,
     assert_error,
     chat,
+    echo,
     encode,
     prose,
     request_bytes,
@@ -29,10 +30,6 @@ from harness.tls import Authority, Pair, TlsRouter, server_context
 
 BODY = encode(chat("hello"))
 VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
-
-
-def echo(exchange):
-    exchange.reply(exchange.body)
 
 
 @pytest.fixture(scope="module")

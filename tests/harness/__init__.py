@@ -18,14 +18,24 @@ from .engine import Engine, next_exchange
 from .exchange import Exchange
 from .metrics import Metrics
 from .process import Process, reserve_port
-from .router import POLICIES, SANITIZED, Router, run_kvroute, static_backends, worker_urls
-from .scripts import DONE, answer, event, hold, reply_with, token, vllm_metrics
+from .router import (
+    NO_MORE_PROBES,
+    POLICIES,
+    SANITIZED,
+    Router,
+    run_kvroute,
+    static_backends,
+    worker_urls,
+)
+from .scripts import DONE, answer, echo, event, hold, reply_with, token, vllm_metrics
+from .streams import open_stream
 from .waiting import wait_until
 
 __all__ = [
     "CHAT",
     "DONE",
     "MODEL",
+    "NO_MORE_PROBES",
     "POLICIES",
     "SANITIZED",
     "Client",
@@ -39,12 +49,14 @@ __all__ = [
     "answer",
     "assert_error",
     "chat",
+    "echo",
     "encode",
     "event",
     "hold",
     "message",
     "multipart",
     "next_exchange",
+    "open_stream",
     "prose",
     "reply_with",
     "request_bytes",

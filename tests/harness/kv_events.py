@@ -23,6 +23,7 @@ POSITIONS = {
     "BlockRemoved": ["block_hashes", "medium", "group_idx"],
     "AllBlocksCleared": [],
 }
+KVAWARE = {"policy": "kvaware", "kv_aware_threshold": 1}  # For `start_router`.
 CLEARED = {"type": "AllBlocksCleared"}
 
 

@@ -80,3 +80,11 @@ class Process:
         except subprocess.TimeoutExpired:
             self._child.kill()
             return self._child.wait()
+
+
+def build_shim(source, folder):
+    """Compiles a library for LD_PRELOAD."""
+    library = folder / source.with_suffix(".so").name
+    flags = ["-std=c17", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, "-o", library, source], check=True)
+    return library

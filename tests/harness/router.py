@@ -20,6 +20,7 @@ SANITIZED = os.environ.get("KVROUTE_SANITIZED") == "1"
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 
 # Every test that takes the `policy` fixture runs once for each of these.
+NO_MORE_PROBES = {"health_check_interval_secs": 600, "engine_stats_interval": 600}
 POLICIES = [
     *("least_delay", "roundrobin", "session", "prefixaware", "kvaware", "loadaware", "priority"),
     *("random", "power_of_two", "consistent_hash", "rendezvous_hash", "cache_aware"),

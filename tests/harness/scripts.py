@@ -27,6 +27,10 @@ def answer(exchange):
         exchange.reply(_completion("chat.completion", choice))
 
 
+def echo(exchange):
+    exchange.reply(exchange.body)
+
+
 def hold(exchange):
     """Sends nothing. The test takes the exchange with `next_exchange` and plays the engine."""
 

@@ -1,6 +1,5 @@
 """Real engines. What they need is fetched once into KVROUTE_REAL_CACHE (default: .cache/real)."""
 
-import os
 import shutil
 import subprocess
 from contextlib import closing
@@ -13,9 +12,8 @@ from cluster import Cluster
 from huggingface_hub import snapshot_download
 from llama_server import LlamaServer
 
-from harness.router import REPOSITORY
+from downloads import CACHE
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,7 +1,5 @@
 """vllm-project/router's own program, on loopback."""
 
-import subprocess
-import venv
 from contextlib import ExitStack, suppress
 
 import msgpack
@@ -10,18 +8,6 @@ import zmq
 from harness import Client, Process, reserve_port
 
 HOST = "127.0.0.1"
-VERSION = "0.1.17"
-
-
-def install(cache):
-    """Returns the program, which has a virtual environment of its own under `cache`."""
-    prefix = cache / f"vllm-router-{VERSION}"
-    program = prefix / "bin" / "vllm-router"
-    if not program.exists():
-        venv.create(prefix, with_pip=True, clear=True)
-        pip = [prefix / "bin" / "pip", "install", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, f"vllm-router=={VERSION}"], check=True)
-    return program
 
 
 class VllmRouter(Process):

@@ -3,8 +3,9 @@
 import subprocess
 from pathlib import Path
 
-from test_vllm_events import CACHE, release  # noqa: F401
+from test_vllm_events import release  # noqa: F401
 
+from downloads import CACHE
 from harness import reply_with, worker_urls
 
 WRITER = Path(__file__).with_name("metrics_writer.py")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from downloads import CACHE
 from harness import reserve_port, wait_until, worker_urls
 from harness.lmcache import COMPLETIONS, completion, controller_addresses, token_ids
 from harness.router import REPOSITORY
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 CURRENT = "0.5.7.post1"
 OLDER = "0.3.11"  # The release that production-stack pins.
 IMPORTED = [

@@ -1,7 +1,6 @@
 """The event publishers of vLLM and SGLang themselves, against the router's subscriber."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -9,17 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from downloads import CACHE
 from harness import MODEL, wait_until, worker_urls
-from harness.kv_events import CLEARED, holder_of, removed, stored, tokens
+from harness.kv_events import CLEARED, KVAWARE, holder_of, removed, stored, tokens
 from harness.router import REPOSITORY
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 SAMPLES = REPOSITORY / "tests" / "samples" / "kv_events"
 RELEASES = ["vllm-0.35.0", "vllm-0.23.0", "sglang-1.0.1"]
 IMPORTED = ["msgspec==0.23.0", "pyzmq==27.3.0"]
 
 BLOCKS = "kvroute_feed_blocks"
-KVAWARE = {"policy": "kvaware", "kv_aware_threshold": 1}
 FIRST, SECOND = tokens("first", 4), tokens("second", 8)
 
 

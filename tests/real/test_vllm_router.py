@@ -3,16 +3,14 @@
 Every difference must be on the list of deliberate ones, which docs/prefill-decode.md repeats.
 """
 
-import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import real_vllm_router
 
+from downloads import install_peer
 from harness import CHAT, MODEL, chat, reply_with
-from harness.router import REPOSITORY
 from harness.split import (
     MOONCAKE,
     MORIIO_READ,
@@ -25,7 +23,6 @@ from harness.split import (
 
 pytest_plugins = ["harness.split"]
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 NIXL_PUSH = NIXL._replace(name="nixl_push")
 HEADERS = {"Authorization": "Bearer the-clients", "X-Custom": "1"}
 ABSENT = "(absent)"
@@ -127,7 +124,7 @@ def differences(theirs, ours):
 
 @pytest.fixture(scope="session")
 def program():
-    return real_vllm_router.install(CACHE)
+    return install_peer("vllm-router")
 
 
 @pytest.fixture

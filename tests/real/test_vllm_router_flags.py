@@ -3,21 +3,17 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-import real_vllm_router
 
+from downloads import install_peer
 from harness import run_kvroute
-from harness.router import REPOSITORY
-
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 
 
 @pytest.fixture(scope="module")
 def their_options():
     """Each flag with its line of the help, and the lines under it."""
-    command = [real_vllm_router.install(CACHE), "--help"]
+    command = [install_peer("vllm-router"), "--help"]
     wide = os.environ | {"COLUMNS": "1000"}
     text = subprocess.run(command, env=wide, capture_output=True, text=True, check=True).stdout
     options = dict(re.findall(r"^  (--[\w-]+)(.*(?:\n {3,}.*)*)", text, re.MULTILINE))

@@ -1,15 +1,13 @@
 """The real vllm-router and kvroute get the same traffic: do their metrics say the same?"""
 
-import os
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import real_vllm_router
 
+from downloads import install_peer
 from harness import CHAT, MODEL, Client, Metrics, Process, chat, reply_with, reserve_port
-from harness.router import REPOSITORY, worker_urls
+from harness.router import worker_urls
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 HOST = real_vllm_router.HOST
 POLICY = ["--policy", "round_robin"]
 EMBEDDING = ("/v1/embeddings", {"model": MODEL, "input": "hello"})
@@ -48,7 +46,7 @@ def test_every_series_of_theirs_is_ours_too(start_engines, start_router, cleanup
     with ExitStack() as stack:
         port, metrics_port = (stack.enter_context(reserve_port()).getsockname()[1] for _ in "ab")
     command = [
-        *(real_vllm_router.install(CACHE), *worker_urls(*engines), *POLICY),
+        *(install_peer("vllm-router"), *worker_urls(*engines), *POLICY),
         *("--host", HOST, "--port", port, "--worker-startup-check-interval", 1),
         *("--prometheus-host", HOST, "--prometheus-port", metrics_port),
     ]

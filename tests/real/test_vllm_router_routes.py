@@ -3,19 +3,16 @@
 The differences that are named here are the deliberate ones, which docs/from-vllm-router.md lists.
 """
 
-import os
 from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import real_vllm_router
 
+from downloads import install_peer
 from harness import CHAT, MODEL, Client, chat, reply_with, worker_urls
 from harness.management import worker_path
-from harness.router import REPOSITORY
 
-CACHE = Path(os.environ.get("KVROUTE_REAL_CACHE", REPOSITORY / ".cache" / "real")).resolve()
 INFORMATION = ["/liveness", "/health", "/readiness", "/list_workers", "/workers", "/get_loads"]
 
 
@@ -77,7 +74,7 @@ def start_pair(start_router, cleanup, tmp_path):
     def start(arguments):
         arguments = [*arguments, "--worker-startup-timeout-secs", 2]
         fleet = SimpleNamespace(arguments=lambda _: arguments, registrations=list)
-        program = real_vllm_router.install(CACHE)
+        program = install_peer("vllm-router")
         real = real_vllm_router.VllmRouter(program, fleet, [], tmp_path / "vllm-router.log")
         cleanup.callback(real.stop)
 

@@ -12,9 +12,9 @@ from harness import (
     chat,
     encode,
     hold,
+    open_stream,
     reply_with,
     request_bytes,
-    token,
     wire,
     worker_urls,
 )
@@ -130,21 +130,10 @@ def test_json_depth(start_capped):
     assert_error(with_depth(MIB), 400, "deep|depth")
 
 
-def open_stream(router, engine):
-    engine.script = hold
-    client = router.begin(CHAT, chat("Hi", stream=True))
-    exchange = engine.next_exchange()
-    exchange.start_stream()
-    exchange.send(token("Hello"))
-    response = client.read_head()
-    assert response.next_event() == token("Hello")
-    return exchange, response
-
-
 @pytest.mark.parametrize("excess", [0, 1])
 def test_held_event(start_capped, engine, excess):
     """The client sees the start of an event that never ends only if it was too long to hold."""
-    exchange, response = open_stream(start_capped(), engine)
+    exchange, response, _ = open_stream(start_capped(), engine)
     unfinished = b"data: ".ljust(HELD_EVENT_BYTES_MAX + excess, b"x")
     exchange.send(unfinished)
     exchange.drop()

@@ -2,12 +2,12 @@
 
 import ctypes
 import mmap
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import SANITIZED, worker_urls
+from harness.process import build_shim
 
 from . import LONG, SEED
 from .answers import Fate
@@ -45,10 +45,7 @@ def serves_flawlessly(router, streamed):
 @pytest.fixture(scope="module")
 def shim(tmp_path_factory):
     source = Path(__file__).with_name("failing_malloc.c")
-    library = tmp_path_factory.mktemp("shim") / "failing_malloc.so"
-    flags = ["-std=c17", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "-o", library, source], check=True)
-    return library
+    return build_shim(source, tmp_path_factory.mktemp("shim"))
 
 
 @pytest.fixture
