@@ -38,6 +38,7 @@ static struct contender describe(const struct survey *survey, const struct polic
         .source = survey->needs & NEEDS_CACHE ? survey->sources[position] : NULL,
         .cached_tokens = candidate->cached_tokens,
         .in_flight = candidate->in_flight,
+        .unseen_tokens = policy->has_costs ? candidate->unseen_tokens : 0,
         .backlog_tokens = policy->ignores_load ? NAN : candidate->backlog_tokens,
         .cost_s = policy->has_costs ? survey->query.costs_s[position] : NAN,
     };

@@ -34,6 +34,7 @@ struct contender {
     const char *source; /* Of `cached_tokens`; NULL if it is not known to hold any. */
     uint32_t cached_tokens;
     uint32_t in_flight;
+    uint32_t unseen_tokens;
     double backlog_tokens; /* These two are NAN if the policy has no use for them. */
     double cost_s;
 };

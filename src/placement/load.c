@@ -46,7 +46,7 @@ void survey_unseen_load(struct survey *survey)
         least_cached = MIN(least_cached, survey->candidates[i].cached_tokens);
     for (size_t i = 0; i < survey->query.count; i++) {
         if (survey->candidates[i].cached_tokens == least_cached)
-            survey->candidates[i].backlog_tokens += survey->targets[i]->unseen_tokens;
+            survey->candidates[i].unseen_tokens = survey->targets[i]->unseen_tokens;
     }
 }
 

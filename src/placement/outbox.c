@@ -67,6 +67,7 @@ void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
     BUFFER_PUSH(placements, posted);
     buffer_append(placements, blocks);
     outbox->placement_count++;
+    outbox->placed_count++;
     outbox->placed_s = posted.placed_s;
 
     /* Starting afresh keeps the latest, which caches are likeliest still to hold. */

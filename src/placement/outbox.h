@@ -43,7 +43,10 @@ struct outbox {
     bool has_woken; /* Since it was last taken, so more news needs no second call. */
     struct buffer placements;
     size_t placement_count;
-    _Atomic double placed_s; /* The latest. It may be read without the lock. */
+
+    /* These may be read without the lock. */
+    _Atomic uint64_t placed_count; /* Ever. */
+    _Atomic double placed_s;       /* The latest. */
     struct changes changes;
 };
 

@@ -131,7 +131,7 @@ static struct choice choose(const struct policy_query *query)
 
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
-        double cost = cost_of(query, candidate);
+        double cost = cost_of(query, candidate) + candidate->token_s * candidate->unseen_tokens;
 
         /* An empty engine would draw every request, so a new one counts as busy as the others. */
         if (candidate->newness > 0) {

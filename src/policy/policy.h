@@ -15,13 +15,14 @@ struct candidate {
     const struct rings *rings; /* With NEEDS_RINGS. */
     uint64_t joined;           /* Smaller is earlier. */
     uint32_t cached_tokens;
-    uint32_t
-        doubtful_tokens; /* Beyond the longest match: evicted, if its size was guessed right. */
+    uint32_t doubtful_tokens; /* Beyond the longest match: evicted, by a guess at its size. */
 
     /* These include an estimate of what other clients have sent it. */
     uint32_t in_flight;
     double backlog_tokens;
     double context_tokens;
+
+    uint32_t unseen_tokens; /* A charge for what other replicas may be placing on it just now. */
 
     double token_s; /* What it takes to prefill a token. */
     double wait_s;  /* Its backlog's time; with an objective, less what has passed. */

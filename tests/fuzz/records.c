@@ -139,7 +139,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static _Atomic uint64_t seed = OUR_SEED;
     static struct control control = {.key_seed = &seed};
     static struct roll roll;
-    static struct receiver receiver = {&roll, OUR_REPLICA, {&roll}, .listener = check_message};
+    static const struct outbox outbox;
+    static struct receiver receiver = {
+        &roll, OUR_REPLICA, {&roll}, {&outbox}, .listener = check_message};
     if (!control.fleet) {
         struct problem problem;
         struct url url;

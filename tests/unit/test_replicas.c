@@ -63,31 +63,90 @@ TEST(a_set_of_changes_yields_its_members_in_order)
     assert_int_equal(count, COUNT_OF(members));
 }
 
+/* The second of three replicas, before six targets. */
+struct dealer {
+    struct target targets[6];
+    struct seat seats[6];
+    struct seat *by_name[6];
+    struct roll roll;
+    struct outbox outbox;
+    struct lanes lanes;
+    double now_s;
+};
+
+static void seat_dealer(struct dealer *dealer)
+{
+    *dealer = (struct dealer){.roll = {.by_name = dealer->by_name, .count = 6},
+                              .lanes.outbox = &dealer->outbox,
+                              .now_s = 10};
+    for (size_t i = 0; i < 6; i++) {
+        dealer->seats[i].target = &dealer->targets[i];
+        dealer->by_name[i] = &dealer->seats[i];
+    }
+}
+
+/* We place `ours` requests, and `gap_s` later each other replica places one of 1,000 tokens. */
+static void play_rounds(struct dealer *dealer, size_t rounds, uint64_t ours, double gap_s)
+{
+    for (size_t i = 0; i < rounds; i++) {
+        dealer->outbox.placed_count += ours;
+        dealer->outbox.placed_s = dealer->now_s;
+        dealer->now_s += gap_s + 0.001;
+        lanes_hear(&dealer->lanes, 1000, dealer->now_s - 0.001, dealer->now_s);
+        lanes_hear(&dealer->lanes, 1000, dealer->now_s - 0.001, dealer->now_s);
+    }
+}
+
+/* Returns a bit for each target that we are charged nothing for. */
+static unsigned deal_after(struct dealer *dealer, double pause_s)
+{
+    dealer->now_s += pause_s;
+    lanes_deal(&dealer->lanes, &dealer->roll, 1, 3, dealer->now_s);
+    unsigned ours = 0;
+    for (size_t i = 0; i < 6; i++)
+        ours |= (unsigned)(dealer->targets[i].unseen_tokens == 0) << i;
+    return ours;
+}
+
 TEST(replicas_keep_to_their_own_targets_only_while_their_placements_cross)
 {
-    struct target targets[6] = {0};
-    struct seat seats[COUNT_OF(targets)];
-    struct seat *by_name[COUNT_OF(targets)];
-    for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        seats[i].target = &targets[i];
-        by_name[i] = &seats[i];
-    }
-    struct roll roll = {.by_name = by_name, .count = COUNT_OF(targets)};
-    struct lanes lanes = {0};
+    struct dealer dealer;
+    seat_dealer(&dealer);
+    play_rounds(&dealer, 500, 1, 0);
+    assert_int_equal(deal_after(&dealer, 0.1), 1 << 1 | 1 << 4);
+    assert_in_range(dealer.targets[0].unseen_tokens, 7900, 8000);
 
-    for (size_t i = 0; i < 200; i++)
-        lanes_hear(&lanes, 8000, 10.000, 10.001, 10.002);
-    lanes_deal(&lanes, &roll, 1, 3);
-    for (size_t i = 0; i < COUNT_OF(targets); i++)
-        assert_in_range(targets[i].unseen_tokens, i % 3 == 1 ? 0 : 7990, i % 3 == 1 ? 0 : 8000);
+    lanes_deal(&dealer.lanes, &dealer.roll, 0, 1, dealer.now_s);
+    assert_int_equal(dealer.targets[2].unseen_tokens, 0);
 
-    lanes_deal(&lanes, &roll, 0, 1);
-    assert_int_equal(targets[2].unseen_tokens, 0);
+    play_rounds(&dealer, 500, 1, 0.1);
+    assert_int_equal(deal_after(&dealer, 0.1), 0x3f);
+}
 
-    for (size_t i = 0; i < 200; i++)
-        lanes_hear(&lanes, 8000, 20.000, 19.900, 20.002);
-    lanes_deal(&lanes, &roll, 1, 3);
-    assert_int_equal(targets[2].unseen_tokens, 0);
+TEST(a_replica_with_most_of_the_traffic_is_hardly_kept_off_any_target)
+{
+    struct dealer dealer;
+    seat_dealer(&dealer);
+    play_rounds(&dealer, 500, 20, 0);
+    deal_after(&dealer, 0.1);
+    assert_in_range(dealer.targets[0].unseen_tokens, 1, 600);
+}
+
+TEST(targets_are_dealt_by_load_in_a_lull_and_by_name_if_none_comes)
+{
+    struct dealer dealer;
+    seat_dealer(&dealer);
+    play_rounds(&dealer, 100, 1, 0);
+    dealer.seats[0].load_told.context_tokens = 500;
+    dealer.targets[1].peers.context_tokens = 900;
+    assert_int_equal(deal_after(&dealer, 0.1), 1 << 3 | 1 << 0);
+
+    dealer.targets[3].peers.context_tokens = 2000;
+    play_rounds(&dealer, 5, 1, 0);
+    assert_int_equal(deal_after(&dealer, 0), 1 << 3 | 1 << 0);
+
+    play_rounds(&dealer, 1000, 1, 0);
+    assert_int_equal(deal_after(&dealer, 0), 1 << 1 | 1 << 4);
 }
 
 /* Replicas of two releases share a store during an upgrade. */
@@ -186,6 +245,8 @@ RUN_TESTS(CASE(an_address_without_a_port_has_the_usual_one),
           CASE(the_trail_keeps_nearly_its_budget_and_never_more),
           CASE(a_set_of_changes_yields_its_members_in_order),
           CASE(replicas_keep_to_their_own_targets_only_while_their_placements_cross),
+          CASE(a_replica_with_most_of_the_traffic_is_hardly_kept_off_any_target),
+          CASE(targets_are_dealt_by_load_in_a_lull_and_by_name_if_none_comes),
           CASE(the_format_changes_only_with_its_version),
           CASE(blocks_hash_differently_only_under_another_version_of_the_key_scheme),
           CASE(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme))

@@ -1,20 +1,30 @@
 /*
  * Replicas that place requests at the same moment cannot hear of each other in time, and would all
- * choose the idlest engine. So the targets are dealt out among them, and each supposes that those
- * of the others are about to get what has lately been arriving unseen. If placements never cross,
+ * choose the idlest engine. So the targets are dealt out among them, and each keeps off those of
+ * the others in proportion to what has lately been arriving unseen. If placements never cross,
  * that is nothing.
  */
 #pragma once
 
 #include "control/replicas/roll.h"
+#include "placement/outbox.h"
 
-/* All zeros is a replica whose placements have crossed none. */
+/* Starts as all zeros but for the first. */
 struct lanes {
-    double crossing_tokens; /* The mean of recent prompts, counting as zero those heard in time. */
+    const struct outbox *outbox; /* It tells of our own placements. */
+
+    double crossing_tokens; /* Of the others' prompts that crossed ours, for each of ours. */
+    uint64_t counted;       /* How many of ours that mean has taken in. */
+    double heard_s;
+    double lull_s; /* When the last was, in which no replica placed anything. */
 };
 
-/* Another replica's placement has just been heard of. `ours_s` is when we made our latest. */
-void lanes_hear(struct lanes *lanes, uint32_t tokens, double placed_s, double ours_s, double now_s);
+/* Another replica's placement has just been heard of. */
+void lanes_hear(struct lanes *lanes, uint32_t tokens, double placed_s, double now_s);
+
+/* Whether a deal goes by load, and so should follow each change of it. */
+bool lanes_follow_load(const struct roll *roll);
 
 /* Of `count` replicas in an order that all agree on, we are at `position`. */
-void lanes_deal(const struct lanes *lanes, const struct roll *roll, size_t position, size_t count);
+void lanes_deal(struct lanes *lanes, const struct roll *roll, size_t position, size_t count,
+                double now_s);

@@ -76,9 +76,9 @@ static void note_use(struct receiver *receiver, struct target *target, const str
     lessor_note_use(lessor, &target->load, now_s);
     pthread_mutex_unlock(&lessor->lock);
 
-    if (record->block_count > 0 && lessor->outbox)
+    if (record->block_count > 0)
         lanes_hear(&receiver->lanes, record->blocks[record->block_count - 1].fixed_tokens, placed_s,
-                   lessor->outbox->placed_s, now_s);
+                   now_s);
 }
 
 static const char *take_placement(const struct delivery *delivery, struct seat *seat,
@@ -203,6 +203,8 @@ void receiver_take(struct receiver *receiver, struct slice batch, double written
     if (receiver->is_warm) {
         peers_discount_new(&receiver->peers);
         receiver_expire(receiver);
+        if (lanes_follow_load(receiver->roll))
+            receiver_deal_lanes(receiver);
     }
 }
 
@@ -211,10 +213,11 @@ void receiver_expire(struct receiver *receiver)
     peers_settle(&receiver->peers, alive_since_s(receiver));
 }
 
-void receiver_deal_lanes(const struct receiver *receiver)
+void receiver_deal_lanes(struct receiver *receiver)
 {
     lanes_deal(&receiver->lanes, receiver->roll,
-               peers_count_before(&receiver->peers, receiver->replica), receiver->peers.count + 1);
+               peers_count_before(&receiver->peers, receiver->replica), receiver->peers.count + 1,
+               clock_now_s());
 }
 
 void receiver_free(struct receiver *receiver)

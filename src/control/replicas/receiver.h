@@ -5,7 +5,7 @@
 #include "control/replicas/peers.h"
 #include "control/replicas/replicas.h"
 
-/* Starts as all zeros but for the first two, and the roll of its peers. */
+/* Starts as all zeros but for the first two, the roll of its peers and the outbox of its lanes. */
 struct receiver {
     struct roll *roll;
     uint64_t replica;
@@ -29,4 +29,4 @@ void receiver_take(struct receiver *receiver, struct slice batch, double written
 /* Forgets the load of replicas that have fallen silent. */
 void receiver_expire(struct receiver *receiver);
 
-void receiver_deal_lanes(const struct receiver *receiver);
+void receiver_deal_lanes(struct receiver *receiver);

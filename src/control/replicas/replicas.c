@@ -187,6 +187,7 @@ bool replicas_start(const struct control *control, struct replicas **started,
     replicas->connected_s = clock_now_s();
     replicas->sender.roll = replicas->receiver.roll = &replicas->roll;
     replicas->receiver.peers.roll = &replicas->roll;
+    replicas->receiver.lanes.outbox = &replicas->sender.outbox;
     replicas->sender.replica = replicas->receiver.replica = (uint32_t)random_seed();
     outbox_init(&replicas->sender.outbox, control->loop, on_news);
 

@@ -26,6 +26,8 @@ static void write_contenders(const struct explanation *explanation, const char *
         json_add_text(out, "source", slice_of(contender->source));
         json_add_number(out, "in_flight", contender->in_flight);
         json_add_number(out, "backlog_tokens", round(contender->backlog_tokens));
+        if (contender->unseen_tokens > 0)
+            json_add_number(out, "other_replica_tokens", contender->unseen_tokens);
         json_add_number(out, "cost", contender->cost_s);
         buffer_append_byte(out, '}');
     }
