@@ -5,27 +5,29 @@
 
 struct placement_request leg_wants(const struct leg *leg, const struct pool *pool)
 {
-    const struct request *request = leg->request;
+    struct request *request = leg->request;
     bool is_pinned = pool && leg_is_pinned(leg);
     return (struct placement_request){
-        .pool = is_pinned ? pin_narrow(&leg->request->pin, pool) : pool,
+        .pool = is_pinned ? pin_narrow(&request->pin, pool) : pool,
         .role = leg->role,
         .policy = leg->policy,
         .key = &request->inspection.key,
         .exact = request->exact,
         .streamed = request->inspection.streamed || leg->role == ROLE_PREFILL,
         .now_s = clock_now_s(),
+        .hold = request->connector ? NULL : &request->hold,
         .is_pinned = is_pinned,
         .is_retry = leg->attempts > 0,
         .failed = (const void *)leg->failed.data,
         .failed_count = leg->failed.length / sizeof(struct engine *),
+        .is_rehearsal = request->is_rehearsal,
     };
 }
 
 enum placement_result leg_place(struct leg *leg, const struct placement_request *wanted)
 {
     struct request *request = leg->request;
-    if (request_must_yield(request, leg->role))
+    if (!wanted->is_rehearsal && request_must_yield(request, leg->role))
         return placement_has_candidate(wanted) ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
 
     struct explanation explanation;
@@ -60,36 +62,41 @@ void request_unplaced(struct request *request, enum role role, enum placement_re
         request_wait_for_engine(request, role, result == PLACEMENT_FULL);
 }
 
-static void dispatch_whole(struct request *request, const struct pool *pool)
+enum placement_result request_place(struct request *request, const struct pool *pool,
+                                    struct leg **leg)
 {
-    struct leg *leg = &request->leg;
-    struct placement_request wanted = leg_wants(leg, pool);
-    request->hold.arrived_s = request->arrived_s;
-    wanted.hold = &request->hold;
+    *leg = &request->leg;
+    if (!pool)
+        return PLACEMENT_NO_CANDIDATE;
+    if (request->connector)
+        return split_place(request, pool, leg);
 
-    enum placement_result result = leg_place(leg, &wanted);
-    if (result == PLACEMENT_MADE)
-        leg_send(leg, &(struct edits){0}, NULL);
-    else if (result == PLACEMENT_HELD)
+    struct placement_request wanted = leg_wants(*leg, pool);
+    return leg_place(*leg, &wanted);
+}
+
+static void dispatch(struct request *request, const struct pool *pool)
+{
+    struct leg *leg;
+    enum placement_result result = request_place(request, pool, &leg);
+    if (result == PLACEMENT_HELD)
         request_hold(request);
-    else
+    else if (result != PLACEMENT_MADE)
         request_unplaced(request, leg->role, result);
+    else if (request->split)
+        split_send(leg, pool);
+    else
+        leg_send(leg, &(struct edits){0}, NULL);
 }
 
 void request_dispatch(struct request *request)
 {
-    const struct router *router = request->proxy->router;
-    struct fleet_view *view = fleet_view(router->fleet);
-    const struct pool *pool = view ? request_pool(request, view) : NULL;
-
-    if (request->is_rehearsal)
-        request_rehearse(request, pool);
-    else if (!pool)
-        request_unplaced(request, request->leg.role,
-                         view ? PLACEMENT_NO_CANDIDATE : PLACEMENT_NO_MEMORY);
-    else if (request->connector)
-        split_dispatch(request, pool);
+    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
+    if (!view)
+        request_out_of_memory(request);
+    else if (request->is_rehearsal)
+        request_rehearse(request, request_pool(request, view));
     else
-        dispatch_whole(request, pool);
+        dispatch(request, request_pool(request, view));
     fleet_view_release(view);
 }

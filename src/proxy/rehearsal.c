@@ -4,102 +4,59 @@
 #include "base/json.h"
 #include "proxy/respond.h"
 
-#include <stdlib.h>
-
-struct rehearsal {
-    struct request *request;
-    struct buffer legs; /* The items of a JSON array. */
-    struct decision decision;
-    struct reuse reuse;
-    enum awaited awaited;
-    bool is_fallback; /* The decode engine would do the prefill too, for want of another. */
-};
-
-/* NULL if no target could take it now. */
-static const struct target *rehearse_leg(struct rehearsal *rehearsal,
-                                         struct placement_request wanted)
+/* Both legs of a split request, as if its prefill took no time. */
+static enum placement_result place_legs(struct request *request, const struct pool *pool)
 {
-    struct buffer *legs = &rehearsal->legs;
-    struct explanation explanation;
-    struct lease lease;
-    wanted.explanation = &explanation;
-    wanted.is_rehearsal = true;
-    enum placement_result result = place(&rehearsal->request->proxy->placer, &wanted, &lease);
-    if (rehearsal->is_fallback)
-        explanation.decision.kind = DECISION_FALLBACK;
-
-    struct attempt_record *attempt =
-        result != PLACEMENT_NO_MEMORY ? attempt_record_create(&explanation, wanted.role) : NULL;
-    legs->failed |= !attempt;
-    if (attempt) {
-        buffer_append_text(legs, legs->length > 0 ? ",{" : "{");
-        attempt_record_write_placement(attempt, legs);
-        buffer_append_byte(legs, '}');
-        free(attempt);
-    }
-
+    struct leg *leg;
+    enum placement_result result = request_place(request, pool, &leg);
+    if (result == PLACEMENT_MADE && leg->role == ROLE_PREFILL)
+        return split_place_decode(request, pool);
     if (result == PLACEMENT_HELD)
-        rehearsal->awaited = AWAITED_OBJECTIVE;
-    else if (result == PLACEMENT_FULL)
-        rehearsal->awaited = AWAITED_ENGINE;
-
-    if (result != PLACEMENT_MADE && result != PLACEMENT_HELD)
-        return NULL;
-    if (!wanted.prefilled)
-        rehearsal->reuse = lease.reuse;
-    rehearsal->decision = explanation.decision;
-    return explanation.contenders[0].target;
+        request->reuse = leg->lease.reuse;
+    return result;
 }
 
-static const struct target *rehearse_legs(struct rehearsal *rehearsal, const struct pool *pool)
+static void write_answer(const struct request *request, enum placement_result result,
+                         struct buffer *body)
 {
-    struct request *request = rehearsal->request;
-    const struct router *router = request->proxy->router;
-    struct placement_request last = leg_wants(&request->leg, pool);
-    if (!request->connector) {
-        request->hold.arrived_s = request->arrived_s;
-        last.hold = &request->hold;
-    }
-    if (!request->connector || !split_has_two_legs(request))
-        return rehearse_leg(rehearsal, last);
+    const struct leg *leg = &request->leg;
+    bool has_choice = result == PLACEMENT_MADE || result == PLACEMENT_HELD;
+    struct attempt_record *choice = has_choice ? leg->noted : NULL;
+    if (choice)
+        choice->explanation.decision = leg->lease.decision;
+    body->failed = result == PLACEMENT_NO_MEMORY || (has_choice && !choice);
 
-    if (router->options->given[OPTION_direct_tokens_max]) {
-        struct placement_request direct = last;
-        direct.uncached_tokens_max = &router->options->direct_tokens_max;
-        const struct target *target = rehearse_leg(rehearsal, direct);
-        if (target)
-            return target;
-        buffer_clear(&rehearsal->legs);
-        rehearsal->awaited = AWAITED_NOTHING;
-    }
+    buffer_append_byte(body, '{');
+    json_add_text(body, "route", slice_of(request->endpoint->route));
+    json_add_text(body, "model", slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
+    json_add_text(body, "provider", slice_of(request->provider ? request->provider->name : NULL));
+    decision_write(choice ? choice->names : NULL, leg->lease.decision, body);
+    enum awaited unless_held = result == PLACEMENT_FULL ? AWAITED_ENGINE : AWAITED_NOTHING;
+    awaited_write(result == PLACEMENT_HELD ? AWAITED_OBJECTIVE : unless_held, body);
+    reuse_write(&request->reuse, &(struct usage){0}, body);
 
-    struct leg prefill = split_prefill_leg(request);
-    struct placement_request first = leg_wants(&prefill, pool);
-    first.needs_engine_id = request->connector->needs_engine_id;
-    last.prefilled = rehearse_leg(rehearsal, first) != NULL;
-    bool falls_back = router->options->decode_fallback && rehearsal->awaited == AWAITED_NOTHING;
-    if (!last.prefilled && !falls_back)
-        return NULL;
-    rehearsal->is_fallback = !last.prefilled;
-    return rehearse_leg(rehearsal, last);
+    const struct list *attempts = &request->observed.record->attempts;
+    buffer_append_text(body, ",\"attempts\":[");
+    LIST_EACH (link, attempts) {
+        buffer_append_text(body, link == attempts->next ? "{" : ",{");
+        attempt_record_write_placement(CONTAINER_OF(link, struct attempt_record, link), body);
+        buffer_append_byte(body, '}');
+    }
+    buffer_append_text(body, "]}");
 }
 
 void request_rehearse(struct request *request, const struct pool *pool)
 {
-    struct rehearsal rehearsal = {request};
-    const struct target *target = pool ? rehearse_legs(&rehearsal, pool) : NULL;
-
+    /* Placements are noted as any request's are, but in a record that is in no book. */
+    request->observed.record = record_create(NO_SLICE, NO_SLICE);
+    if (!request->observed.record) {
+        request_out_of_memory(request);
+        return;
+    }
     struct buffer body = {0};
-    buffer_append_byte(&body, '{');
-    json_add_text(&body, "route", slice_of(request->endpoint->route));
-    json_add_text(&body, "model", slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
-    json_add_text(&body, "provider", slice_of(request->provider ? request->provider->name : NULL));
-    decision_write(target ? target->name : NULL, rehearsal.decision, &body);
-    awaited_write(rehearsal.awaited, &body);
-    reuse_write(&rehearsal.reuse, &(struct usage){0}, &body);
-    buffer_printf(&body, ",\"attempts\":[%.*s]}", SLICE_PRINT(buffer_slice(&rehearsal.legs)));
-    body.failed |= rehearsal.legs.failed;
-    buffer_free(&rehearsal.legs);
+    write_answer(request, place_legs(request, pool), &body);
+    record_destroy(request->observed.record);
+    request->observed.record = NULL;
 
     request_settle(request, OUTCOME_SUCCESS);
     respond_as(&request->id, request->exchange, 200, "application/json", &body);

@@ -65,6 +65,7 @@ static void begin(struct proxy *proxy, struct http_exchange *exchange,
         .is_rehearsal = is_rehearsal,
         .leg.request = request,
     };
+    request->hold.arrived_s = request->arrived_s;
     request_id_assign(&request->id, &request->incoming, proxy->router->options, &proxy->random);
     observe_arrival(request);
     http_exchange_watch(exchange, &events, request);

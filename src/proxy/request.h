@@ -200,7 +200,9 @@ void request_dispatch(struct request *request);
 /* What leg_place would ask for, to be adjusted first if need be. */
 struct placement_request leg_wants(const struct leg *leg, const struct pool *pool);
 
-/* These two never finish the request. */
+/* These three never finish the request. The first says which leg is due; `pool` may be NULL. */
+enum placement_result request_place(struct request *request, const struct pool *pool,
+                                    struct leg **leg);
 enum placement_result leg_place(struct leg *leg, const struct placement_request *wanted);
 bool leg_has_candidate(const struct leg *leg);
 
@@ -235,10 +237,13 @@ bool request_report_setback(struct request *request);
 
 /* split.c */
 
-bool split_has_two_legs(const struct request *request);
-struct leg split_prefill_leg(struct request *request);
+/* As request_place. A request that goes on one leg alone is left with no `split`. */
+enum placement_result split_place(struct request *request, const struct pool *pool,
+                                  struct leg **leg);
+enum placement_result split_place_decode(struct request *request, const struct pool *pool);
 
-void split_dispatch(struct request *request, const struct pool *pool);
+/* Takes the leg that split_place has placed. */
+void split_send(struct leg *leg, const struct pool *pool);
 
 /* More has come of a held reply that is no error. */
 void split_received(struct leg *leg);

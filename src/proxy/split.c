@@ -76,14 +76,109 @@ static void name_transfer(struct request *request)
     transfer->request_id = split->wire_id;
 }
 
-static enum placement_result place_decode(struct request *request, const struct pool *pool)
+enum placement_result split_place_decode(struct request *request, const struct pool *pool)
 {
-    struct transfer *transfer = &request->split->transfer;
     struct placement_request wanted = leg_wants(&request->leg, pool);
     wanted.prefilled = true;
 
     enum placement_result result = leg_place(&request->leg, &wanted);
-    transfer->decode = request->leg.lease.target;
+    request->split->transfer.decode = request->leg.lease.target;
+    return result;
+}
+
+/* One ordinary leg, on which the decode engine does the prefill as well. */
+static enum placement_result place_alone(struct request *request,
+                                         const struct placement_request *wanted)
+{
+    enum placement_result result = leg_place(&request->leg, wanted);
+    if (result == PLACEMENT_MADE)
+        split_free(request);
+    return result;
+}
+
+static bool place_direct(struct request *request, struct placement_request wanted)
+{
+    const struct options *options = request->proxy->router->options;
+    wanted.uncached_tokens_max = &options->direct_tokens_max;
+    return options->given[OPTION_direct_tokens_max] &&
+           place_alone(request, &wanted) == PLACEMENT_MADE;
+}
+
+static enum placement_result place_fallback(struct request *request,
+                                            const struct placement_request *wanted)
+{
+    enum placement_result result = place_alone(request, wanted);
+    if (result == PLACEMENT_MADE && !wanted->is_retry)
+        request->leg.lease.decision.kind = DECISION_FALLBACK;
+    return result;
+}
+
+/* A prefill that no engine could decode would only hold blocks until they time out. */
+static enum placement_result foresee_decode(struct request *request,
+                                            struct placement_request wanted)
+{
+    enum placement_result result = PLACEMENT_MADE;
+    if (!placement_has_candidate(&wanted))
+        result = PLACEMENT_NO_CANDIDATE;
+
+    /* Having found that its legs are paired, a waiting request takes no lease that it must drop. */
+    else if (request->split->paired &&
+             !placement_has_room(request->proxy->router->placement, &wanted))
+        result = PLACEMENT_FULL;
+
+    /* So that its record says who was left out. */
+    wanted.prefilled = wanted.is_rehearsal = true;
+    if (result != PLACEMENT_MADE)
+        leg_place(&request->leg, &wanted);
+    return result;
+}
+
+static bool has_two_legs(const struct request *request)
+{
+    /* Only the decode engine has a stored response, so no other can prefill its follow-up. */
+    return request->endpoint->output_limit != LIMIT_NONE && !request->pin.is_follow_up &&
+           request->inspection.outline.inside && slice_is(request->incoming.method, "POST");
+}
+
+static bool create_split(struct request *request)
+{
+    if (request->split)
+        return true;
+    request->split = calloc(1, sizeof *request->split);
+    if (!request->split)
+        return false;
+    request->split->prefill = (struct leg){
+        .request = request,
+        .role = ROLE_PREFILL,
+        .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
+                                STAGE_PREFILL),
+    };
+    return true;
+}
+
+enum placement_result split_place(struct request *request, const struct pool *pool,
+                                  struct leg **leg)
+{
+    if (request->split && request->split->prefill_reply)
+        return split_place_decode(request, pool);
+
+    struct placement_request decode = leg_wants(&request->leg, pool);
+    if (!has_two_legs(request))
+        return place_alone(request, &decode);
+    if (place_direct(request, decode))
+        return PLACEMENT_MADE;
+
+    enum placement_result result =
+        create_split(request) ? foresee_decode(request, decode) : PLACEMENT_NO_MEMORY;
+    if (result != PLACEMENT_MADE)
+        return result;
+
+    struct placement_request prefill = leg_wants(&request->split->prefill, pool);
+    prefill.needs_engine_id = request->connector->needs_engine_id;
+    result = leg_place(&request->split->prefill, &prefill);
+    if (result == PLACEMENT_NO_CANDIDATE && request->proxy->router->options->decode_fallback)
+        return place_fallback(request, &decode);
+    *leg = &request->split->prefill;
     return result;
 }
 
@@ -92,35 +187,6 @@ static void send_decode(struct request *request)
     struct edits edits = {0};
     request->connector->write_decode(&request->split->transfer, &edits);
     leg_send(&request->leg, &edits, request->split->transfer.request_id);
-}
-
-/* One ordinary leg, on which the decode engine does the prefill as well. */
-static void send_alone(struct request *request)
-{
-    split_free(request);
-    leg_send(&request->leg, &(struct edits){0}, NULL);
-}
-
-static void dispatch_alone(struct request *request, const struct pool *pool, bool is_fallback)
-{
-    struct placement_request wanted = leg_wants(&request->leg, pool);
-    enum placement_result result = leg_place(&request->leg, &wanted);
-    if (result != PLACEMENT_MADE) {
-        request_unplaced(request, ROLE_DECODE, result);
-        return;
-    }
-    if (is_fallback && !wanted.is_retry)
-        request->leg.lease.decision.kind = DECISION_FALLBACK;
-    send_alone(request);
-}
-
-static bool place_direct(struct request *request, const struct pool *pool)
-{
-    const struct options *options = request->proxy->router->options;
-    struct placement_request wanted = leg_wants(&request->leg, pool);
-    wanted.uncached_tokens_max = &options->direct_tokens_max;
-    return options->given[OPTION_direct_tokens_max] &&
-           leg_place(&request->leg, &wanted) == PLACEMENT_MADE;
 }
 
 static void begin_transfer(struct request *request, const struct pool *pool)
@@ -136,7 +202,8 @@ static void begin_transfer(struct request *request, const struct pool *pool)
     split->together = connector->runs_together && connector->runs_together(transfer);
     split->paired = split->together || router->options->registration_address;
 
-    enum placement_result result = split->paired ? place_decode(request, pool) : PLACEMENT_MADE;
+    enum placement_result result =
+        split->paired ? split_place_decode(request, pool) : PLACEMENT_MADE;
     if (result != PLACEMENT_MADE) {
         forget_prefill(split);
         request_unplaced(request, ROLE_DECODE, result);
@@ -150,78 +217,12 @@ static void begin_transfer(struct request *request, const struct pool *pool)
         send_decode(request);
 }
 
-static void dispatch_prefill(struct request *request, const struct pool *pool)
+void split_send(struct leg *leg, const struct pool *pool)
 {
-    const struct router *router = request->proxy->router;
-
-    /* A prefill that no engine could decode would only hold blocks until they time out. */
-    struct placement_request wanted = leg_wants(&request->leg, pool);
-    if (!placement_has_candidate(&wanted)) {
-        request_unplaced(request, ROLE_DECODE, PLACEMENT_NO_CANDIDATE);
-        return;
-    }
-
-    /* Having found that its legs are paired, a waiting request takes no lease that it must drop. */
-    if (request->split->paired && !placement_has_room(router->placement, &wanted)) {
-        request_unplaced(request, ROLE_DECODE, PLACEMENT_FULL);
-        return;
-    }
-
-    wanted = leg_wants(&request->split->prefill, pool);
-    wanted.needs_engine_id = request->connector->needs_engine_id;
-    enum placement_result result = leg_place(&request->split->prefill, &wanted);
-    if (result == PLACEMENT_MADE)
-        begin_transfer(request, pool);
-    else if (result == PLACEMENT_NO_CANDIDATE && router->options->decode_fallback)
-        dispatch_alone(request, pool, true);
+    if (leg->role == ROLE_PREFILL)
+        begin_transfer(leg->request, pool);
     else
-        request_unplaced(request, ROLE_PREFILL, result);
-}
-
-bool split_has_two_legs(const struct request *request)
-{
-    /* Only the decode engine has a stored response, so no other can prefill its follow-up. */
-    return request->endpoint->output_limit != LIMIT_NONE && !request->pin.is_follow_up &&
-           request->inspection.outline.inside && slice_is(request->incoming.method, "POST");
-}
-
-struct leg split_prefill_leg(struct request *request)
-{
-    return (struct leg){
-        .request = request,
-        .role = ROLE_PREFILL,
-        .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
-                                STAGE_PREFILL),
-    };
-}
-
-static bool create_split(struct request *request)
-{
-    if (request->split)
-        return true;
-    request->split = calloc(1, sizeof *request->split);
-    if (request->split)
-        request->split->prefill = split_prefill_leg(request);
-    return request->split != NULL;
-}
-
-void split_dispatch(struct request *request, const struct pool *pool)
-{
-    if (request->split && request->split->prefill_reply) {
-        enum placement_result result = place_decode(request, pool);
-        if (result == PLACEMENT_MADE)
-            send_decode(request);
-        else
-            request_unplaced(request, ROLE_DECODE, result);
-    } else if (!split_has_two_legs(request)) {
-        dispatch_alone(request, pool, false);
-    } else if (place_direct(request, pool)) {
-        send_alone(request);
-    } else if (create_split(request)) {
-        dispatch_prefill(request, pool);
-    } else {
-        request_out_of_memory(request);
-    }
+        send_decode(leg->request);
 }
 
 static bool asks_for_logprobs(const struct outline *body)

@@ -189,6 +189,17 @@ def test_explain_foretells_a_fallback_only_when_no_engine_could_prefill(
         assert (told["engine"], told["decision"]) == (decode.url, "fallback")
 
 
+def test_a_split_request_with_no_decode_engine_says_who_was_left_out(start_engines, start_router):
+    prefill, decode = start_engines(2)
+    router = start_router(split_fleet(prefill, decode))
+    router.post("/kvroute/drain", {"url": decode.url})
+    for told in (router.post("/kvroute/explain", chat(PROMPT)).json(), send(router, chat(PROMPT))):
+        [attempt] = told["attempts"]
+        assert (told["engine"], attempt["role"]) == (None, "decode")
+        assert attempt["left_out"] == [{"url": decode.url, "why": "drained"}]
+    assert prefill.exchanges == []
+
+
 def test_a_feed_is_named_as_the_source(start_engines, start_router, cleanup):
     holder, other = start_engines(2)
     cleanup.callback((publisher := Publisher()).close)
