@@ -1,7 +1,6 @@
 /* production-stack's account of the router and its engines. */
 #include "admin/admin.h"
 
-#include "base/json.h"
 #include "proxy/respond.h"
 
 #include <inttypes.h>
@@ -9,15 +8,9 @@
 static void write_engine(const struct engine *engine, struct buffer *body)
 {
     struct nameplate plate = fleet_read_nameplate(engine);
-    buffer_printf(body, "{\"engine_id\":\"%s\",\"serving_models\":[", plate.id);
-
-    const struct model *model;
-    for (size_t i = 0; (model = fleet_read_model(engine, i)); i++) {
-        if (i > 0)
-            buffer_append_byte(body, ',');
-        json_write_string(body, slice_of(model->name));
-    }
-    buffer_printf(body, "],\"created\":%" PRId64 "}", plate.created_unix_s);
+    buffer_printf(body, "{\"engine_id\":\"%s\",\"serving_models\":", plate.id);
+    fleet_write_model_names(engine, MODELS_MAX, body);
+    buffer_printf(body, ",\"created\":%" PRId64 "}", plate.created_unix_s);
 }
 
 void admin_engines(struct proxy *proxy, struct http_exchange *exchange)

@@ -35,19 +35,6 @@ static const char *describe_state(const struct engine *engine)
     return engine->unreachable ? "unreachable" : "ready";
 }
 
-static void write_models(const struct engine *engine, struct buffer *out)
-{
-    buffer_append_text(out, ",\"models\":[");
-    for (size_t i = 0; i < MODELS_SHOWN_MAX; i++) {
-        const struct model *model = fleet_read_model(engine, i);
-        if (!model)
-            break;
-        buffer_append_text(out, i > 0 ? "," : "");
-        json_write_string(out, slice_of(model->name));
-    }
-    buffer_append_byte(out, ']');
-}
-
 static void write_feed(const struct feed_state *feed, struct buffer *out)
 {
     bool was_heard = feed->heard_s > 0;
@@ -66,7 +53,8 @@ static void write_target(struct router *router, const struct target *target, str
     json_add_text(out, "role", slice_of(describe_role(engine->roles)));
     json_add_text(out, "state", slice_of(describe_state(engine)));
     buffer_printf(out, ",\"drained\":%s", engine->drained ? "true" : "false");
-    write_models(engine, out);
+    buffer_append_text(out, ",\"models\":");
+    fleet_write_model_names(engine, MODELS_SHOWN_MAX, out);
 
     pthread_mutex_lock(&router->placement->lessor.lock);
     uint32_t others = target->peers.in_flight;

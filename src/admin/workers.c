@@ -49,14 +49,10 @@ void admin_list_workers(struct proxy *proxy, struct http_exchange *exchange)
 /* Leaves the object open. */
 static void write_summary(const char *name, const struct engine *engine, struct buffer *body)
 {
-    const struct model *model = fleet_read_model(engine, 0);
-    for (size_t i = 1; model && model->is_adapter; i++)
-        model = fleet_read_model(engine, i);
-
     buffer_append_text(body, "{\"url\":");
     json_write_string(body, slice_of(name));
     buffer_append_text(body, ",\"model_id\":");
-    json_write_string(body, slice_of(model ? model->name : "unknown"));
+    fleet_write_base_model(engine, body);
     buffer_printf(body, ",\"is_healthy\":%s", engine->healthy ? "true" : "false");
 }
 

@@ -1,21 +1,69 @@
 /* Which models each engine serves. */
 #include "fleet/state.h"
 
+#include "base/json.h"
 #include "base/json_index.h"
 #include "base/log.h"
 
 #include <stdlib.h>
 
-static const double first_tokens_per_byte = 0.25;
-
-struct model *model_create(struct slice name)
+/* Adapters come and go, while a base model with no engine may be waiting to be scaled up. */
+static bool is_more_dispensable(const struct model *one, const struct model *other)
 {
-    struct model *model = calloc(1, sizeof *model + name.length + 1);
-    if (model) {
-        model->tokens_per_byte = first_tokens_per_byte;
-        memcpy(model->name, name.data, name.length);
+    return one->is_adapter != other->is_adapter ? one->is_adapter
+                                                : one->listed_at < other->listed_at;
+}
+
+/* Returns false if every name is in use. */
+static bool forget_one_model(struct fleet *fleet)
+{
+    struct model *forgotten = NULL;
+    for (size_t i = 0; i < fleet->model_count; i++) {
+        struct model *model = fleet->models[i];
+        if (model->card_count == 0 && !model->is_expected &&
+            (!forgotten || is_more_dispensable(model, forgotten)))
+            forgotten = model;
     }
+
+    if (!forgotten && !fleet->was_full)
+        log_warning("the fleet has %d model names in use, and learns no more until one goes",
+                    MODELS_MAX);
+    fleet->was_full = !forgotten;
+    if (!forgotten)
+        return false;
+
+    fleet->model_count--;
+    for (size_t i = forgotten->position; i < fleet->model_count; i++) {
+        fleet->models[i] = fleet->models[i + 1];
+        fleet->models[i]->position = i;
+    }
+    fleet->view_is_stale = true;
+    model_release(forgotten);
+    return true;
+}
+
+static struct model *insert_model(struct fleet *fleet, struct slice name)
+{
+    bool has_room = fleet->model_count < MODELS_MAX || forget_one_model(fleet);
+    struct model *model = has_room ? model_create(name) : NULL;
+    if (!model)
+        return NULL;
+
+    size_t position = fleet->model_count++;
+    for (; position > 0 && strcmp(fleet->models[position - 1]->name, model->name) > 0; position--) {
+        fleet->models[position] = fleet->models[position - 1];
+        fleet->models[position]->position = position;
+    }
+    fleet->models[position] = model;
+    model->position = position;
+    fleet->view_is_stale = true;
     return model;
+}
+
+static int compare_to_model(const void *name, const void *model)
+{
+    return slice_compare(*(const struct slice *)name,
+                         slice_of((*(struct model *const *)model)->name));
 }
 
 static struct model *intern_model(struct fleet *fleet, struct slice name)
@@ -24,28 +72,15 @@ static struct model *intern_model(struct fleet *fleet, struct slice name)
         memchr(name.data, '\0', name.length) || !utf8_is_valid(name.data, name.length))
         return NULL;
 
-    size_t position = 0;
-    for (; position < fleet->model_count; position++) {
-        int order = slice_compare(slice_of(fleet->models[position]->name), name);
-        if (order == 0)
-            return fleet->models[position];
-        if (order > 0)
-            break;
-    }
+    struct model **known = bsearch(&name, fleet->models, fleet->model_count,
+                                   sizeof(struct model *), compare_to_model);
+    return known ? *known : insert_model(fleet, name);
+}
 
-    struct model *model = fleet->model_count < MODELS_MAX ? model_create(name) : NULL;
-    if (!model)
-        return NULL;
-    if (fleet->model_count == MODELS_MAX - 1)
-        log_warning("the fleet has had %d model names, and will learn no more", MODELS_MAX);
-    for (size_t i = fleet->model_count++; i > position; i--) {
-        fleet->models[i] = fleet->models[i - 1];
-        fleet->models[i]->position = i;
-    }
-    fleet->models[position] = model;
-    model->position = position;
-    fleet->view_is_stale = true;
-    return model;
+void card_free(struct card *card)
+{
+    free(card->json);
+    card->model->card_count--;
 }
 
 static struct card *find_card(const struct engine *engine, struct slice name)
@@ -70,6 +105,8 @@ static struct card *add_card(struct engine *engine, struct slice name)
     for (; position > 0 && cards[position - 1].model->position > model->position; position--)
         cards[position] = cards[position - 1];
     cards[position] = (struct card){.model = model};
+    model->card_count++;
+    model->listed_at = ++engine->fleet->mentions;
     engine->cards = cards;
     engine->fleet->view_is_stale = true;
     return &cards[position];
@@ -114,7 +151,7 @@ void fleet_keep_models(struct engine *engine, const char *const *names, size_t c
         if (stays)
             engine->cards[kept++] = engine->cards[i];
         else
-            free(engine->cards[i].json);
+            card_free(&engine->cards[i]);
     }
     engine->fleet->view_is_stale |= kept < engine->card_count;
     engine->card_count = kept;
@@ -138,6 +175,8 @@ static void drop_unlisted_cards(struct engine *engine)
     for (size_t i = 0; i < engine->card_count; i++) {
         if (engine->cards[i].json)
             engine->cards[kept++] = engine->cards[i];
+        else
+            card_free(&engine->cards[i]);
     }
     engine->fleet->view_is_stale |= kept < engine->card_count;
     engine->card_count = kept;
@@ -160,6 +199,7 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
             card->json = slice_duplicate(listed[i].json);
             whole &= card->json != NULL;
             card->model->is_adapter = listed[i].is_adapter;
+            card->model->listed_at = ++engine->fleet->mentions;
         }
     }
     if (!engine->declared && whole)
@@ -167,13 +207,38 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
     pthread_mutex_unlock(&engine->fleet->lock);
 }
 
-const struct model *fleet_read_model(const struct engine *engine, size_t position)
+bool fleet_has_suspended_all(const struct engine *engine)
 {
     pthread_mutex_lock(&engine->fleet->lock);
-    const struct model *model =
-        position < engine->card_count ? engine->cards[position].model : NULL;
+    bool all = engine->card_count > 0;
+    for (size_t i = 0; all && i < engine->card_count; i++)
+        all = engine->cards[i].suspended;
     pthread_mutex_unlock(&engine->fleet->lock);
-    return model;
+    return all;
+}
+
+void fleet_write_model_names(const struct engine *engine, size_t count_max, struct buffer *out)
+{
+    buffer_append_byte(out, '[');
+    pthread_mutex_lock(&engine->fleet->lock);
+    for (size_t i = 0; i < MIN(engine->card_count, count_max); i++) {
+        buffer_append_text(out, i > 0 ? "," : "");
+        json_write_string(out, slice_of(engine->cards[i].model->name));
+    }
+    pthread_mutex_unlock(&engine->fleet->lock);
+    buffer_append_byte(out, ']');
+}
+
+void fleet_write_base_model(const struct engine *engine, struct buffer *out)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    const struct model *base = engine->fleet->unknown;
+    for (size_t i = engine->card_count; i-- > 0;) {
+        if (!engine->cards[i].model->is_adapter)
+            base = engine->cards[i].model;
+    }
+    json_write_string(out, slice_of(base->name));
+    pthread_mutex_unlock(&engine->fleet->lock);
 }
 
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out)

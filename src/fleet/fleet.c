@@ -4,12 +4,6 @@
 
 #include <stdlib.h>
 
-static void free_model(struct model *model)
-{
-    metrics_forget(model->name);
-    free(model);
-}
-
 struct fleet *fleet_create(uint32_t cache_tokens)
 {
     struct fleet *fleet = calloc(1, sizeof *fleet);
@@ -33,8 +27,8 @@ void fleet_destroy(struct fleet *fleet)
     for (size_t i = 0; i < fleet->engine_count; i++)
         engine_release(fleet->engines[i]);
     for (size_t i = 0; i < fleet->model_count; i++)
-        free_model(fleet->models[i]);
-    free_model(fleet->unknown);
+        model_release(fleet->models[i]);
+    model_release(fleet->unknown);
     free(fleet);
 }
 
@@ -63,7 +57,7 @@ void engine_release(struct engine *engine)
     for (size_t i = 0; i < engine->target_count; i++)
         target_destroy(engine->targets[i]);
     for (size_t i = 0; i < engine->card_count; i++)
-        free(engine->cards[i].json);
+        card_free(&engine->cards[i]);
     free(engine->cards);
     free(engine);
 }

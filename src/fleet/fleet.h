@@ -48,6 +48,7 @@ void fleet_keep_models(struct engine *engine, const char *const *names, size_t c
 bool fleet_expect_model(struct fleet *fleet, struct slice name, struct problem *problem);
 
 void fleet_suspend_model(struct engine *engine, struct slice name, bool suspended);
+bool fleet_has_suspended_all(const struct engine *engine);
 
 struct listed_model {
     struct slice name;
@@ -58,8 +59,9 @@ struct listed_model {
 /* Takes in what the engine's /v1/models says. */
 void fleet_learn_models(struct engine *engine, const struct listed_model *listed, size_t count);
 
-/* One of the engine's models, or NULL past the last. */
-const struct model *fleet_read_model(const struct engine *engine, size_t position);
+/* These append JSON: a list of its models' names, and the first that is no adapter's. */
+void fleet_write_model_names(const struct engine *engine, size_t count_max, struct buffer *out);
+void fleet_write_base_model(const struct engine *engine, struct buffer *out);
 
 /* Appends the engine's own card for the model. False means that it has none. */
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);

@@ -1,6 +1,30 @@
 #include "fleet/model.h"
 
 #include "base/macros.h"
+#include "metrics/metrics.h"
+
+#include <stdlib.h>
+
+static const double first_tokens_per_byte = 0.25;
+
+struct model *model_create(struct slice name)
+{
+    struct model *model = calloc(1, sizeof *model + name.length + 1);
+    if (model) {
+        model->references = 1;
+        model->tokens_per_byte = first_tokens_per_byte;
+        memcpy(model->name, name.data, name.length);
+    }
+    return model;
+}
+
+void model_release(struct model *model)
+{
+    if (!model || atomic_fetch_sub(&model->references, 1) > 1)
+        return;
+    metrics_forget(model->name);
+    free(model);
+}
 
 void model_learn(struct model *model, uint32_t text_bytes, uint32_t prompt_tokens)
 {

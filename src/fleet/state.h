@@ -13,6 +13,8 @@ struct fleet {
     size_t engine_count;
     struct model *models[MODELS_MAX]; /* In order of name. */
     size_t model_count;
+    uint64_t mentions; /* Of a model, by an engine or for one. */
+    bool was_full;     /* The last new name found no room. */
     struct model *unknown;
     _Atomic bool slot_taken[TARGETS_MAX];
 
@@ -27,4 +29,4 @@ void target_destroy(struct target *target);
 
 struct nameplate nameplate_of(const char *name);
 
-struct model *model_create(struct slice name);
+void card_free(struct card *card);

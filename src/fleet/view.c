@@ -67,8 +67,10 @@ void fleet_view_release(struct fleet_view *view)
         return;
     for (size_t i = 0; i < view->engine_count; i++)
         engine_release(view->engines[i]);
-    for (size_t i = 0; i < view->pool_count; i++)
+    for (size_t i = 0; i < view->pool_count; i++) {
+        model_release(view->pools[i].model);
         free(view->pools[i].positions);
+    }
     free(view->everyone.positions);
     free(view->unlisted.positions);
     free(view->engines);
@@ -176,7 +178,7 @@ struct fleet_view *fleet_view_build(struct engine *const *engines, size_t engine
         for (; view->engine_count < engine_count; view->engine_count++)
             view->engines[view->engine_count] = engine_retain(engines[view->engine_count]);
         for (; view->pool_count < model_count; view->pool_count++)
-            view->pools[view->pool_count].model = models[view->pool_count];
+            view->pools[view->pool_count].model = model_retain(models[view->pool_count]);
         if (build_pools(view))
             return view;
     }

@@ -38,7 +38,7 @@ struct fleet_view {
     struct target **storage;
 };
 
-/* NULL if the fleet has never had that model. */
+/* NULL if the fleet has never had that model, or has forgotten it. */
 const struct pool *fleet_view_find(const struct fleet_view *view, struct slice model);
 
 /* By the text of its parsed URL. May be NULL. */

@@ -12,7 +12,7 @@ enum {
 
 struct seat_key {
     uint64_t id_hash;
-    const struct model *model;
+    const struct model *model; /* Compared, and never followed. */
     enum role role;
 };
 

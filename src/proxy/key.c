@@ -96,7 +96,7 @@ static void settle_model(struct request *request, const struct fleet_view *view)
         return;
     }
 
-    request->model = pool->model;
+    request->model = model_retain(pool->model);
     const struct router *router = request->proxy->router;
     request->leg.policy =
         policy_select(&router->policies, name, router->connector ? STAGE_DECODE : STAGE_WHOLE);
@@ -139,7 +139,7 @@ static void settle_name(struct request *request, const struct fleet_view *view, 
     if (!is_renamed && !slice_equal(name, request->inspection.model)) {
         rename_model(request, name);
     } else if (request->provider) {
-        request->model = view->everyone.model;
+        request->model = model_retain(view->everyone.model);
         observe_demand(request, providers_find(request->proxy->router->providers, name)->id);
         request_admit(request);
     } else {

@@ -114,6 +114,7 @@ void request_destroy(struct request *request)
     buffer_free(&request->leg.failed);
     event_framer_free(&request->relay.framer);
     usage_reader_free(&request->relay.usage);
+    model_release(request->model);
     free(request);
 }
 

@@ -5,7 +5,7 @@ import wave
 
 import pytest
 
-from harness import CHAT, answer, chat, run_kvroute, static_backends, wait_until
+from harness import CHAT, answer, chat, reply_with, run_kvroute, static_backends, wait_until
 
 
 def checks(types):
@@ -61,6 +61,19 @@ def test_one_failing_model_is_taken_off_its_engine_until_it_works(start_engine, 
 
     engine.script = answer
     wait_until(lambda: router.post(CHAT, chat("hello", model="sick")).status == 200, "its return")
+
+
+def test_an_engine_that_fails_all_its_models_is_no_healthy_pod(start_engine, start_router):
+    sick, well = start_engine(script=reply_with(status=500)), start_engine()
+    router = start_router(static_backends(sick, well), **checks("chat,chat"))
+
+    def healthy_pods():
+        metrics = router.metrics()
+        return [metrics.value("vllm:healthy_pods_total", server=e.url) for e in (sick, well)]
+
+    wait_until(lambda: healthy_pods() == [0, 1], "the failing engine to be left out")
+    sick.script = answer
+    wait_until(lambda: healthy_pods() == [1, 1], "its return")
 
 
 @pytest.mark.parametrize("types", ["chat,chat", "poetry"])

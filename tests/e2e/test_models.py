@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CHAT, Part, assert_error, chat, multipart, static_backends, worker_urls
+from harness import (CHAT, Part, assert_error, chat, hold, multipart, static_backends, wait_until, worker_urls)
 
 
 def test_a_request_goes_only_to_engines_with_its_model(start_engine, start_router, naming, policy):
@@ -74,3 +74,20 @@ def test_workers_that_differ_get_no_unlisted_model(start_engine, start_router):
     router = start_router(worker_urls(start_engine(models=["red"]), start_engine(models=["blue"])))
     assert_error(router.post(CHAT, chat("hi", model="mystery")), 404, "mystery")
     assert router.served_by(CHAT, {"messages": []})
+
+
+def test_names_that_have_gone_make_room_even_under_an_open_request(start_engine, start_router):
+    engine = start_engine(models=["oldest"], script=hold)
+    others = [start_engine(models=[f"{i}-{n}" for n in range(512)]) for i in range(8)]
+    others[0].models.pop()  # With the oldest, that is as many as a fleet can have.
+    router = start_router(worker_urls(engine, *others), health_check_interval_secs=0.2)
+    wait_until(lambda: len(router.get("/v1/models").json()["data"]) == 4096, "every listing")
+    client = router.begin(CHAT, chat("hello", model="oldest"))
+    exchange = engine.next_exchange()
+
+    engine.models[:] = ["newest"]
+    wait_until(lambda: b"newest" in router.get("/engines").body, "the new name")
+    exchange.reply(b"{}")
+    assert client.read_response().status == 200
+    assert_error(router.post(CHAT, chat("hello", model="oldest")), 404, "oldest")
+    wait_until(lambda: b"oldest" not in router.get("/metrics").body, "its series to go")
