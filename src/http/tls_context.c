@@ -259,3 +259,17 @@ struct tls_context *tls_outgoing(void)
     pthread_mutex_unlock(&outgoing.lock);
     return context;
 }
+
+bool tls_trust_as_outsider(struct url *url, struct tls_context **context, struct problem *problem)
+{
+    if (!url->tls)
+        return true;
+
+    struct tls_files files = {.authority.flag = "SSL_CERT_FILE",
+                              .certificate.flag = "only engines are shown one"};
+    if (!*context)
+        *context = tls_context_create(TLS_CLIENT, &files, problem);
+    url->tls_context = *context;
+    url->origin = hash_scramble(url->origin); /* Nor does it share an engine's connections. */
+    return *context != NULL;
+}

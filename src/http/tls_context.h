@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/problem.h"
+#include "base/url.h"
 
 #include <openssl/types.h>
 
@@ -46,3 +47,9 @@ void tls_set_outgoing(struct tls_context *context);
 
 /* NULL means out of memory. */
 struct tls_context *tls_outgoing(void);
+
+/*
+ * Has a server that is no engine judged by the system's authorities, and shown no certificate.
+ * `*context` is made when first needed, and is the caller's to destroy.
+ */
+bool tls_trust_as_outsider(struct url *url, struct tls_context **context, struct problem *problem);

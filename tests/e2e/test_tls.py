@@ -257,6 +257,20 @@ def test_the_systems_authorities_are_the_default(tls_engine, start_router, autho
     assert start_router(worker_urls(tls_engine)).served_by(CHAT, BODY) == tls_engine.url
 
 
+def test_a_key_validator_is_judged_by_the_systems_authorities_and_not_the_engines(
+    tls_engine, start_engine, start_router, authority, first, tmp_path, monkeypatch
+):
+    public = Authority(tmp_path, "public")
+    monkeypatch.setenv("SSL_CERT_FILE", str(public.certificate))
+    for pair, status in ((public.issue("validator"), 200), (first, 503)):
+        router = start_router(
+            worker_urls(tls_engine),
+            engine_tls_ca=authority.certificate,
+            api_key_validation_urls=start_engine(tls=server_context(pair), script=echo).url,
+        )
+        assert router.post(CHAT, BODY, {"Authorization": "Bearer a"}).status == status
+
+
 def test_an_unknown_authority_is_not_trusted(tls_engine, start_router):
     router = start_router(worker_urls(tls_engine))
     router.wait_for_output("not from a trusted authority")

@@ -3,6 +3,7 @@
 #include "base/budget.h"
 #include "base/clock.h"
 #include "http/fetch.h"
+#include "http/tls_context.h"
 
 #include <stdlib.h>
 
@@ -20,6 +21,7 @@ struct validators {
         char path[1024];
     } servers[SERVERS_MAX];
     size_t server_count;
+    struct tls_context *tls;
     double lifetime_s;
     struct budget under_way;
 
@@ -58,7 +60,9 @@ static bool add_server(struct validators *validators, struct slice text, struct 
     if (path.length + 2 > size || slice_find(path, SLICE(" ")))
         return problem_set(problem, "a path is too long, or holds a space");
     snprintf(validators->servers[position].path, size, "/%.*s", SLICE_PRINT(path));
-    return url_parse(origin, &validators->servers[position].origin, problem);
+
+    struct url *url = &validators->servers[position].origin;
+    return url_parse(origin, url, problem) && tls_trust_as_outsider(url, &validators->tls, problem);
 }
 
 bool validators_create(const struct options *options, struct validators **result,
@@ -86,6 +90,8 @@ bool validators_create(const struct options *options, struct validators **result
 
 void validators_destroy(struct validators *validators)
 {
+    if (validators)
+        tls_context_destroy(validators->tls);
     free(validators);
 }
 

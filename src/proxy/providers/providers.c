@@ -1,6 +1,5 @@
 #include "proxy/providers/providers.h"
 
-#include "base/hash.h"
 #include "config/document.h"
 #include "http/headers.h"
 #include "http/tls_context.h"
@@ -195,23 +194,11 @@ static bool read_limits(struct reader *reader, const struct node *item, struct p
            problem_set(reader->problem, "max_retries takes a number from 0 to %d", RETRIES_MAX);
 }
 
-/* A provider is judged by the system's authorities, and never shown the engines' certificate. */
 static bool read_address(struct reader *reader, const struct node *item, struct url *url)
 {
-    struct providers *providers = reader->providers;
     const char *base = take_text(reader, item, "api_base", NULL);
-    if (!base || !url_parse(slice_of(base), url, reader->problem))
-        return false;
-    if (!url->tls)
-        return true;
-
-    struct tls_files files = {.authority.flag = "SSL_CERT_FILE",
-                              .certificate.flag = "providers are shown none"};
-    if (!providers->tls)
-        providers->tls = tls_context_create(TLS_CLIENT, &files, reader->problem);
-    url->tls_context = providers->tls;
-    url->origin = hash_scramble(url->origin); /* Nor does it share an engine's connections. */
-    return providers->tls != NULL;
+    return base && url_parse(slice_of(base), url, reader->problem) &&
+           tls_trust_as_outsider(url, &reader->providers->tls, reader->problem);
 }
 
 static bool read_provider(struct reader *reader, const struct node *item)
