@@ -24,39 +24,6 @@ static int describe_workers(const struct fleet_view *view, struct buffer *body)
     return unhealthy > 0 && unhealthy == view->engine_count ? 503 : 200;
 }
 
-void admin_health(struct proxy *proxy, struct http_exchange *exchange)
-{
-    struct buffer body = {0};
-    if (proxy->router->draining) {
-        admin_readiness(proxy, exchange);
-        return;
-    }
-
-    /* production-stack's manifests use this as a liveness probe, so engines play no part. */
-    if (proxy->router->options->dialect == DIALECT_PRODUCTION_STACK) {
-        buffer_append_text(&body, "{\"status\":\"healthy\"");
-        if (options_path(proxy->router->options)) {
-            buffer_append_text(&body, ",\"dynamic_config\":");
-            options_write_dynamic_config(proxy->router->options, &body);
-        }
-        buffer_append_byte(&body, '}');
-        respond(proxy, exchange, 200, "application/json", &body);
-        return;
-    }
-
-    struct fleet_view *view = fleet_view(proxy->router->fleet);
-    int status = view ? describe_workers(view, &body) : 503;
-    fleet_view_release(view);
-    respond(proxy, exchange, status, "text/plain; charset=utf-8", &body);
-}
-
-void admin_liveness(struct proxy *proxy, struct http_exchange *exchange)
-{
-    struct buffer body = {0};
-    buffer_append_text(&body, "OK");
-    respond(proxy, exchange, 200, "text/plain; charset=utf-8", &body);
-}
-
 struct census {
     size_t healthy[ROLE_COUNT];
     size_t total[ROLE_COUNT];
@@ -90,6 +57,48 @@ static const char *find_obstacle(const struct router *router, const struct censu
     if (census->healthy[ROLE_PREFILL] == 0 && !router->options->decode_fallback)
         return "no prefill engine is healthy";
     return census->healthy[ROLE_DECODE] > 0 ? NULL : "no decode engine is healthy";
+}
+
+void admin_health(struct proxy *proxy, struct http_exchange *exchange)
+{
+    struct buffer body = {0};
+    if (proxy->router->draining) {
+        admin_readiness(proxy, exchange);
+        return;
+    }
+
+    /* production-stack's manifests use this as a liveness probe, so engines play no part. */
+    if (proxy->router->options->dialect == DIALECT_PRODUCTION_STACK) {
+        buffer_append_text(&body, "{\"status\":\"healthy\"");
+        if (options_path(proxy->router->options)) {
+            buffer_append_text(&body, ",\"dynamic_config\":");
+            options_write_dynamic_config(proxy->router->options, &body);
+        }
+        buffer_append_byte(&body, '}');
+        respond(proxy, exchange, 200, "application/json", &body);
+        return;
+    }
+
+    /* Where engines register, this is the only route by which vllm-project/router gets ready. */
+    if (proxy->router->options->registration_address) {
+        struct census census = take_census(proxy->router->fleet);
+        const char *obstacle = find_obstacle(proxy->router, &census);
+        buffer_append_text(&body, obstacle ? obstacle : "OK");
+        respond(proxy, exchange, obstacle ? 503 : 200, "text/plain; charset=utf-8", &body);
+        return;
+    }
+
+    struct fleet_view *view = fleet_view(proxy->router->fleet);
+    int status = view ? describe_workers(view, &body) : 503;
+    fleet_view_release(view);
+    respond(proxy, exchange, status, "text/plain; charset=utf-8", &body);
+}
+
+void admin_liveness(struct proxy *proxy, struct http_exchange *exchange)
+{
+    struct buffer body = {0};
+    buffer_append_text(&body, "OK");
+    respond(proxy, exchange, 200, "text/plain; charset=utf-8", &body);
 }
 
 void admin_readiness(struct proxy *proxy, struct http_exchange *exchange)

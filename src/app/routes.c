@@ -170,7 +170,8 @@ static void refuse_method(struct proxy *proxy, struct http_exchange *exchange, s
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         if (!has_path(&routes[i], path))
             continue;
-        buffer_printf(headers, "%s%s", separator, routes[i].method);
+        buffer_printf(headers, "%s%s%s", separator, routes[i].method,
+                      has_method(&routes[i], SLICE("HEAD")) ? ", HEAD" : "");
         separator = ", ";
     }
     buffer_append_text(headers, "\r\n");
@@ -248,10 +249,16 @@ void routes_handle_metrics(void *context, struct http_exchange *exchange)
 {
     struct proxy *proxy = context;
     struct http_request *request = http_exchange_request(exchange);
-    if (read_path(proxy->router->options, request) && slice_is(request->path, "/metrics"))
+    struct slice path = read_path(proxy->router->options, request) ? request->path : NO_SLICE;
+
+    /* vllm-project/router's port of this kind answers these as well. */
+    bool is_probe = slice_is(path, "/health");
+    if (is_probe || slice_is(path, "/metrics") || slice_is(path, "/")) {
+        request->path = is_probe ? SLICE("/liveness") : SLICE("/metrics");
         serve(proxy, exchange);
-    else
-        respond_error(proxy, exchange, 404, "this port serves only /metrics");
+    } else {
+        respond_error(proxy, exchange, 404, "this port serves only /metrics and /health");
+    }
 }
 
 void routes_refuse(void *proxy, struct http_exchange *exchange, int status, const char *cause)

@@ -114,7 +114,8 @@
     X(integer, port, "port", "30000", "Port to listen on; 0 picks a free one.", \
       .stack_default = "8001", .maximum = 65535, .needs_restart = true) \
     X(text, prometheus_host, "prometheus-host", "127.0.0.1", \
-      "Address of a second listener, which serves only /metrics.", .needs_restart = true) \
+      "Address of a second listener, which serves only /metrics and /health.", \
+      .needs_restart = true) \
     X(integer, prometheus_port, "prometheus-port", "29000", \
       "Its port. With neither flag, it opens only under vllm-project/router's defaults, and only " \
       "if the port is free.", .maximum = 65535, .needs_restart = true) \

@@ -5,7 +5,7 @@ import socket
 import msgpack
 import pytest
 
-from harness import CHAT, MODEL, chat, run_kvroute
+from harness import CHAT, MODEL, chat, run_kvroute, wait_until
 from harness.registration import Registrar, registration
 
 SPLIT = "--vllm-pd-disaggregation"
@@ -28,6 +28,18 @@ def test_registered_engines_join_and_their_models_are_learnt(start_engines, star
     registrar.keep(registration(prefill, "P", unknown=[1]), registration(decode, "D"))
     registrar.wait_for_targets(prefill.url, decode.url)
     assert [model["id"] for model in router.get("/v1/models").json()["data"]] == [MODEL]
+
+
+def test_health_fails_until_both_roles_have_registered(start_engines, start_registry):
+    prefill, decode = start_engines(2)
+    router, registrar = start_registry()
+    assert router.get("/health").status == 503
+    registrar.keep(registration(prefill, "P"))
+    registrar.wait_for_targets(prefill.url)
+    assert router.get("/health").status == 503
+
+    registrar.keep(registration(prefill, "P"), registration(decode, "D"))
+    wait_until(lambda: router.get("/health").body == b"OK", "both roles")
 
 
 def test_both_legs_carry_the_addresses_last_registered(start_engines, start_registry):

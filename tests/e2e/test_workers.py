@@ -144,7 +144,7 @@ def test_bad_input_is_refused_with_its_cause(router):
         response = router.post(target, body)
         assert response.status == 400 and cause in response.body.decode(), target
         assert b"hunter2" not in response.body
-    assert router.request("PUT", "/workers").headers.get("allow") == "GET, POST"
+    assert router.request("PUT", "/workers").headers.get("allow") == "GET, HEAD, POST"
 
 
 def test_changes_need_the_admin_key_and_lists_do_not(engine, start_router):
