@@ -222,21 +222,15 @@ static void begin(const struct caller *caller, const struct order *order)
         place_order(change);
 }
 
-/* Lists name an engine's ranks URL@RANK, and the engine comes and goes whole. */
-static struct slice without_rank(struct slice name)
-{
-    const char *at = name.length > 0 ? memrchr(name.data, '@', name.length) : NULL;
-    uint64_t rank;
-    bool has_rank = at && slice_to_unsigned(slice_between(at + 1, slice_end(name)), &rank);
-    return has_rank ? slice_between(name.data, at) : name;
-}
-
 static void change_fleet(const struct caller *caller, struct slice name, struct order *order)
 {
+    /* Lists name an engine's ranks URL@RANK, and the engine comes and goes whole. */
+    url_cut_rank(&name);
+
     bool needs_role = caller->kind == ORDER_ADD && caller->proxy->router->connector;
     if (name.length == 0)
         answer(caller, 400, "give the engine's URL as url");
-    else if (!url_parse(without_rank(name), &order->url, &order->problem))
+    else if (!url_parse(name, &order->url, &order->problem))
         answer(caller, 400, "%s", order->problem.message);
     else if (needs_role && order->role == ROLE_WHOLE)
         answer(caller, 400,

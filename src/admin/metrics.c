@@ -69,7 +69,8 @@ static void read_engine(struct readings *readings, struct lessor *lessor,
     double now_s = clock_now_s();
     read_activity(readings, server, activity_of(lessor, engine, now_s));
     read_figures(readings, engine, now_s);
-    readings_add(readings, METRIC_HEALTHY_PODS, server, engine->healthy && !fleet_has_suspended_all(engine));
+    readings_add(readings, METRIC_HEALTHY_PODS, server,
+                 engine->healthy && !fleet_has_suspended_all(engine));
     readings_add(readings, METRIC_ENGINE_ASLEEP, server, engine->asleep);
     readings_add(readings, METRIC_ENGINE_SAMPLE_AGE, server, now_s - sampled_s);
     if (heard_s > 0)

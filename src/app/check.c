@@ -165,14 +165,18 @@ static int run(const struct options *options)
     harmless.access_log_path = NULL;
 
     struct check check = {options};
-    struct problem problem;
     process_init(&check.process, &harmless, stop);
     check.process.status = EXIT_FAILURE; /* If a signal comes before the report. */
-    if (!start(&check, &harmless, &problem)) {
-        options_locate(options, &problem);
-        process_exit(&check.process, &problem);
-    }
-    return process_run(&check.process);
+
+    struct problem problem;
+    if (start(&check, &harmless, &problem))
+        return process_run(&check.process);
+
+    /* Said as any other refusal is, and after the warnings that the log still holds. */
+    process_exit(&check.process, NULL);
+    process_run(&check.process);
+    options_locate(options, &problem);
+    return command_refuse(EXIT_FAILURE, &problem);
 }
 
 int command_check(int count, const char *const *arguments)

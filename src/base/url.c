@@ -102,6 +102,17 @@ bool url_parse(struct slice text, struct url *url, struct problem *problem)
            problem_set(problem, "'%.*s' is not a usable URL: %s", SLICE_PRINT(text), fault);
 }
 
+int url_cut_rank(struct slice *name)
+{
+    const char *at = name->length > 0 ? memrchr(name->data, '@', name->length) : NULL;
+    uint64_t rank;
+    if (!at || !slice_to_unsigned(slice_between(at + 1, slice_end(*name)), &rank) ||
+        rank > INT16_MAX)
+        return -1;
+    *name = slice_between(name->data, at);
+    return (int)rank;
+}
+
 char url_take_decoded(struct slice *rest)
 {
     bool escape = rest->length >= 3 && rest->data[0] == '%';

@@ -21,5 +21,8 @@ struct url {
 
 bool url_parse(struct slice text, struct url *url, struct problem *problem);
 
+/* Takes the ending off a name such as URL@3, and returns that rank; or -1 if it has none. */
+int url_cut_rank(struct slice *name);
+
 /* Takes one byte, or one percent escape, from `rest`, which is not empty. */
 char url_take_decoded(struct slice *rest);

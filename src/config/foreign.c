@@ -1,6 +1,8 @@
 /* What the replaced routers take and kvroute does not act on: a notice for each, or a refusal. */
 #include "config/spec.h"
 
+#include "config/document.h"
+
 #include <stdlib.h>
 
 static bool refuse(enum option option, const char *value, const char *lack, struct problem *problem)
@@ -36,6 +38,21 @@ static bool check_gates(const struct options *options, struct problem *problem)
     return true;
 }
 
+/* vllm-project/router's binary loads this file. Left unread, it would open a guarded router. */
+static void notice_dotenv(struct options *options)
+{
+    if (options->dialect != DIALECT_VLLM_ROUTER || options->validation_urls.count > 0)
+        return;
+
+    struct buffer text = {0};
+    struct problem unused;
+    if (document_read_file(".env", &text, &unused) &&
+        slice_find(buffer_slice(&text), SLICE("API_KEY_VALIDATION_URLS")))
+        options_notice(options, "API_KEY_VALIDATION_URLS in .env has no effect, so no key is "
+                                "validated. Set it in the environment.");
+    buffer_free(&text);
+}
+
 bool options_check_foreign(struct options *options, struct problem *problem)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {
@@ -47,5 +64,6 @@ bool options_check_foreign(struct options *options, struct problem *problem)
     }
     if (slice_is(slice_of(getenv("VLLM_ROUTER_STAGES")), "1"))
         options_notice(options, "VLLM_ROUTER_STAGES has no effect. Traces hold a request's times.");
+    notice_dotenv(options);
     return check_gates(options, problem);
 }

@@ -23,6 +23,9 @@
       "The breaker counts failures in a row.", .is_idle = true) \
     X(choice, history_backend, "history-backend", NULL, "Responses are stored by the engines.", \
       .choices = "memory,none", .is_idle = true) \
+    X(toggle, profiles, "profile", NULL, \
+      "Engines are not profiled around each request; call their /start_profile yourself.", \
+      .is_idle = true) \
     X(text, event_model, "kv-event-model", NULL, "Each engine's models are known already.", \
       .is_idle = true) \
     X(toggle, strict_recovery, "kv-event-strict-recovery", NULL, \
@@ -79,8 +82,7 @@
     X(toggle, schedules_programs, "enable-program-scheduling", NULL, "Program scheduling.", \
       .is_lacking = true) \
     X(text, encoder_settings, "epd-config", NULL, "The encoder stage.", .is_lacking = true) \
-    X(words, split_pairs, "pd-pair", NULL, "Fixed pairs of prefill and decode engines.", \
-      .is_lacking = true) \
-    X(toggle, profiles, "profile", NULL, "Profiling of the engines around each request.", \
+    X(words, split_pairs, "pd-pair", NULL, \
+      "Fixed pairs of prefill and decode engines. Run a router for each group that can transfer.", \
       .is_lacking = true)
 /* clang-format on */

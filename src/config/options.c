@@ -49,12 +49,19 @@ static bool names_workers(const struct options *options)
            has_names;
 }
 
+static void unset(struct options *options, enum option option)
+{
+    option_release(options, option);
+    options->given[option] = false;
+    options->origins[option] = (struct option_origin){0};
+}
+
 static bool check_plain(struct options *options, struct problem *problem)
 {
     static const enum option for_split_only[] = {
-        OPTION_prefill_urls,    OPTION_decode_urls,      OPTION_registration_address,
-        OPTION_prefill_policy,  OPTION_decode_policy,    OPTION_direct_tokens_max,
-        OPTION_decode_fallback, OPTION_dns_prefill_urls, OPTION_dns_decode_urls,
+        OPTION_prefill_urls,      OPTION_decode_urls,     OPTION_registration_address,
+        OPTION_direct_tokens_max, OPTION_decode_fallback, OPTION_dns_prefill_urls,
+        OPTION_dns_decode_urls,
     };
     for (size_t i = 0; i < COUNT_OF(for_split_only); i++) {
         if (options->given[for_split_only[i]])
@@ -64,7 +71,12 @@ static bool check_plain(struct options *options, struct problem *problem)
                                option_specs[for_split_only[i]].flag);
     }
 
-    /* These stay in a file while its routing logic is switched back and forth. */
+    /* These stay in a file or a template while the split is switched on and off. */
+    if (options->prefill_policy || options->decode_policy)
+        options_notice(options, "--prefill-policy and --decode-policy have no effect on a fleet "
+                                "that is not split");
+    unset(options, OPTION_prefill_policy);
+    unset(options, OPTION_decode_policy);
     if (options->prefill_labels.count > 0 || options->decode_labels.count > 0)
         options_notice(options, "--prefill-model-labels and --decode-model-labels have no effect "
                                 "without a disaggregated_prefill routing logic");
@@ -201,6 +213,15 @@ static bool check_path(const char *flag, const char *path, struct problem *probl
                        path);
 }
 
+/* vllm-project/router takes any size, and a huge one is how people write "no limit". */
+static void limit_bodies(struct options *options)
+{
+    const size_t most = 1024 * MIB;
+    if (options->body_bytes_max > most)
+        options_notice(options, "--max-payload-size is taken as 1G, the most that kvroute reads");
+    options->body_bytes_max = MIN(options->body_bytes_max, most);
+}
+
 bool options_complete(struct options *options, struct problem *problem)
 {
     if (!choose_dialect(options, problem) || !options_fill_defaults(options, problem) ||
@@ -213,6 +234,7 @@ bool options_complete(struct options *options, struct problem *problem)
         !check_engines(options, problem))
         return false;
     notice_unread(options);
+    limit_bodies(options);
 
     for (size_t i = 0; i < options->pass_through.count; i++) {
         if (!check_path("--pass-through", options->pass_through.items[i], problem))

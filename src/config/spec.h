@@ -39,6 +39,7 @@ struct option_spec {
     const char *environment;
     char joiner;
     bool is_url;
+    bool may_have_rank;
     bool is_secret;
     bool needs_restart;
     bool may_be_bare;

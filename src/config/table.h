@@ -7,6 +7,7 @@
  *     .choices         the words allowed, comma-separated
  *     .lacking_choice  a word that a replaced router takes, and kvroute refuses
  *     .is_url          each value must be a usable URL
+ *     .may_have_rank   and may end in @RANK
  *     .is_secret       its value is never quoted
  *     .needs_restart   it is read once, so a reload that changes it is refused
  *     .may_be_bare     a list of words that may have none
@@ -47,12 +48,13 @@
     X(toggle, watches_pods, "watch-pods", NULL, \
       "Find engines by --selector. A bare --service-discovery means the same.") \
     X(words, selector, "selector", NULL, \
-      "KEY=VALUE: labels that an engine's pod must all have.", .joiner = '=') \
+      "KEY=VALUE: labels that an engine's pod must all have.", .joiner = '=', \
+      .may_be_bare = true) \
     X(words, prefill_selector, "prefill-selector", NULL, \
       "The same for a split fleet's prefill engines. A pod that matches both is one of these.", \
-      .joiner = '=') \
+      .joiner = '=', .may_be_bare = true) \
     X(words, decode_selector, "decode-selector", NULL, "The same for its decode engines.", \
-      .joiner = '=') \
+      .joiner = '=', .may_be_bare = true) \
     X(integer, pod_port, "service-discovery-port", "80", "The port of the pods so selected.", \
       .minimum = 1, .maximum = 65535) \
     X(text, pod_namespace, "service-discovery-namespace", NULL, "Their namespace, if not all.") \
@@ -176,8 +178,10 @@
       "Send each request to a prefill engine and then to a decode engine.") \
     X(toggle, split_sglang, "pd-disaggregation", NULL, "The same, by SGLang's bootstrap flow.") \
     X(words, prefill_urls, "prefill", NULL, \
-      "A prefill engine's URL, and then its bootstrap port or 'none' if you like.") \
-    X(words, decode_urls, "decode", NULL, "A decode engine's URL.", .is_url = true) \
+      "A prefill engine's URL, or URL@RANK for one rank, and then its bootstrap port or 'none' " \
+      "if you like.") \
+    X(words, decode_urls, "decode", NULL, "A decode engine's URL, or URL@RANK.", .is_url = true, \
+      .may_have_rank = true) \
     X(list, static_labels, "static-model-labels", NULL, \
       "The label of each entry of --static-backends.") \
     X(list, prefill_labels, "prefill-model-labels", NULL, "The labels of prefill engines.") \
@@ -322,8 +326,8 @@
       "Time allowed for each.", .minimum = 0.001) \
     \
     SECTION("Limits") \
-    X(size, body_bytes_max, "max-payload-size", "512M", "Largest request body.", \
-      .minimum = 1, .maximum = 0x1p30) \
+    X(size, body_bytes_max, "max-payload-size", "512M", \
+      "Largest request body. More than 1G is taken as 1G.", .minimum = 1) \
     X(size, buffered_bytes_max, "max-buffered-bytes", "4G", \
       "Memory for all request bodies together. One over 1 MiB counts five times while it is " \
       "parsed.", .minimum = 1) \
@@ -469,7 +473,7 @@
       "The share of requests to trace, where the client has not decided.", .maximum = 1, \
       .needs_restart = true) \
     X(words, otel_excluded_paths, "otel-excluded-paths", NULL, \
-      "Paths not to trace, besides those that the router answers itself.") \
+      "Paths not to trace, besides those that the router answers itself.", .may_be_bare = true) \
     X(seconds, otel_interval_s, "otel-export-interval", "0.5", \
       "Time between exports, unless a batch fills sooner.", .minimum = 0.001, \
       .needs_restart = true) \

@@ -114,7 +114,10 @@ static bool parse_text(const struct option_spec *spec, struct slice text, void *
                        struct problem *problem)
 {
     struct url url;
-    if (spec->is_url && !url_parse(text, &url, problem))
+    struct slice address = text;
+    if (spec->may_have_rank)
+        url_cut_rank(&address);
+    if (spec->is_url && !url_parse(address, &url, problem))
         return false;
 
     release_text(field);

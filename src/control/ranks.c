@@ -21,6 +21,63 @@ static bool read_range(const char *word, struct rank_range *range, struct proble
     return url_parse(slice_between(word, equals), &range->url, problem);
 }
 
+/* Reads a word of --prefill or --decode, which may be URL, URL@RANK or a port. */
+static bool read_word(const char *word, struct url *url, int *rank)
+{
+    struct problem unused;
+    struct slice address = slice_of(word);
+    *rank = url_cut_rank(&address);
+    return url_parse(address, url, &unused);
+}
+
+/* How one of those lists names an engine. */
+struct naming {
+    bool is_whole;
+    size_t rank_count; /* It may exceed RANKS_MAX until the settings have been checked. */
+    int ranks[RANKS_MAX];
+};
+
+static struct naming find_naming(const struct strings *words, const struct url *engine)
+{
+    struct naming naming = {0};
+    size_t length = strlen(engine->text);
+    for (size_t i = 0; i < words->count; i++) {
+        struct url url;
+        int rank;
+        if (strncmp(words->items[i], engine->text, length) != 0 ||
+            !read_word(words->items[i], &url, &rank) || url.text[length] != '\0')
+            continue;
+
+        naming.is_whole |= rank == NO_RANK;
+        if (rank != NO_RANK && naming.rank_count++ < RANKS_MAX)
+            naming.ranks[naming.rank_count - 1] = rank;
+    }
+    return naming;
+}
+
+/* Roles belong to engines, so the ranks of one cannot be shared out between them. */
+static bool check_named_ranks(const char *flag, const struct strings *own,
+                              const struct strings *other, struct problem *problem)
+{
+    for (size_t i = 0; i < own->count; i++) {
+        struct url url;
+        int rank;
+        if (!read_word(own->items[i], &url, &rank) || rank == NO_RANK)
+            continue;
+
+        struct naming here = find_naming(own, &url);
+        struct naming there = find_naming(other, &url);
+        if (here.is_whole || there.is_whole || there.rank_count > 0)
+            return problem_set(problem,
+                               "%s names a rank of %s, so that engine cannot also be named whole "
+                               "or in the other role",
+                               flag, url.text);
+        if (here.rank_count > RANKS_MAX)
+            return problem_set(problem, "%s names over %d ranks of %s", flag, RANKS_MAX, url.text);
+    }
+    return true;
+}
+
 bool engine_ranks_check(const struct options *options, struct problem *problem)
 {
     struct rank_range range;
@@ -28,7 +85,8 @@ bool engine_ranks_check(const struct options *options, struct problem *problem)
         if (!read_range(options->engine_ranks.items[i], &range, problem))
             return problem_set(problem, "--engine-ranks: %s", problem->message);
     }
-    return true;
+    return check_named_ranks("--prefill", &options->prefill_urls, &options->decode_urls, problem) &&
+           check_named_ranks("--decode", &options->decode_urls, &options->prefill_urls, problem);
 }
 
 static void set_range(struct engine *engine, int first, size_t count)
@@ -45,6 +103,14 @@ void ranks_set(struct watch *watch, const struct engine_stats *stats)
     struct engine *engine = watch->engine;
     if (engine->ranks_registered)
         return;
+
+    struct naming naming = find_naming(&options->prefill_urls, &engine->url);
+    if (naming.rank_count == 0)
+        naming = find_naming(&options->decode_urls, &engine->url);
+    if (naming.rank_count > 0) {
+        fleet_set_ranks(engine, naming.ranks, naming.rank_count);
+        return;
+    }
 
     for (size_t i = 0; i < options->engine_ranks.count; i++) {
         struct rank_range range;

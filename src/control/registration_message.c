@@ -20,14 +20,9 @@ static bool read_http_address(struct slice text, struct registration *registrati
         text.length > sizeof url - sizeof "http://")
         return false;
 
-    struct slice authority = slice_cut(&text, '@');
-    uint64_t rank = 0;
-    if (text.data && (!slice_to_unsigned(text, &rank) || rank > INT16_MAX))
-        return false;
-    registration->rank = text.data ? (int)rank : NO_RANK;
-
     struct problem unused;
-    snprintf(url, sizeof url, "http://%.*s", SLICE_PRINT(authority));
+    registration->rank = url_cut_rank(&text);
+    snprintf(url, sizeof url, "http://%.*s", SLICE_PRINT(text));
     return url_parse(slice_of(url), &registration->url, &unused);
 }
 

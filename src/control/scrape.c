@@ -168,6 +168,8 @@ static void on_page(void *owner, const struct http_fetched *result)
     if (result->status == 200) {
         engine_stats_read(result->body, &stats);
         take_stats(watch, &stats);
+    } else {
+        ranks_set(watch, &stats); /* A reload may have changed those that the settings give. */
     }
 
     /* A sleeper whose metrics hang must still be seen to wake. */

@@ -37,7 +37,9 @@ static struct engine *add(struct static_fleet *fleet, const char *text, unsigned
                           struct problem *problem)
 {
     struct url url;
-    if (!url_parse(slice_of(text), &url, problem))
+    struct slice address = slice_of(text);
+    url_cut_rank(&address); /* ranks.c reads that. */
+    if (!url_parse(address, &url, problem))
         return NULL;
     struct engine *engine = roster_join(fleet->control, &url, SOURCE_OPTIONS, problem);
     if (!engine)

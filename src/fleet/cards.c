@@ -72,8 +72,8 @@ static struct model *intern_model(struct fleet *fleet, struct slice name)
         memchr(name.data, '\0', name.length) || !utf8_is_valid(name.data, name.length))
         return NULL;
 
-    struct model **known = bsearch(&name, fleet->models, fleet->model_count,
-                                   sizeof(struct model *), compare_to_model);
+    struct model **known =
+        bsearch(&name, fleet->models, fleet->model_count, sizeof(struct model *), compare_to_model);
     return known ? *known : insert_model(fleet, name);
 }
 

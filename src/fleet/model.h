@@ -1,6 +1,6 @@
 /*
- * A name that some engine serves or once served. The fleet forgets it only to make room for another,
- * and it then lasts as long as a view or a request holds it.
+ * A name that some engine serves or once served. The fleet forgets it only to make room for
+ * another, and it then lasts as long as a view or a request holds it.
  */
 #pragma once
 

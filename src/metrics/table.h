@@ -104,7 +104,7 @@
     X(ENGINE_HIT_RATE, GAUGE, "vllm:gpu_prefix_cache_hit_rate", "server", \
       "The one over the other, or else the rate that it gives.") \
     X(HEALTHY_PODS, GAUGE, "vllm:healthy_pods_total", "server", \
-      "1 if the engine is healthy, else 0.") \
+      "1 if the engine is healthy, unless all its models fail their probes; else 0.") \
     X(WORKER_RUNNING, GAUGE, "vllm_router_running_requests", "worker", \
       "This router's requests on the worker.") \
     X(WORKER_HEALTH, GAUGE, "vllm_router_worker_health", "worker", \

@@ -164,6 +164,8 @@ def test_a_second_listener_serves_the_metrics_and_no_inference(engine, start_rou
     router.served_by(CHAT, chat("hello"))
     with Client("::1", port) as client:
         assert Metrics(client.request("GET", "/metrics").body.decode()).decisions().total() == 1
+        assert Metrics(client.request("GET", "/").body.decode()).decisions().total() == 1
+        assert client.request("GET", "/health").body == b"OK"
         assert client.post(CHAT, chat("hello")).status == 404
     assert len(engine.exchanges) == 1
 

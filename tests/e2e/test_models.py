@@ -2,7 +2,17 @@
 
 import pytest
 
-from harness import (CHAT, Part, assert_error, chat, hold, multipart, static_backends, wait_until, worker_urls)
+from harness import (
+    CHAT,
+    Part,
+    assert_error,
+    chat,
+    hold,
+    multipart,
+    static_backends,
+    wait_until,
+    worker_urls,
+)
 
 
 def test_a_request_goes_only_to_engines_with_its_model(start_engine, start_router, naming, policy):

@@ -188,6 +188,24 @@ def test_a_bad_range_is_refused_at_start(numbers, engine):
     assert "--engine-ranks" in result.stderr
 
 
+def test_a_role_takes_only_the_ranks_that_are_named(ranked, start_router):
+    prefill, decode = ranked(range(4), script=prefilled), ranked(range(4))
+    roles = ["--prefill", f"{prefill.url}@1", 9001, "--prefill", f"{prefill.url}/@3"]
+    roles += ["--decode", f"{decode.url}@2"]
+    send(start_router(["--vllm-pd-disaggregation", *roles], policy="round_robin"), 4)
+    assert (shares(prefill), shares(decode)) == ({1: 2, 3: 2}, {2: 4})
+
+
+@pytest.mark.parametrize("again", ["--prefill {}", "--decode {}", "--decode {}@1"])
+def test_an_engine_with_a_named_rank_is_named_in_no_other_way(start_engines, again):
+    first, second = start_engines(2)
+    roles = ["--prefill", f"{first.url}@0", "--decode", second.url]
+    again = again.format(first.url).split()
+    result = run_kvroute("check", "--vllm-pd-disaggregation", *roles, *again)
+    assert result.returncode == 1
+    assert f"--prefill names a rank of {first.url}" in result.stderr
+
+
 @over(NIXL, ORCHESTRATED)
 def test_each_leg_of_a_split_request_has_its_own_rank(flow, start_fleet, route):
     fleet = start_fleet(flow, ranks=(2, 2))

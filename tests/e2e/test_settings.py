@@ -212,14 +212,36 @@ def test_check_says_which_engines_answer_and_hides_secrets(start_engines, monkey
 def test_check_judges_the_parts_that_it_does_not_start(flags):
     result = run_kvroute("check", *flags.split())
     assert result.returncode == 1
-    assert flags.split()[0] in result.stderr
+    assert result.stderr.startswith("kvroute: ") and flags.split()[0] in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "notice", "setting"),
+    [
+        ("--prefill-policy random", "--decode-policy have no effect", "variables\n\n# Engines"),
+        ("--max-payload-size 4294967296", "taken as 1G", "max_payload_size: 1073741824"),
+    ],
+)
+def test_what_vllm_router_lets_pass_gets_a_notice(flags, notice, setting):
+    result = run_kvroute("check", *flags.split())
+    assert result.returncode == 0
+    assert notice in result.stderr and setting in result.stdout
+
+
+def test_a_guard_that_is_only_in_dotenv_gets_a_warning(engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_kvroute("check").stderr == ""
+    (tmp_path / ".env").write_text(f"API_KEY_VALIDATION_URLS={engine.url}\n")
+    assert "API_KEY_VALIDATION_URLS in .env has no effect" in run_kvroute("check").stderr
+    monkeypatch.setenv("API_KEY_VALIDATION_URLS", engine.url)
+    assert run_kvroute("check").stderr == ""
 
 
 HARMLESS = """--backend trtllm --enable-igw --mini-lb --worker-startup-check-interval 1
     --eviction-interval-secs 120 --max-tree-size 67108864 --cb-window-duration-secs 120
     --history-backend none --kv-event-model m --kv-event-strict-recovery --kv-hybrid-layout l.json
     --router-temperature 0 --kv-penalty-host 0.8 --kv-penalty-external 0.6 --kv-penalty-disk 0.3
-    --kv-aware-session-affinity-ttl-secs 60
+    --kv-aware-session-affinity-ttl-secs 60 --profile
     --wasm-middleware-sha256 00 --wasm-middleware-route /v1/completions
     --program-scheduling-config-json {} --request-rewriter noop
     --feature-gates PIIDetection=true,SemanticCache=false --semantic-cache-model m
@@ -246,7 +268,6 @@ def test_each_harmless_flag_gets_one_notice(engine, start_router):
         ("--enable-program-scheduling", "Program scheduling"),
         ("--epd-config {}", "encoder stage"),
         ("--pd-pair a=b", "pairs"),
-        ("--profile", "Profiling"),
         ("--kv-connector mooncake-v2", "mooncake-v2"),
     ],
 )
@@ -266,7 +287,8 @@ def test_an_outside_service_can_be_the_one_worker(engine, start_router):
 
 
 def test_a_router_starts_with_no_workers(start_router):
-    router = start_router(["--worker-urls", "--cors-allowed-origins", "--request-id-headers"])
+    empty_lists = ["--worker-urls", "--cors-allowed-origins", "--request-id-headers", "--selector"]
+    router = start_router([*empty_lists, "--otel-excluded-paths"])
     assert router.get("/liveness").status == 200
     assert router.get("/readiness").status == 503
     assert router.post(CHAT, chat("hello", model=MODEL)).status in (404, 503)

@@ -157,6 +157,20 @@ def test_ranks(engines, start_pair):
     pair.assert_same_information()
 
 
+def test_a_split_fleet_of_named_ranks(engines, start_pair):
+    """The real router leaves the rank in some URLs, where without a path it would be the host."""
+    prefill, decode, _ = engines
+    roles = ["--prefill", f"{prefill.url}/a@1", "--decode", f"{decode.url}/a@2"]
+    pair = start_pair(["--vllm-pd-disaggregation", *roles, "--policy", "round_robin"])
+    pair.assert_same("GET", "/list_workers")
+    for port in pair.ports:
+        with Client(real_vllm_router.HOST, port) as client:
+            assert client.post(CHAT, chat("hello")).status == 200
+    for engine, rank in (prefill, "1"), (decode, "2"):
+        legs = [exchange for exchange in engine.exchanges if exchange.path == f"/a{CHAT}"]
+        assert [leg.headers.get("x-data-parallel-rank") for leg in legs] == [rank] * 2
+
+
 def test_a_split_fleet(engines, start_pair):
     prefill, decode, third = engines
     roles = ["--prefill", prefill.url, 9001, "--prefill", third.url, "--decode", decode.url]
