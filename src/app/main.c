@@ -1,30 +1,54 @@
 #include "app/commands.h"
 #include "config/simulation.h"
+#include "config/spec.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 const struct subcommand commands[] = {
     {"check", command_check, "FLAGS                      Validate them, and probe the engines.",
+     "Takes the flags or the file that a router would be given. Prints the settings\n"
+     "and what each engine answers, and serves nothing.\n",
      .takes_router_flags = true},
     {"demo", command_demo,
      "[--once] [--split] [--no-traffic] [FLAGS]  Route to four simulated engines.",
+     "Plays the same chats under roundrobin and least_delay, compares the two, and\n"
+     "goes on serving. It brings its own engines and policies.\n\n"
+     "  --once        Exit after the comparison.\n"
+     "  --split       Two engines prefill and two decode.\n"
+     "  --no-traffic  Send no more chats after the comparison.\n",
      .takes_router_flags = true},
     {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace.",
+     "Replays a trace, or a generated workload, on a virtual clock through the\n"
+     "router's own placement. --policy takes several names here, between commas, and\n"
+     "is nine of them by default. --ttft-objective and --tpot-objective tell\n"
+     "least_delay what to plan for.\n",
      .takes_router_flags = true, &simulation_flags},
     {"engines", command_engines, "[FLAGS]                  Serve simulated engines.",
+     "Each takes a free port on 127.0.0.1, and serves the model 'simulated' as vLLM\n"
+     "would. Prints their URLs on one line, and runs until it is stopped.\n",
      .own_flags = &engines_flags},
-    {"status", command_status, "[URL] [--json]            Show a running router's fleet."},
+    {"status", command_status, "[URL] [--json]            Show a running router's fleet.",
+     "Asks the router at URL, or else at http://127.0.0.1:30000. One that has\n"
+     "an admin key needs it in KVROUTE_ADMIN_KEY.\n\n"
+     "  --json  Print the router's own answer, and no table.\n"},
     {"reference", command_reference,
-     "options|metrics|man|bash|zsh|fish  Print a page or completion."},
+     "options|metrics|man|bash|zsh|fish  Print a page or completion.",
+     "  options, metrics  The list of each, in Markdown.\n"
+     "  man               The manual page, in roff.\n"
+     "  bash, zsh, fish   The shell's completion script.\n"},
 };
 const size_t command_count = COUNT_OF(commands);
+
+/* NULL if this process is a router. */
+static const struct subcommand *chosen;
 
 int command_refuse(int status, const struct problem *problem)
 {
     fprintf(stderr, "kvroute: %s\n", problem->message);
     if (status == EXIT_USAGE)
-        fprintf(stderr, "Try 'kvroute --help'.\n");
+        fprintf(stderr, "Try 'kvroute %s%s--help'.\n", chosen ? chosen->name : "",
+                chosen ? " " : "");
     return status;
 }
 
@@ -49,16 +73,38 @@ void command_write_help(struct buffer *text)
     simulation_options_write_help(text);
 }
 
+static void write_subcommand_help(const struct subcommand *command, struct buffer *text)
+{
+    struct slice arguments = subcommand_arguments(command);
+    buffer_printf(text, "kvroute %s: %.*s\n\nUsage:\n  kvroute %s %.*s\n\n%s", command->name,
+                  SLICE_PRINT(subcommand_purpose(command)), command->name, SLICE_PRINT(arguments),
+                  command->details);
+    if (command->own_flags) {
+        buffer_append_text(text, "\nFlags:\n");
+        for (size_t i = 0; i < command->own_flags->count; i++)
+            option_write_help(text, &command->own_flags->specs[i]);
+    }
+    if (command->takes_router_flags)
+        buffer_append_text(text, "\nFor the router's flags, see 'kvroute --help'.\n");
+}
+
 static int print_help(void)
 {
     struct buffer text = {0};
-    command_write_help(&text);
+    if (chosen)
+        write_subcommand_help(chosen, &text);
+    else
+        command_write_help(&text);
     return command_print(&text);
 }
 
 int main(int count, char **mutable_arguments)
 {
     const char *const *arguments = (const char *const *)mutable_arguments;
+    for (size_t i = 0; count > 1 && i < COUNT_OF(commands); i++) {
+        if (strcmp(arguments[1], commands[i].name) == 0)
+            chosen = &commands[i];
+    }
 
     for (int i = 1; i < count; i++) {
         if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0)
@@ -66,10 +112,5 @@ int main(int count, char **mutable_arguments)
         if (strcmp(arguments[i], "--version") == 0 || strcmp(arguments[i], "-V") == 0)
             return puts("kvroute " KVROUTE_VERSION) < 0;
     }
-
-    for (size_t i = 0; count > 1 && i < COUNT_OF(commands); i++) {
-        if (strcmp(arguments[1], commands[i].name) == 0)
-            return commands[i].run(count - 2, arguments + 2);
-    }
-    return command_serve(count - 1, arguments + 1);
+    return chosen ? chosen->run(count - 2, arguments + 2) : command_serve(count - 1, arguments + 1);
 }

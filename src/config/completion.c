@@ -191,16 +191,21 @@ static void write_table(const struct shell *shell, const struct completion *comp
     }
 }
 
-static struct slice arguments_of(const struct subcommand *command)
+struct slice subcommand_arguments(const struct subcommand *command)
 {
     const char *gap = strstr(command->usage, "  ");
     return gap ? slice_between(command->usage, gap) : NO_SLICE;
 }
 
+struct slice subcommand_purpose(const struct subcommand *command)
+{
+    return slice_trim(slice_of(command->usage + subcommand_arguments(command).length));
+}
+
 static void write_usage_words(const struct shell *shell, const struct subcommand *command,
                               struct buffer *out)
 {
-    for (struct slice rest = arguments_of(command); rest.data;) {
+    for (struct slice rest = subcommand_arguments(command); rest.data;) {
         struct slice word = slice_cut(&rest, ' ');
         bool is_switch = slice_skip(&word, "[") && slice_ends_with(word, "]");
         word.length -= slice_ends_with(word, "]");
@@ -225,9 +230,9 @@ static void write_script(const struct shell *shell, const struct completion *com
     shell->write(&(struct entry){SLICE("--help"), SLICE("List every flag")}, out);
     shell->write(&(struct entry){SLICE("--version"), SLICE("Print the version")}, out);
     for (const struct subcommand *command = completion->commands; command < end; command++) {
-        struct slice purpose = slice_of(command->usage + arguments_of(command).length);
-        shell->write(&(struct entry){slice_of(command->name), first_sentence(slice_trim(purpose))},
-                     out);
+        shell->write(
+            &(struct entry){slice_of(command->name), first_sentence(subcommand_purpose(command))},
+            out);
         if (command->takes_router_flags)
             snprintf(modes + strlen(modes), sizeof modes - strlen(modes), "|%s", command->name);
     }

@@ -15,9 +15,15 @@ struct subcommand {
     /* Its arguments, two or more spaces, and its purpose. Flags and a|b choices are completed. */
     const char *usage;
 
+    const char *details; /* Wrapped lines, for its own --help. */
+
     bool takes_router_flags;
     const struct option_table *own_flags; /* May be NULL. */
 };
+
+/* The two halves of its usage. */
+struct slice subcommand_arguments(const struct subcommand *command);
+struct slice subcommand_purpose(const struct subcommand *command);
 
 struct completion {
     const struct subcommand *commands;
