@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "http/call.h"
 #include "sim/completion.h"
+#include "sim/replay/score.h"
 #include "sim/tokenizer.h"
 
 #include <stdlib.h>
@@ -269,23 +270,13 @@ struct demo_chats *demo_chats_start(struct loop *loop, const char *url, demo_cha
     return chats;
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-    return (difference > 0) - (difference < 0);
-}
-
 struct demo_score demo_chats_score(struct demo_chats *chats)
 {
-    qsort(chats->first_token_s, REQUESTS, sizeof(double), compare_times);
-    double total_s = 0;
-    for (size_t i = 0; i < REQUESTS; i++)
-        total_s += chats->first_token_s[i];
-
+    struct spread first_token_s = spread_of(chats->first_token_s, REQUESTS);
     return (struct demo_score){
         .hit_rate = (double)chats->cached_tokens / (double)chats->prompt_tokens,
-        .first_token_mean_s = total_s / REQUESTS,
-        .first_token_p90_s = chats->first_token_s[howmany(REQUESTS * 9, 10) - 1],
+        .first_token_mean_s = first_token_s.mean,
+        .first_token_p90_s = first_token_s.p90,
     };
 }
 

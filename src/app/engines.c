@@ -10,14 +10,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+struct engine_slot {
+    struct sim_settings settings;
+    struct sim_server *server;
+};
+
 struct engines {
     struct simulation_options flags;
     struct options router; /* Where flags go that are not the command's. */
     struct process process;
-    struct engine_slot {
-        struct sim_settings settings;
-        struct sim_server *server;
-    } * slots;
+    struct engine_slot *slots;
 };
 
 static bool read_arguments(struct engines *engines, int count, const char *const *arguments,

@@ -48,6 +48,11 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
         return problem_set(problem, "--report would overwrite the trace, %s", flags->trace_path);
     if (flags->finds_capacity && flags->speed != 1)
         return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
+    if (options_path(&simulation->router))
+        return problem_set(problem,
+                           "simulate reads no settings file; give the settings of %s that "
+                           "bear on placement as flags",
+                           options_path(&simulation->router));
     if (simulation->router.engine_requests_max > 0)
         return problem_set(problem, "--max-engine-requests is not simulated; --max-running is");
     return true;

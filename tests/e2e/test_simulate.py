@@ -83,13 +83,24 @@ def test_a_trace_as_people_save_it_gives_the_same_result(trace):
     assert simulate(*trace(*saved)) == simulate(*trace(*clean))
 
 
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+def test_any_line_ending_is_read_and_counted(trace, ending):
+    lines = ["\ufeff", request(0), "", request(500)]
+    assert simulate(*trace(ending.join(lines) + ending)) == simulate(*trace(*lines))
+    result = run_kvroute("simulate", *trace(ending.join([*lines, "{}"])))
+    assert "line 5: it has no 'timestamp'" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         (request()[:-9], "one JSON object: it ends before"),
-        ("[1]", "one JSON object"),
+        ("[", "it begins a list; jq -c '.[]'"),
+        ("{", "it goes on over several lines"),
+        ("# yesterday", "one JSON object: it begins with '#'"),
+        (request(timestamp="7"), "'timestamp' must be a number, without quotes"),
         ('{"timestamp": 0}', "no 'input_length'"),
-        (request(timestamp="noon"), "'timestamp' must be a number"),
+        (request(timestamp=float("nan")), "'timestamp' must be a number"),
         (request(output_length=-1), "'output_length' must be a number from 0"),
         (request(input_length=1024.5), "'input_length' must be a whole number"),
         (request(hash_ids="1 2"), "'hash_ids' must be a list"),
@@ -111,6 +122,7 @@ def test_a_bad_line_is_named_by_its_number(trace, line, cause):
         ("--trace /nonexistent", "cannot read /nonexistent: No such file"),
         ("--trace /dev/null", "holds no requests"),
         ("--workload no_reuse --policy product,best", "unknown policy 'best'"),
+        ("--workload no_reuse --config router.yaml", "reads no settings file"),
         ("--workload no_reuse --engines 0", "--engines cannot be '0'"),
         ("--workload no_reuse --engine-speeds 1,fast", "cannot hold 'fast'"),
         ("--workload no_reuse --speed 2 --find-capacity", "leave out --speed"),
@@ -183,7 +195,7 @@ def test_nothing_starves_under_overload():
 
 def test_the_table_says_what_was_scored_and_what_was_told(trace):
     output = run_kvroute("simulate", *trace(request()), *OBJECTIVES, "--score-ttft", 2).stdout
-    assert "Scored: 90% of requests get a first token within 2 s, and 100 ms" in output
+    assert "Scored: 90% of requests must get a first token within 2 s, and 100 ms" in output
     assert "Told to least_delay: a first token within 5 s, 100 ms" in output
     for name in ("least_delay", "cache_aware", "product", "one pooled cache", "an endless cache"):
         assert re.search(rf"^{name} .*0\.0%", output, re.MULTILINE)
@@ -205,6 +217,12 @@ def test_the_report_is_one_page_with_a_curve_for_each_policy(trace, tmp_path):
     assert page.count("<title>least_delay") == page.count("<title>product") == page.count("<h2>")
     assert "simulated engines" in page
     assert not re.search(r"<img|<script|<link|https?:|nan|inf\b", page)
+
+
+def test_times_far_below_the_objective_still_fill_their_charts(trace, tmp_path):
+    simulate(*trace(request()), "--report", tmp_path / "page.html")
+    heights = re.findall(r'points="[\d.]+,([\d.]+)', (tmp_path / "page.html").read_text())
+    assert [float(y) < 100 for y in heights[1:5]] == [True] * 4
 
 
 def test_a_report_that_cannot_be_saved_loses_no_figures(trace, tmp_path):

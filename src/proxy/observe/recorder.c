@@ -92,8 +92,8 @@ static bool open_file(struct recorder *recorder, const char *path, struct proble
         if (!is_in_use && fstat(file, &status) == 0 && status.st_size == 0) {
             fcntl(file, F_SETFL, 0);
             recorder->file = file;
-            log_write(number ? LOG_WARNING : LOG_INFO, "recording a trace in %s%s", name,
-                      number ? ", to keep what is under the name given" : "");
+            LOG_AT(number ? LOG_WARNING : LOG_INFO, "recording a trace in %s%s", name,
+                   number ? ", to keep what is under the name given" : "");
             return true;
         }
         close(file);

@@ -21,10 +21,11 @@ static const char style[] =
     ":root{color-scheme:light dark}"
     "body{font:15px/1.5 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em}"
     "h1{font-size:1.5em}h2{font-size:1em;margin:0}pre{overflow-x:auto;font-size:13px}"
-    "main{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(420px,100%),1fr));gap:1."
-    "5em}"
+    "main{display:grid;gap:1.5em;"
+    "grid-template-columns:repeat(auto-fit,minmax(min(420px,100%),1fr))}"
     "ul{display:flex;flex-wrap:wrap;gap:.2em 1.5em;list-style:none;padding:0}"
     "text{fill:currentColor;font-size:12px}.grid{stroke:#8884}"
+    ".mark{paint-order:stroke;stroke:Canvas;stroke-width:4px}"
     ".goal{stroke:currentColor;stroke-dasharray:3 3}polyline{fill:none}";
 
 struct chart {
@@ -34,6 +35,7 @@ struct chart {
     double top;
     double mark; /* A level to draw, or zero. */
     const char *mark_name;
+    bool is_share;
 };
 
 static void write_escaped(struct buffer *out, struct slice text)
@@ -73,6 +75,24 @@ static double up(const struct chart *chart, double value)
     return BOTTOM - (BOTTOM - TOP) * value / chart->top;
 }
 
+static double figure_of(const struct chart *chart, const struct score *score)
+{
+    return chart->scale * *(const double *)(const void *)((const char *)score + chart->offset);
+}
+
+/* Times far below the objective would otherwise lie along the axis, one on top of another. */
+static struct chart fit_to_curves(struct chart chart, const struct study *study)
+{
+    double highest = 0;
+    for (size_t i = 0; i < study->count; i++) {
+        for (size_t point = 0; point < CURVE_POINTS; point++)
+            highest = MAX(highest, figure_of(&chart, &study->findings[i].curve[point]));
+    }
+    if (!chart.is_share && highest > 0)
+        chart.top = MIN(chart.top, 1.25 * highest);
+    return chart;
+}
+
 static void write_axes(struct buffer *out, const struct chart *chart, double speed_max)
 {
     double step = tick_step(chart->top);
@@ -89,12 +109,15 @@ static void write_axes(struct buffer *out, const struct chart *chart, double spe
                       across(i * step, speed_max), BOTTOM + 18, i * step);
     buffer_printf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">Load: replay speed</text>",
                   (LEFT + RIGHT) / 2, BOTTOM + 38);
+}
 
-    if (chart->mark > 0)
-        buffer_printf(out,
-                      "<path class=\"goal\" d=\"M%d %.1fH%d\"/><text x=\"%d\" y=\"%.1f\">%s</text>",
-                      LEFT, up(chart, chart->mark), RIGHT, LEFT + 4, up(chart, chart->mark) + 14,
-                      chart->mark_name);
+static void write_mark(struct buffer *out, const struct chart *chart)
+{
+    double y = up(chart, chart->mark);
+    buffer_printf(out,
+                  "<path class=\"goal\" d=\"M%d %.1fH%d\"/>"
+                  "<text class=\"mark\" x=\"%d\" y=\"%.1f\">%s</text>",
+                  LEFT, y, RIGHT, LEFT + 4, y + 14, chart->mark_name);
 }
 
 static void write_chart(struct buffer *out, const struct study *study, const struct chart *chart)
@@ -113,12 +136,13 @@ static void write_chart(struct buffer *out, const struct study *study, const str
         buffer_append_text(out, " points=\"");
         for (const struct score *score = finding->curve; score < finding->curve + CURVE_POINTS;
              score++) {
-            double value = *(const double *)(const void *)((const char *)score + chart->offset);
             buffer_printf(out, "%.1f,%.1f ", across(score->speed, speed_max),
-                          up(chart, MIN(value * chart->scale, 100 * chart->top)));
+                          up(chart, MIN(figure_of(chart, score), 100 * chart->top)));
         }
         buffer_printf(out, "\"><title>%.*s</title></polyline>", SLICE_PRINT(finding->name));
     }
+    if (chart->mark > 0 && chart->mark <= chart->top)
+        write_mark(out, chart);
     buffer_append_text(out, "</svg></section>\n");
 }
 
@@ -130,7 +154,9 @@ static void write_legend(struct buffer *out, const struct study *study)
         write_stroke(out, i);
         buffer_printf(out, "/></svg> %.*s</li>", SLICE_PRINT(study->findings[i].name));
     }
-    buffer_append_text(out, "</ul>\n");
+    buffer_append_text(out,
+                       "</ul>\n<p>Curves are cut off at the top of a chart, so a policy that is "
+                       "missing from one is above it at every speed.</p>\n");
 }
 
 static void write_charts(struct buffer *out, const struct study *study)
@@ -138,7 +164,7 @@ static void write_charts(struct buffer *out, const struct study *study)
     const struct objective *scored = &study->experiment.scored;
     const struct chart charts[] = {
         {"Requests within the scored objective, %", offsetof(struct score, within_objective), 100,
-         100, 100 * scored->share, "capacity"},
+         100, 100 * scored->share, "capacity", .is_share = true},
         {"Time to first token: p90, seconds", offsetof(struct score, ttft_s.p90), 1,
          2 * scored->ttft_s, scored->ttft_s, "objective"},
         {"Time to first token: mean, seconds", offsetof(struct score, ttft_s.mean), 1,
@@ -149,14 +175,16 @@ static void write_charts(struct buffer *out, const struct study *study)
          2000 * scored->tpot_s, 1000 * scored->tpot_s, "objective"},
         {"Cache hit rate, % of prompt tokens", offsetof(struct score, hit_rate), 100,
          MIN(110 * study->endless_hit_rate + 1, 100), 100 * study->endless_hit_rate,
-         "an endless cache"},
+         "an endless cache", .is_share = true},
     };
     buffer_printf(out,
                   "<svg width=\"0\" height=\"0\" style=\"position:absolute\"><clipPath id=\"plot\">"
                   "<rect y=\"%d\" width=\"%d\" height=\"%d\"/></clipPath></svg>\n<main>",
                   TOP - 2, WIDTH, HEIGHT);
-    for (size_t i = 0; i < COUNT_OF(charts); i++)
-        write_chart(out, study, &charts[i]);
+    for (size_t i = 0; i < COUNT_OF(charts); i++) {
+        struct chart chart = fit_to_curves(charts[i], study);
+        write_chart(out, study, &chart);
+    }
     buffer_append_text(out, "</main>\n");
 }
 

@@ -17,7 +17,7 @@ static double percentile(const double *sorted, size_t count, double share)
     return sorted[(size_t)ceil(share * (double)count) - 1];
 }
 
-static struct spread spread_of(double *values, size_t count)
+struct spread spread_of(double *values, size_t count)
 {
     if (count == 0)
         return (struct spread){0};

@@ -23,6 +23,9 @@ struct spread {
     double mean, p50, p90, p99, max;
 };
 
+/* Sorts the values. All zeros if there are none. */
+struct spread spread_of(double *values, size_t count);
+
 struct score {
     double speed;
     double hit_rate; /* The share of prompt tokens that engines had cached. */
@@ -41,7 +44,9 @@ struct score {
 bool score_fates(struct score *score, const struct trace *trace, const struct fate *fates,
                  size_t engines, const struct objective *objective);
 
-/* The hit rate of one cache that serves every request at once. False means out of memory. Like a
- * policy's, it leaves out requests that an engine of `engine_tokens` would refuse. */
+/*
+ * The hit rate of one cache that serves every request at once. Like a policy's, it leaves out
+ * requests that an engine of `engine_tokens` would refuse. False means out of memory.
+ */
 bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, uint32_t engine_tokens,
                      double *hit_rate);

@@ -44,8 +44,6 @@ bool study_curves(struct study *study);
 
 /* tables.c */
 
-/* Some sentences of plain text, a line each, on what was simulated. */
-void study_write_setting(const struct study *study, struct buffer *out);
 void study_write_table(const struct study *study, struct buffer *out);
 void study_write_json(const struct study *study, struct buffer *out);
 

@@ -21,7 +21,7 @@ static void write_told(const struct options *options, struct buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-void study_write_setting(const struct study *study, struct buffer *out)
+static void write_setting(const struct study *study, struct buffer *out)
 {
     const struct experiment *experiment = &study->experiment;
     size_t count = trace_count(experiment->trace);
@@ -30,13 +30,14 @@ void study_write_setting(const struct study *study, struct buffer *out)
         study->source, count, trace_at(experiment->trace, count - 1)->arrival_s,
         experiment->engine_count, experiment->engines[0].cache_tokens);
     buffer_printf(out,
-                  "Scored: %g%% of requests get a first token within %g s, and %g ms for each "
-                  "later token.\n",
+                  "Scored: %g%% of requests must get a first token within %g s, and %g ms for "
+                  "each later token.\n",
                   100 * experiment->scored.share, experiment->scored.ttft_s,
                   1000 * experiment->scored.tpot_s);
     write_told(experiment->options, out);
     if (study->findings[0].score.refused > 0)
-        buffer_printf(out, "%zu requests can never fit in a cache, and count as misses.\n",
+        buffer_printf(out,
+                      "Requests that can never fit in a cache, and so miss the objective: %zu.\n",
                       study->findings[0].score.refused);
 }
 
@@ -58,7 +59,7 @@ static void write_row(const struct finding *finding, struct buffer *out)
 
 void study_write_table(const struct study *study, struct buffer *out)
 {
-    study_write_setting(study, out);
+    write_setting(study, out);
     buffer_printf(out, "\n%38s %31s %15s %8s %6s\n", "hit", "---- first token, seconds ----",
                   "per token, ms", "within", "load");
     buffer_printf(out, "%-20s%8s  %8s %7s %7s %7s %7s %7s %7s %8s %6s\n", "policy",

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -62,6 +63,8 @@ static bool read_number(struct json line, const char *name, double maximum, doub
     struct json member = json_get(line, name);
     if (!json_is_set(member))
         return problem_set(problem, "it has no '%s'", name);
+    if (json_type(member) == JSON_STRING)
+        return problem_set(problem, "'%s' must be a number, without quotes", name);
     return (json_type(member) == JSON_NUMBER && slice_to_double(json_text(member), value) &&
             *value >= 0 && *value <= maximum) ||
            problem_set(problem, "'%s' must be a number from 0 to %.0f", name, maximum);
@@ -104,13 +107,27 @@ static bool read_blocks(struct trace *trace, struct json ids, const struct trace
     return true;
 }
 
+static bool parse_object(struct slice text, struct json *object, struct problem *problem)
+{
+    if (text.data[0] == '[')
+        return problem_set(problem, "it begins a list; jq -c '.[]' turns one into lines");
+    if (text.data[0] != '{' && isgraph((unsigned char)text.data[0]))
+        return problem_set(problem, "it begins with '%c'", text.data[0]);
+    if (slice_is(text, "{"))
+        return problem_set(problem, "it goes on over several lines; jq -c . joins them");
+    return json_parse(text, object, problem) == JSON_OK;
+}
+
 static bool read_line(struct trace *trace, struct slice text, struct problem *problem)
 {
-    struct json line;
-    if (json_parse(text, &line, problem) != JSON_OK)
+    slice_skip(&text, "\xef\xbb\xbf");
+    text = slice_trim(text);
+    if (text.length == 0)
+        return true;
+
+    struct json line = {0};
+    if (!parse_object(text, &line, problem))
         return problem_set(problem, "each line must be one JSON object: %s", problem->message);
-    if (json_type(line) != JSON_OBJECT)
-        return problem_set(problem, "each line must be one JSON object");
     if (trace_count(trace) == TRACE_REQUESTS_MAX)
         return problem_set(problem, "a trace holds at most %d requests", TRACE_REQUESTS_MAX);
 
@@ -133,10 +150,15 @@ static bool read_lines(struct trace *trace, FILE *file, const char *path, struct
     size_t capacity = 0;
     bool good = true;
     ssize_t length;
-    for (size_t number = 1; good && (length = getline(&storage, &capacity, file)) >= 0; number++) {
-        struct slice text = slice_trim((struct slice){storage, (size_t)length});
-        if (text.length > 0 && !read_line(trace, text, problem))
-            good = problem_set(problem, "%s, line %zu: %s", path, number, problem->message);
+    for (size_t number = 1; good && (length = getline(&storage, &capacity, file)) >= 0;) {
+        /* A line ends at LF, at CR LF, or at a CR alone. */
+        struct slice rest = {storage, (size_t)length};
+        rest.length -= slice_ends_with(rest, "\n");
+        rest.length -= slice_ends_with(rest, "\r");
+        for (; good && rest.data; number++) {
+            if (!read_line(trace, slice_cut(&rest, '\r'), problem))
+                good = problem_set(problem, "%s, line %zu: %s", path, number, problem->message);
+        }
     }
     if (good && !feof(file))
         good = problem_set(problem, "cannot read %s: %s", path, strerror(errno));
