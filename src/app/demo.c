@@ -6,6 +6,7 @@
 #include "app/commands.h"
 #include "app/demo_chats.h"
 #include "app/process.h"
+#include "app/reload.h"
 #include "app/service.h"
 #include "metrics/metrics.h"
 #include "sim/completion.h"
@@ -177,6 +178,7 @@ static void begin_round(struct task *task)
 
     end_round(&demo->process);
     metrics_reset();
+    reload_report_none_failed();
 
     for (size_t i = 0; i < ENGINES; i++) {
         demo->engines[i] = sim_server_start(loop, &sim_default_settings, &problem);

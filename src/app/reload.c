@@ -99,10 +99,15 @@ static void look(void *owner)
     alarm_set(reloader->alarm, is_new ? steady_s : look_interval_s);
 }
 
+void reload_report_none_failed(void)
+{
+    gauge_set(&last_succeeded, 1);
+}
+
 bool reloader_start(struct reloader *reloader, struct loop *loop, struct problem *problem)
 {
     const struct options *options = reloader->options;
-    gauge_set(&last_succeeded, 1);
+    reload_report_none_failed();
     if (!options_path(options) && !options->client_keys_path)
         return true;
 

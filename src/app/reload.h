@@ -15,6 +15,9 @@ struct reloader {
     uint64_t seen;  /* And at the last look. */
 };
 
+/* Sets the metric as a start does. A router without a reloader must call it itself. */
+void reload_report_none_failed(void);
+
 /* Call just before the service starts, and reloader_stop whatever the result. */
 bool reloader_start(struct reloader *reloader, struct loop *loop, struct problem *problem);
 void reloader_run(struct reloader *reloader);
