@@ -4,6 +4,7 @@ import pytest
 
 from harness import MODEL, run_kvroute, wait_until, worker_urls
 from harness.kv_events import CLEARED, KVAWARE, Publisher, holder_of, removed, stored, tokens
+from harness.management import command, engine_id, let_sleep
 
 BLOCKS = "kvroute_feed_blocks"
 DROPPED = "kvroute_feed_dropped_total"
@@ -165,6 +166,23 @@ def test_a_restart_behind_a_gap_is_found_by_replay(publisher, follow, engine):
     publisher.record()
     publisher.publish(stored(THIRD))
     router.wait_for_metric(BLOCKS, 24)
+    assert holder_of(router, FIRST) is None
+    assert holder_of(router, SECOND) == engine.url
+
+
+def test_no_replay_brings_back_what_an_engine_held_before_it_slept(publisher, follow, engine):
+    let_sleep(engine)
+    router = follow(publisher, replay=True)
+    publisher.publish(stored(FIRST))
+    router.wait_for_metric(BLOCKS, 4)
+    publisher.publish(stored(THIRD))  # Which waits for the first replay to end.
+    router.wait_for_metric(BLOCKS, 20)
+
+    command(router, f"/sleep?id={engine_id(engine)}")
+    router.wait_for_metric(RESETS, 1, cause="identity")
+    command(router, f"/wake_up?id={engine_id(engine)}")
+    publisher.publish(stored(SECOND))
+    router.wait_for_metric(BLOCKS, 8)
     assert holder_of(router, FIRST) is None
     assert holder_of(router, SECOND) == engine.url
 

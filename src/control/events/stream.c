@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "control/events/backlog.h"
 #include "control/events/inventory.h"
 #include "control/events/replay.h"
 #include "metrics/metrics.h"
@@ -19,13 +20,6 @@
 
 /* A whole replay holds up the engine's live events, so it is not asked for more often than this. */
 static const double join_pause_s = 1;
-
-struct held_batch {
-    struct list link;
-    uint64_t sequence;
-    size_t length;
-    char payload[];
-};
 
 struct kv_stream {
     struct kv_stream_plan plan;
@@ -46,7 +40,7 @@ struct kv_stream {
     bool warned_of_replay;
     struct kv_replay *replay;
     uint64_t replay_from;
-    struct list held;
+    struct kv_backlog backlog;
 
     char replay_endpoint[];
 };
@@ -74,33 +68,6 @@ static void count_reset(const char *cause)
     metrics_count(METRIC_FEED_RESETS, LABELS(kv_events_label, cause));
 }
 
-static void hold(struct kv_stream *stream, const struct kv_batch *batch)
-{
-    /* A batch that does not fit leaves a gap, which is dealt with in its turn. */
-    size_t bytes = sizeof(struct held_batch) + batch->payload.length;
-    if (!budget_take(stream->plan.held_bytes, bytes)) {
-        kv_events_count_dropped("backlog", 1);
-        return;
-    }
-    struct held_batch *held = malloc(bytes);
-    if (!held) {
-        budget_return(stream->plan.held_bytes, bytes);
-        return;
-    }
-    *held = (struct held_batch){.sequence = batch->sequence, .length = batch->payload.length};
-    memcpy(held->payload, batch->payload.data, held->length);
-    list_append(&stream->held, &held->link);
-}
-
-/* Takes the batch out of the list and the budget, for the caller to free. */
-static struct held_batch *unhold(struct kv_stream *stream, struct list *link)
-{
-    struct held_batch *held = CONTAINER_OF(link, struct held_batch, link);
-    list_remove(link);
-    budget_return(stream->plan.held_bytes, sizeof *held + held->length);
-    return held;
-}
-
 static void stop_replay(struct kv_stream *stream)
 {
     kv_replay_close(stream->replay);
@@ -110,8 +77,8 @@ static void stop_replay(struct kv_stream *stream)
 static void forget(struct kv_stream *stream)
 {
     stop_replay(stream);
-    LIST_EACH (link, &stream->held)
-        free(unhold(stream, link));
+    LIST_EACH (link, &stream->backlog.batches)
+        kv_backlog_drop(&stream->backlog, HELD_BATCH_AT(link));
     inventory_clear(&stream->inventory);
     if (stream->heard)
         feed_lost(stream->target);
@@ -136,7 +103,17 @@ static void follow_identity(struct kv_stream *stream)
         return;
     if (stream->next > 0)
         count_reset("identity");
-    forget(stream);
+
+    /*
+     * A sleeper is the same process with an empty cache. It may not say so until its next step,
+     * and a replay before that would bring back all that it held.
+     */
+    if (stream->plan.engine->asleep && target == stream->target && !stream->replay) {
+        inventory_clear(&stream->inventory);
+        count_blocks(stream);
+    } else {
+        forget(stream);
+    }
     stream->target = target;
     kv_stream_rebind(stream);
 }
@@ -198,8 +175,8 @@ static void apply(struct kv_stream *stream, const struct kv_batch *batch)
 /* Applies what waited, up to any gap that calls for another replay. */
 static void release_held(struct kv_stream *stream, bool may_replay)
 {
-    LIST_EACH (link, &stream->held) {
-        struct held_batch *held = CONTAINER_OF(link, struct held_batch, link);
+    LIST_EACH (link, &stream->backlog.batches) {
+        struct kv_held_batch *held = HELD_BATCH_AT(link);
         if (held->sequence > stream->next && may_replay && start_replay(stream))
             return;
 
@@ -207,7 +184,7 @@ static void release_held(struct kv_stream *stream, bool may_replay)
         kv_batch_read(&batch, held->sequence, (struct slice){held->payload, held->length});
         admit(stream, &batch, false);
         kv_batch_free(&batch);
-        free(unhold(stream, link));
+        kv_backlog_drop(&stream->backlog, held);
     }
 }
 
@@ -270,7 +247,7 @@ static void admit(struct kv_stream *stream, const struct kv_batch *batch, bool m
 {
     if (batch->sequence > stream->next && may_replay && start_replay(stream)) {
         stream->gap_open = stream->next > 0;
-        hold(stream, batch);
+        kv_backlog_add(&stream->backlog, batch);
     } else if (batch->sequence >= stream->next) {
         apply(stream, batch);
     }
@@ -300,7 +277,7 @@ void kv_stream_receive(struct kv_stream *stream, const struct kv_batch *batch)
         stream->must_join = false;
     join_if_due(stream);
     if (stream->must_join || stream->replay)
-        hold(stream, batch);
+        kv_backlog_add(&stream->backlog, batch);
     else
         admit(stream, batch, true);
 }
@@ -342,7 +319,8 @@ struct kv_stream *kv_stream_open(const struct kv_stream_plan *plan)
         .lifetime_s = plan->control->options->event_lifetime_s,
         .aged_s = clock_now_s(),
     };
-    list_init(&stream->held);
+    stream->backlog.bytes = plan->held_bytes;
+    list_init(&stream->backlog.batches);
     forget(stream);
     kv_stream_rebind(stream);
     return stream;
