@@ -6,6 +6,7 @@ import zmq
 
 from harness import reply_with, reserve_port, run_kvroute, wait_until, worker_urls
 from harness.lmcache import CPU, DISK, OPTIONS, Worker, controller_addresses, instance_settings
+from harness.management import command, engine_id, let_sleep
 
 BLOCKS = "kvroute_feed_blocks"
 WORKERS = "kvroute_lmcache_workers"
@@ -216,6 +217,21 @@ def test_an_engine_that_refused_connections_is_synced_once_it_is_back(
     wait_until(worker.heartbeat, "a request for a sync")
     worker.sync(KEYS)
     assert total(router, BLOCKS) == 4
+
+
+def test_sleep_drops_the_chunks_until_a_sync_shows_what_is_left(start_controller, engine, register):
+    router = start_controller(worker_urls(let_sleep(engine)))
+    worker = register(router)
+    worker.admit(KEYS[:3])
+    worker.admit(KEYS[3:], DISK)
+
+    command(router, f"/sleep?id={engine_id(engine)}")
+    router.wait_for_metric(BLOCKS, 0)
+    assert worker.heartbeat()
+    worker.sync(KEYS[:3])
+    command(router, f"/wake_up?id={engine_id(engine)}")
+    assert not worker.heartbeat()
+    assert total(router, BLOCKS) == 3
 
 
 def test_a_worker_that_registers_before_its_engine_listens_needs_no_sync(

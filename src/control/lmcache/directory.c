@@ -2,46 +2,30 @@
 
 #include "base/clock.h"
 #include "control/lmcache/settings.h"
+#include "http/resolver.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-enum {
-    HOST_ADDRESSES_MAX = 8
-};
 
 /* An engine, and where its workers would report from. */
 struct site {
     struct engine *engine;
     bool reserved; /* A setting names it, so it takes no instance by address. */
-    struct ip_address addresses[HOST_ADDRESSES_MAX];
+    struct ip_address addresses[ADDRESSES_MAX];
     double resolved_s; /* Infinite if its host is an address already. */
-};
-
-struct lookup {
-    uv_getaddrinfo_t request;
-    struct lmcache_directory *directory; /* NULL once that has gone. */
-    struct url url;
 };
 
 struct lmcache_directory {
     const struct control *control;
-    void (*changed)(void *owner);
-    void *owner;
-
     struct lmcache_settings settings;
 
     struct fleet_view *view;
     struct site *sites; /* One for each engine of the view, and like them in order of URL. */
     size_t site_count;
-
-    /* One at a time, since requests need the same threads to reach their engines. */
-    struct lookup *lookup;
-    double stale_before_s;
 };
 
 struct lmcache_directory *lmcache_directory_create(const struct control *control,
-                                                   void (*changed)(void *owner), void *owner,
+
                                                    struct problem *problem)
 {
     struct lmcache_directory *directory = malloc(sizeof *directory);
@@ -50,7 +34,7 @@ struct lmcache_directory *lmcache_directory_create(const struct control *control
         return NULL;
     }
 
-    *directory = (struct lmcache_directory){control, changed, owner};
+    *directory = (struct lmcache_directory){control};
     if (lmcache_settings_read(&directory->settings, control->options, problem))
         return directory;
     lmcache_directory_destroy(directory);
@@ -61,10 +45,6 @@ void lmcache_directory_destroy(struct lmcache_directory *directory)
 {
     if (!directory)
         return;
-    if (directory->lookup) {
-        directory->lookup->directory = NULL;
-        uv_cancel((uv_req_t *)&directory->lookup->request);
-    }
     fleet_view_release(directory->view);
     free(directory->sites);
     lmcache_settings_free(&directory->settings);
@@ -84,65 +64,26 @@ static struct site *find_site(const struct lmcache_directory *directory, const s
                    compare_to_site);
 }
 
-/* A failed lookup leaves the last addresses standing. Says whether any have changed. */
-static bool learn_addresses(struct lmcache_directory *directory, const char *host,
-                            const struct addrinfo *found)
+/* Says whether they have changed. A lookup that fails, or is under way, leaves the last standing.
+ */
+static bool learn_addresses(struct site *site)
 {
-    struct ip_address addresses[HOST_ADDRESSES_MAX] = {0};
-    size_t count = 0;
-    for (; found && count < HOST_ADDRESSES_MAX; found = found->ai_next)
-        addresses[count++] = ip_from_socket(found->ai_addr);
-
-    bool changed = false;
-    for (size_t i = 0; i < directory->site_count; i++) {
-        struct site *site = &directory->sites[i];
-        if (strcmp(site->engine->url.host, host) != 0)
-            continue;
+    struct buffer answer = {0};
+    const char *fault;
+    if (resolve_all(site->engine->url.host, &answer, &fault))
         site->resolved_s = clock_now_s();
-        if (count > 0 && memcmp(site->addresses, addresses, sizeof addresses) != 0) {
-            memcpy(site->addresses, addresses, sizeof addresses);
-            changed = true;
-        }
-    }
+
+    const union address *found = (const void *)answer.data;
+    size_t count = MIN(answer.length / sizeof *found, ADDRESSES_MAX);
+    struct ip_address addresses[ADDRESSES_MAX] = {0};
+    for (size_t i = 0; i < count; i++)
+        addresses[i] = ip_from_socket(&found[i].any);
+    buffer_free(&answer);
+
+    bool changed = count > 0 && memcmp(site->addresses, addresses, sizeof addresses) != 0;
+    if (changed)
+        memcpy(site->addresses, addresses, sizeof addresses);
     return changed;
-}
-
-static void resolve_next(struct lmcache_directory *directory);
-
-static void on_resolved(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
-{
-    (void)status;
-    struct lookup *lookup = CONTAINER_OF(request, struct lookup, request);
-    struct lmcache_directory *directory = lookup->directory;
-    if (directory) {
-        directory->lookup = NULL;
-        if (learn_addresses(directory, lookup->url.host, found))
-            directory->changed(directory->owner);
-        resolve_next(directory);
-    }
-    uv_freeaddrinfo(found);
-    free(lookup);
-}
-
-static void resolve_next(struct lmcache_directory *directory)
-{
-    const struct site *oldest = NULL;
-    for (size_t i = 0; !directory->lookup && i < directory->site_count; i++) {
-        const struct site *site = &directory->sites[i];
-        if (site->resolved_s < (oldest ? oldest->resolved_s : directory->stale_before_s))
-            oldest = site;
-    }
-    struct lookup *lookup = oldest ? malloc(sizeof *lookup) : NULL;
-    if (!lookup)
-        return;
-
-    *lookup = (struct lookup){.directory = directory, .url = oldest->engine->url};
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    if (uv_getaddrinfo(&directory->control->loop->uv, &lookup->request, on_resolved,
-                       lookup->url.host, NULL, &hints) == 0)
-        directory->lookup = lookup;
-    else
-        free(lookup);
 }
 
 static struct site make_site(const struct lmcache_directory *directory, struct engine *engine)
@@ -185,14 +126,17 @@ static bool follow_fleet(struct lmcache_directory *directory)
 bool lmcache_directory_refresh(struct lmcache_directory *directory, double age_max_s)
 {
     bool changed = follow_fleet(directory);
-    directory->stale_before_s = clock_now_s() - age_max_s;
-    resolve_next(directory);
+    double stale_before_s = clock_now_s() - age_max_s;
+    for (size_t i = 0; i < directory->site_count; i++) {
+        if (directory->sites[i].resolved_s < stale_before_s)
+            changed |= learn_addresses(&directory->sites[i]);
+    }
     return changed;
 }
 
 static bool has_address(const struct site *site, struct ip_address address)
 {
-    for (size_t i = 0; i < HOST_ADDRESSES_MAX && ip_is_set(site->addresses[i]); i++) {
+    for (size_t i = 0; i < ADDRESSES_MAX && ip_is_set(site->addresses[i]); i++) {
         if (ip_equal(site->addresses[i], address))
             return true;
     }

@@ -6,15 +6,14 @@
 
 struct lmcache_directory;
 
-/* `changed` is called, on a later turn of the loop, when a host name has new addresses. */
 struct lmcache_directory *lmcache_directory_create(const struct control *control,
-                                                   void (*changed)(void *owner), void *owner,
+
                                                    struct problem *problem);
 void lmcache_directory_destroy(struct lmcache_directory *directory); /* Accepts NULL. */
 
 /*
- * Catches up with the fleet, and says whether that had changed. Starts looking up the host names
- * whose addresses are older than `age_max_s`.
+ * Catches up with the fleet, and with host names whose addresses are older than `age_max_s`, and
+ * says whether anything has changed. It waits for no lookup: a later call takes the answer.
  */
 bool lmcache_directory_refresh(struct lmcache_directory *directory, double age_max_s);
 

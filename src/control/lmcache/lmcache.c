@@ -1,6 +1,7 @@
 #include "control/lmcache/lmcache.h"
 
 #include "base/log.h"
+#include "control/events/sources.h"
 #include "control/lmcache/counters.h"
 #include "control/lmcache/protocol.h"
 #include "control/lmcache/scheme.h"
@@ -66,7 +67,7 @@ static void on_tick(void *owner)
               MIN(server->control->options->lmcache_sweep_interval_s, tick_pause_max_s));
 }
 
-/* ZeroMQ binds addresses, not names. Nothing is being served yet, so this may block. */
+/* ZeroMQ binds addresses, not names. This blocks, but only as the part starts. */
 static bool resolve_host(struct server *server, struct problem *problem)
 {
     const struct options *options = server->control->options;
@@ -166,10 +167,9 @@ static void advertise_heartbeats(struct server *server)
 static bool is_wanted(const struct control *control)
 {
     const bool *given = control->options->given;
-    bool has_events =
-        given[OPTION_event_sources] || given[OPTION_event_port] || given[OPTION_event_bind];
     return given[OPTION_lmcache_port] || given[OPTION_lmcache_reply_port] ||
-           given[OPTION_lmcache_heartbeat_port] || (control->policy_needs_feed && !has_events);
+           given[OPTION_lmcache_heartbeat_port] ||
+           (control->policy_needs_feed && !kv_sources_given(control->options));
 }
 
 static void stop(void *state)

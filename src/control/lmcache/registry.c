@@ -37,9 +37,8 @@ static struct lmcache_instance *find_instance(const struct lmcache_registry *reg
     return registry->instances[position];
 }
 
-static void claim_engines(void *owner)
+static void claim_engines(struct lmcache_registry *registry)
 {
-    struct lmcache_registry *registry = owner;
     for (size_t i = 0; i < registry->count; i++)
         lmcache_claim(registry, registry->instances[i]);
 }
@@ -268,7 +267,7 @@ bool lmcache_registry_init(struct lmcache_registry *registry, const struct contr
                            struct problem *problem)
 {
     registry->control = control;
-    registry->directory = lmcache_directory_create(control, claim_engines, registry, problem);
+    registry->directory = lmcache_directory_create(control, problem);
     return registry->directory &&
            lmcache_scheme(control->options, &registry->scheme, &registry->seeded, problem);
 }

@@ -123,11 +123,8 @@ static void read_batch(struct wire_socket *socket)
         if (!deliver_message(socket) || !socket->zmq)
             break;
     }
-    if (!socket->zmq)
-        return;
-    read_again(socket);
-    if (socket->plan.batch_ended)
-        socket->plan.batch_ended(socket->plan.owner);
+    if (socket->zmq)
+        read_again(socket);
 }
 
 static void on_idle(uv_idle_t *idle)

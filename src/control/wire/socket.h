@@ -34,9 +34,6 @@ struct wire_plan {
     void *owner;
     void (*received)(void *owner, const struct wire_message *message);
 
-    /* Optional. Follows each batch of messages; a batch ends before it can starve the loop. */
-    void (*batch_ended)(void *owner);
-
     /*
      * Optional. A peer has completed its handshake, or a connection has ended, even one that never
      * got that far. These notices are not ordered with the messages.
