@@ -91,16 +91,6 @@ static bool take_listing(struct engine *engine, struct slice text)
     return any.data != NULL;
 }
 
-static void warn(const struct inquiry *inquiry, const struct http_fetched *result)
-{
-    char status[32];
-    snprintf(status, sizeof status, "it gave status %d", result->status);
-    const char *fault = result->status == 200 ? "it lists no engine_id" : status;
-    log_warning("cannot learn the Mooncake id of engine %s from %s/query: %s",
-                inquiry->engine->url.text, inquiry->url.text,
-                result->cause ? result->cause : fault);
-}
-
 static void on_listing(void *owner, const struct http_fetched *result)
 {
     struct inquiry *inquiry = owner;
@@ -108,7 +98,9 @@ static void on_listing(void *owner, const struct http_fetched *result)
 
     bool learnt = result->status == 200 && take_listing(inquiry->engine, result->body);
     if (!learnt && !inquiry->is_failing)
-        warn(inquiry, result);
+        log_warning("cannot learn the Mooncake id of engine %s from %s/query: %s",
+                    inquiry->engine->url.text, inquiry->url.text,
+                    http_fetched_fault(result, "it lists no engine_id").message);
     inquiry->is_failing = !learnt;
     inquiry->due_s = clock_now_s() + (learnt ? pause_max_s : inquiry->retry_s);
     inquiry->retry_s = learnt ? first_retry_s : MIN(2 * inquiry->retry_s, pause_max_s);
@@ -207,9 +199,22 @@ static void reconcile(struct list *inquiries, const struct fleet_view *view)
         begin_inquiry(inquiries, *next++);
 }
 
+static void release_opening(struct bootstrap *bootstrap)
+{
+    if (!bootstrap->holds_opening)
+        return;
+    bootstrap->holds_opening = false;
+    monitor_release(bootstrap->control->monitor);
+}
+
 static void on_tick(void *owner)
 {
     struct bootstrap *bootstrap = owner;
+    struct fleet_view *view = fleet_view(bootstrap->control->fleet);
+    if (view)
+        reconcile(&bootstrap->inquiries, view);
+    fleet_view_release(view);
+
     bool is_waiting = false;
     LIST_EACH (link, &bootstrap->inquiries) {
         struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, link);
@@ -217,17 +222,9 @@ static void on_tick(void *owner)
         is_waiting |= inquiry->fetch != NULL;
     }
 
-    struct fleet_view *view = fleet_view(bootstrap->control->fleet);
-    if (view)
-        reconcile(&bootstrap->inquiries, view);
-    fleet_view_release(view);
-
     /* The monitor's own first runs come first, as they say who is up and with what ranks. */
-    struct monitor *monitor = bootstrap->control->monitor;
-    if (bootstrap->holds_opening && !is_waiting && monitor->first_runs_pending == 1) {
-        bootstrap->holds_opening = false;
-        monitor_release(monitor);
-    }
+    if (!is_waiting && monitor_has_only_one_hold(bootstrap->control->monitor))
+        release_opening(bootstrap);
     alarm_set(bootstrap->tick, tick_s);
 }
 
@@ -250,13 +247,14 @@ static bool start(const struct control *control, void **state, struct problem *p
 
     /* The port waits for the first queries as for the first probes, and no longer. */
     bootstrap->holds_opening = true;
-    control->monitor->first_runs_pending++;
+    monitor_hold_briefly(control->monitor);
     return true;
 }
 
 static void stop(void *state)
 {
     struct bootstrap *bootstrap = state;
+    release_opening(bootstrap);
     LIST_EACH (link, &bootstrap->inquiries)
         end_inquiry(CONTAINER_OF(link, struct inquiry, link));
     http_pool_empty(&bootstrap->pool);
@@ -264,4 +262,7 @@ static void stop(void *state)
     free(bootstrap);
 }
 
-const struct control_part bootstrap_part = {start, stop};
+/* Not the policy, which can also end a split: a restart drops every id until it is learnt again. */
+static const enum option restarts_on[] = {OPTION_split_vllm, OPTION_split_sglang, OPTION_COUNT};
+
+const struct control_part bootstrap_part = {start, stop, NULL, restarts_on};

@@ -1,6 +1,7 @@
 #include "control/cache_servers.h"
 
 #include "base/json.h"
+#include "base/log.h"
 #include "control/lmcache/settings.h"
 #include "http/fetch.h"
 
@@ -13,6 +14,7 @@ struct poller {
     struct http_pool pool;
     struct alarm *alarm;
     struct http_fetch *fetch;
+    bool is_failing;
 };
 
 /* Engines may share a server, but an address with two servers says nothing. */
@@ -30,11 +32,13 @@ static uint64_t find_by_address(struct json instances, const struct engine *engi
     return found;
 }
 
-static void assign(const struct poller *poller, struct slice reply)
+/* False means that the reply lists nothing, so engines keep the servers that they had. */
+static bool assign(const struct poller *poller, struct slice reply)
 {
     struct json root;
     json_parse(reply, &root, NULL);
     struct json instances = json_get(root, "instances");
+    bool is_list = json_type(instances) == JSON_ARRAY;
 
     struct fleet_view *view = fleet_view(poller->control->fleet);
     for (size_t i = 0; view && i < view->engine_count; i++) {
@@ -43,18 +47,23 @@ static void assign(const struct poller *poller, struct slice reply)
             lmcache_setting_of_engine(&poller->settings, &engine->url);
         if (setting)
             engine->cache_server = cache_server_id(slice_of(setting->instance));
-        else if (json_type(instances) == JSON_ARRAY)
+        else if (is_list)
             engine->cache_server = find_by_address(instances, engine);
     }
     fleet_view_release(view);
     json_done();
+    return is_list;
 }
 
 static void on_instances(void *owner, const struct http_fetched *result)
 {
     struct poller *poller = owner;
     poller->fetch = NULL;
-    assign(poller, result->status == 200 ? result->body : NO_SLICE);
+    bool learnt = assign(poller, result->status == 200 ? result->body : NO_SLICE);
+    if (!learnt && !poller->is_failing)
+        log_warning("cannot learn LMCache's cache servers from %s/instances: %s", poller->url.text,
+                    http_fetched_fault(result, "it has no list of instances").message);
+    poller->is_failing = !learnt;
     alarm_set(poller->alarm, poller->control->options->lmcache_sweep_interval_s);
 }
 
@@ -69,7 +78,7 @@ static void ask(void *owner)
     };
     poller->fetch = http_fetch_start(&poller->pool, &plan, on_instances, poller);
     if (!poller->fetch)
-        on_instances(poller, &(struct http_fetched){0});
+        on_instances(poller, &(struct http_fetched){.cause = "out of memory"});
 }
 
 static bool start(const struct control *control, void **state, struct problem *problem)
@@ -94,6 +103,7 @@ static void stop(void *state)
 {
     struct poller *poller = state;
     http_fetch_cancel(poller->fetch);
+    http_pool_empty(&poller->pool);
     alarm_destroy(poller->alarm);
     lmcache_settings_free(&poller->settings);
     free(poller);

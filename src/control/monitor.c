@@ -68,6 +68,16 @@ void monitor_hold(struct monitor *monitor)
     monitor->was_held = true;
 }
 
+void monitor_hold_briefly(struct monitor *monitor)
+{
+    monitor->first_runs_pending++;
+}
+
+bool monitor_has_only_one_hold(const struct monitor *monitor)
+{
+    return monitor->first_runs_pending == 1;
+}
+
 void monitor_release(struct monitor *monitor)
 {
     if (--monitor->first_runs_pending == 0 && !monitor->has_settled) {

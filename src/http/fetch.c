@@ -106,3 +106,13 @@ struct http_fetch *http_fetch_start(struct http_pool *pool, const struct http_fe
     }
     return fetch;
 }
+
+struct problem http_fetched_fault(const struct http_fetched *result, const char *body_fault)
+{
+    struct problem fault;
+    if (result->cause || result->status == 200)
+        problem_set(&fault, "%s", result->cause ? result->cause : body_fault);
+    else
+        problem_set(&fault, "it gave status %d", result->status);
+    return fault;
+}

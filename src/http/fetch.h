@@ -25,6 +25,9 @@ struct http_fetched {
     const char *cause;
 };
 
+/* For the log: why there is no reply, or its status, or else `body_fault` if that is 200. */
+struct problem http_fetched_fault(const struct http_fetched *result, const char *body_fault);
+
 /* Ends the fetch, and is never called from inside http_fetch_start. */
 typedef void http_fetch_done(void *owner, const struct http_fetched *result);
 

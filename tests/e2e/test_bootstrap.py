@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness import CHAT, chat, hold, reply_with
+from harness import CHAT, chat, hold, reply_with, wait_until
+from harness.settings import SettingsFile
 
 
 def listing(*ids):
@@ -91,6 +92,19 @@ def test_a_restarted_engine_is_asked_again(engine, server, start_split):
 
     # The same id is news only to a router that had dropped it.
     router.wait_for_output(r'(?s)is unhealthy.*has the Mooncake id "first"')
+
+
+def test_a_reload_to_another_flow_ends_the_asking(engine, server, decode, start_router, tmp_path):
+    server.routes["/query"] = hold
+    file = SettingsFile(tmp_path / "router.yaml")
+    flags = ["--prefill", engine.url, server.port, "--decode", decode.url]
+    flags += file.write({"vllm_pd_disaggregation": True})
+    router = start_router(flags, kv_connector="mooncake", health_check_timeout_secs=600, wait=False)
+    query = wait_until(lambda: server.probes["/query"], "a query")[0]
+
+    assert not file.reload(router, {"pd_disaggregation": True})
+    query.wait_until_abandoned()
+    router.wait_until_listening()
 
 
 def test_other_connectors_ask_nothing(engine, server, start_split):

@@ -224,6 +224,8 @@ def test_a_replaced_server_loses_its_credit_but_a_failed_listing_changes_nothing
     for failure in (reply_with(status=500), reply_with("{"), reply_with({"instances": "none"})):
         list_instances(failure)
         assert route(router) == (engines[2].url, HIT)
+    router.wait_for_output("cannot learn LMCache's cache servers .* it gave status 500")
+    assert router.output.count("cannot learn") == 1
 
     list_instances(instances(successor="127.0.0.3"))
     assert route(router)[1] == NONE_LIVE
