@@ -44,6 +44,7 @@ void engine_restarted(struct engine *engine)
 {
     renew_identities(engine);
     engine->cannot_render = 0;
+    engine->counts_cached = 0;
     metrics_count(METRIC_ENGINE_RESTARTS, LABELS(engine->url.text));
 }
 

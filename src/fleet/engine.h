@@ -216,6 +216,7 @@ struct engine {
     _Atomic double returned_s; /* When it joined or recovered; zero if it was there at the start. */
 
     _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
+    _Atomic unsigned counts_cached; /* Likewise, those at which it has reported cached tokens. */
     _Atomic uint64_t cache_server;  /* Its LMCache server, by cache_server_id, or zero. */
 
     bool declared; /* Its models were given, so its own list only supplies their cards. */

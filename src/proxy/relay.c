@@ -63,9 +63,24 @@ static void take_usage(struct request *request)
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
 
+/* SGLang and older vLLM leave out a count of zero, which would hide every complete miss. */
+static void infer_nothing_cached(struct request *request)
+{
+    struct usage *usage = &request->relay.usage.usage;
+    if (!usage->reported || !request->leg.lease.target)
+        return;
+
+    struct engine *engine = request->leg.lease.target->engine;
+    if (engine->counts_cached & request->endpoint->render_bit)
+        usage->cached_reported = true;
+    else if (usage->cached_reported)
+        engine->counts_cached |= request->endpoint->render_bit;
+}
+
 static void end_reply(struct request *request, struct slice text)
 {
     int status = request->relay.status;
+    infer_nothing_cached(request);
     take_usage(request);
     leg_end_attempt(&request->leg, verdict_of_status(status));
     if (status < 300)
