@@ -65,7 +65,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of prompt tokens were cached on an engine too busy to use. Add engines."
+          summary: "{{ $value | humanizePercentage }} of prompt tokens were cached on an engine that was passed over. Add engines, if the policy follows the cache."
 
       - alert: KvrouteFeedLosingEvents
         expr: sum by (job, feed) (rate(kvroute_feed_gaps_total{outcome="lost"}[10m])) > 0

@@ -102,6 +102,11 @@ void admin_status(struct proxy *proxy, struct http_exchange *exchange)
     buffer_printf(&opening, "{\"version\":\"" KVROUTE_VERSION "\",\"shutting_down\":%s",
                   router->draining ? "true" : "false");
     json_add_text(&opening, "policy", slice_of(algorithm_name(router->policies.usual->algorithm)));
+    bool follows_cache = router->policies.needs & NEEDS_CACHE;
+    bool tracks_cache =
+        follows_cache || (router->needs & NEEDS_CACHE) || router->options->explain_misses;
+    buffer_printf(&opening, ",\"follows_cache\":%s,\"tracks_cache\":%s",
+                  follows_cache ? "true" : "false", tracks_cache ? "true" : "false");
     json_add_number(&opening, "started", router->started_unix_s);
     report_serve(proxy, exchange, "application/json", opening, write_status);
 }

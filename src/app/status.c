@@ -25,7 +25,11 @@ static bool take_answer(struct inquiry *inquiry, const struct http_fetched *repl
     if (reply->status == 0)
         return problem_set(&inquiry->problem, "cannot reach a router at %s: %s", url, reply->cause);
     if (reply->status == 401)
-        return problem_set(&inquiry->problem, "%s needs its admin key in KVROUTE_ADMIN_KEY", url);
+        return problem_set(&inquiry->problem,
+                           getenv("KVROUTE_ADMIN_KEY")
+                               ? "%s refuses the key in KVROUTE_ADMIN_KEY"
+                               : "%s needs its admin key in KVROUTE_ADMIN_KEY",
+                           url);
 
     struct json status;
     json_parse(reply->body, &status, NULL);

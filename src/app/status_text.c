@@ -12,13 +12,15 @@ static double number_of(struct json object, const char *name)
     return slice_to_double(json_text(json_get(object, name)), &value) ? value : 0;
 }
 
-static void write_engine(struct json engine, int url_width, struct buffer *out)
+static void write_engine(struct json engine, int url_width, bool tracks_cache, struct buffer *out)
 {
-    buffer_printf(out, "%-*.*s  %-7.*s  %-12.*s  %9.0f  %10.0f  %6.0f  %9.0f  %9.0f  %-4.*s ",
+    struct slice held =
+        tracks_cache ? json_text(json_get(engine, "cache_held_tokens")) : SLICE("-");
+    buffer_printf(out, "%-*.*s  %-7.*s  %-12.*s  %9.0f  %10.0f  %6.0f  %9.*s  %9.0f  %-4.*s ",
                   url_width, SLICE_PRINT(text_of(engine, "url")),
                   SLICE_PRINT(text_of(engine, "role")), SLICE_PRINT(text_of(engine, "state")),
                   number_of(engine, "in_flight"), number_of(engine, "prefilling"),
-                  number_of(engine, "others_requests"), number_of(engine, "cache_held_tokens"),
+                  number_of(engine, "others_requests"), SLICE_PRINT(held),
                   number_of(engine, "cache_tokens"), SLICE_PRINT(text_of(engine, "feed")));
 
     struct json model;
@@ -29,8 +31,10 @@ static void write_engine(struct json engine, int url_width, struct buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-static void write_engines(struct json engines, struct buffer *out)
+static void write_engines(struct json status, struct buffer *out)
 {
+    bool tracks_cache = json_is_true(json_get(status, "tracks_cache"));
+    struct json engines = json_get(status, "engines");
     struct json engine;
     int url_width = (int)strlen("ENGINE");
     for (struct json_cursor all = json_items(engines); json_next_item(&all, &engine);)
@@ -40,7 +44,7 @@ static void write_engines(struct json engines, struct buffer *out)
                   "ENGINE", "ROLE", "STATE", "IN FLIGHT", "PREFILLING", "OTHERS", "CACHED",
                   "CAPACITY", "FEED", "MODELS");
     for (struct json_cursor all = json_items(engines); json_next_item(&all, &engine);)
-        write_engine(engine, url_width, out);
+        write_engine(engine, url_width, tracks_cache, out);
 }
 
 /* `rows` are objects with a `value`, each named by the members in `labels`. */
@@ -75,7 +79,7 @@ void status_write_text(struct json status, struct buffer *out)
                   number_of(status, "in_flight"), number_of(status, "queued"),
                   number_of(status, "held"), number_of(status, "successes"),
                   number_of(status, "failures"));
-    write_engines(json_get(status, "engines"), out);
+    write_engines(status, out);
     write_shares("Prompt tokens by cause", json_get(status, "prompt_tokens"),
                  (const char *const[]){"cause", NULL}, out);
     write_shares("Decisions", json_get(status, "decisions"),

@@ -486,6 +486,9 @@
     SECTION("Explanations") \
     X(integer, recent_decisions, "recent-decisions", "1000", \
       "Ended requests that /kvroute/decisions keeps, at about 1 KiB each.", .maximum = 100000) \
+    X(toggle, explain_misses, "explain-misses", NULL, \
+      "Look prompts up even if the policy does not, to give each miss its cause. No choice " \
+      "changes.") \
     X(toggle, decision_headers, "decision-headers", NULL, \
       "Tell clients the engine and the decision, in x-kvroute-* headers.") \
     X(text, access_log_path, "access-log", NULL, \

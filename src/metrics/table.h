@@ -135,7 +135,7 @@
       "Times that the engine was seen to have lost its cache.") \
     X(PROMPT_TOKENS, COUNTER, "kvroute_prompt_tokens_total", "cause", \
       "Prompt tokens: cached, or prefilled because their holder was busy, they had been evicted " \
-      "or lost with an engine, or they were unseen.") \
+      "or lost with an engine, or they were unseen; unexplained if they were not looked up.") \
     X(PREDICTED_TOKENS, COUNTER, "kvroute_predicted_cached_tokens_total", "server,model", \
       "Cached tokens that the router expected, over the replies in kvroute_cached_tokens_total.") \
     X(TOKEN_SOURCES, COUNTER, "kvroute_token_sources_total", "source", \

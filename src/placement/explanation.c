@@ -77,6 +77,7 @@ void survey_explain(const struct survey *survey, const struct placement_request 
     if (!explanation)
         return;
     explanation->decision = lease->decision;
+    explanation->was_looked_up = survey->needs & NEEDS_CACHE;
     explanation->prompt_tokens = survey->query.prompt_tokens;
     explanation->candidate_count = (uint32_t)survey->query.count;
 

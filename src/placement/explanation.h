@@ -46,6 +46,7 @@ struct absentee {
 
 struct explanation {
     struct decision decision;
+    bool was_looked_up; /* If not, what the contenders hold is unknown. */
     uint32_t prompt_tokens;
     uint32_t candidate_count;
     uint32_t excluded[EXCLUSION_COUNT];

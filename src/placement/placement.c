@@ -203,6 +203,8 @@ static enum placement_result survey_pool(struct placer *placer,
         survey->query.stage = STAGE_PREFILL;
     if (request->role == ROLE_DECODE && options->given[OPTION_direct_tokens_max])
         survey->needs |= NEEDS_CACHE;
+    if (options->explain_misses && !request->prefilled)
+        survey->needs |= NEEDS_CACHE;
 
     if (!make_space(placer, pool->count, survey))
         return PLACEMENT_NO_MEMORY;

@@ -8,7 +8,8 @@ static const double shortfall_tokens = 64;
 
 const char *use_name(enum use use)
 {
-    static const char *const names[] = {"cached", "busy", "evicted", "lost", "unseen"};
+    static const char *const names[] = {"cached", "busy",   "evicted",
+                                        "lost",   "unseen", "unexplained"};
     return names[use];
 }
 
@@ -32,8 +33,13 @@ struct uses reuse_settle(const struct reuse *reuse, const uint32_t *prompt_token
                          const uint32_t *cached_tokens)
 {
     struct uses uses = {0};
-    if (reuse->prompt_tokens == 0)
+    if (reuse->prompt_tokens == 0) {
+        if (prompt_tokens && cached_tokens) {
+            uses.tokens[USE_CACHED] = MIN(*cached_tokens, *prompt_tokens);
+            uses.tokens[USE_UNEXPLAINED] = *prompt_tokens - uses.tokens[USE_CACHED];
+        }
         return uses;
+    }
 
     uint32_t total = prompt_tokens ? *prompt_tokens : reuse->prompt_tokens;
     uint32_t cached =

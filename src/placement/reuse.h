@@ -15,10 +15,11 @@ enum use {
     USE_EVICTED,
     USE_LOST,
     USE_UNSEEN,
+    USE_UNEXPLAINED, /* Not cached, says the engine, of a prompt that was not looked up. */
     USE_COUNT,
 };
 
-/* All zeros if the policy does not read prompts. */
+/* All zeros if the prompt was not looked up. */
 struct reuse {
     uint32_t cached_tokens;
     uint32_t held_tokens;

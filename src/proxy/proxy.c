@@ -27,7 +27,7 @@ bool router_read_settings(struct router *router, const struct options *options,
         router->needs |= NEEDS_OUTLINE;
     if (options->given[OPTION_direct_tokens_max])
         router->needs |= NEEDS_PROMPT | NEEDS_CACHE;
-    if (options->recording_path)
+    if (options->recording_path || options->explain_misses)
         router->needs |= NEEDS_PROMPT;
 
     return read_access(router, options, problem) &&

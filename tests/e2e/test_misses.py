@@ -4,7 +4,7 @@ import pytest
 
 from harness import CHAT, MODEL, answer, chat, hold, reply_with, vllm_metrics, worker_urls
 
-CAUSES = ("cached", "unseen", "busy", "evicted", "lost")
+CAUSES = ("cached", "unseen", "busy", "evicted", "lost", "unexplained")
 SIZE = 2048
 
 
@@ -23,6 +23,15 @@ def send(router, prompt):
     url = router.served_by("/v1/completions", {"model": MODEL, "prompt": prompt})
     after = totals(router)
     return url, {c: after[c] - before[c] for c in CAUSES if after[c] != before[c]}
+
+
+def latest_decision(router):
+    return router.get("/kvroute/decisions").json()["decisions"][0]
+
+
+def reporting(cached):
+    details = None if cached is None else {"cached_tokens": cached}
+    return reply_with({"usage": {"prompt_tokens": SIZE, "prompt_tokens_details": details}})
 
 
 def with_url(engines, url):
@@ -159,3 +168,37 @@ def test_a_refused_prompt_is_not_counted(engine, router):
     engine.script = reply_with(status=400)
     assert router.post(CHAT, chat("Hello")).status == 400
     assert totals(router) == dict.fromkeys(CAUSES, 0)
+    assert latest_decision(router)["prompt_tokens_by_cause"] is None
+
+
+def test_an_engine_that_leaves_out_a_count_of_zero_still_shows_its_misses(engine, router):
+    engine.script = reporting(None)
+    send(router, ids(1))
+    assert send(router, ids(1))[1] == {"cached": SIZE}, "so far it may never give a count"
+    engine.script = reporting(SIZE)
+    send(router, ids(1))
+    engine.script = reporting(None)
+    assert send(router, ids(1))[1] == {"evicted": SIZE}
+
+    router.post("/v1/embeddings", {"model": MODEL, "input": "Hello"})
+    assert latest_decision(router)["reported_cached_tokens"] is None
+
+
+def test_a_policy_that_ignores_caches_has_the_engines_hit_rate(engine, start_router):
+    router = start_router(worker_urls(engine), policy="roundrobin")
+    engine.script = reporting(None)
+    assert send(router, ids(1))[1] == {}
+    engine.script = reporting(48)
+    assert send(router, ids(1))[1] == {"cached": 48, "unexplained": SIZE - 48}
+    assert latest_decision(router)["attempts"][0]["candidates"][0]["cached_tokens"] is None
+
+
+def test_its_misses_are_explained_on_request_and_its_choices_stay(start_engines, start_router):
+    engines = start_engines(2)
+    first, second = sorted(engine.url for engine in engines)
+    router = start_router(worker_urls(*engines), policy="roundrobin", explain_misses=True)
+    assert [send(router, ids(1)) for _ in range(3)] == [
+        (first, {"unseen": SIZE}),
+        (second, {"busy": SIZE}),
+        (first, {"cached": SIZE}),
+    ]

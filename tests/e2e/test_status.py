@@ -70,6 +70,12 @@ def test_the_command_shows_the_fleet_with_names_as_text(start_engine, start_rout
     assert json.loads(run_kvroute("status", "--json", router.url).stdout)["successes"] == 1
 
 
+def test_the_command_gives_no_figure_for_a_cache_that_is_not_tracked(engine, start_router):
+    for explained, held in ((None, "-"), (True, "0")):
+        router = start_router(worker_urls(engine), policy="random", explain_misses=explained)
+        assert re.search(rf"ready( +0){{3}} +{held} ", run_kvroute("status", router.url).stdout)
+
+
 def test_the_command_says_why_it_has_nothing_to_show(engine, start_router, monkeypatch):
     router = start_router(worker_urls(engine), admin_key="secret")
 
@@ -83,5 +89,7 @@ def test_the_command_says_why_it_has_nothing_to_show(engine, start_router, monke
     assert "is not kvroute" in refusal(engine.url)
     engine.stop()
     assert "cannot reach" in refusal(engine.url)
+    monkeypatch.setenv("KVROUTE_ADMIN_KEY", "wrong")
+    assert "refuses the key" in refusal(router.url)
     monkeypatch.setenv("KVROUTE_ADMIN_KEY", "secret")
     assert run_kvroute("status", router.url).returncode == 0

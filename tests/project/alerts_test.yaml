@@ -92,7 +92,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {job: b, severity: info}
-            exp_annotations: {summary: 40% of prompt tokens were cached on an engine too busy to use. Add engines.}
+            exp_annotations: {summary: "40% of prompt tokens were cached on an engine that was passed over. Add engines, if the policy follows the cache."}
 
   - name: side channels that keep failing, and ones that are repaired, failed once or are not in use
     interval: 1m

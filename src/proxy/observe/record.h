@@ -87,6 +87,8 @@ void record_write(const struct record *record, struct buffer *out);
 void awaited_write(enum awaited awaited, struct buffer *out);
 void decision_write(const char *engine, struct decision decision, struct buffer *out);
 void attempt_record_write_placement(const struct attempt_record *attempt, struct buffer *out);
+
+/* `usage` is NULL if the prompt was not served, and so its tokens have no causes. */
 void reuse_write(const struct reuse *reuse, const struct usage *usage, struct buffer *out);
 
 static inline struct uses reuse_settle_by(const struct reuse *reuse, const struct usage *usage)

@@ -22,7 +22,8 @@ static void write_contenders(const struct explanation *explanation, const char *
         buffer_append_text(out, i > 0 ? ",{\"url\":" : "{\"url\":");
         json_write_string(out, slice_of(take_name(names)));
         buffer_printf(out, ",\"chosen\":%s", i == 0 ? "true" : "false");
-        json_add_number(out, "cached_tokens", contender->cached_tokens);
+        json_add_number(out, "cached_tokens",
+                        explanation->was_looked_up ? (double)contender->cached_tokens : NAN);
         json_add_text(out, "source", slice_of(contender->source));
         json_add_number(out, "in_flight", contender->in_flight);
         json_add_number(out, "backlog_tokens", round(contender->backlog_tokens));
@@ -112,7 +113,7 @@ void reuse_write(const struct reuse *reuse, const struct usage *usage, struct bu
     json_add_number(out, "predicted_prompt_tokens", was_read ? (double)reuse->prompt_tokens : NAN);
     json_add_number(out, "predicted_cached_tokens", was_read ? (double)reuse->cached_tokens : NAN);
     buffer_append_text(out, ",\"prompt_tokens_by_cause\":");
-    if (!was_read) {
+    if (!usage || !(was_read || usage->cached_reported)) {
         buffer_append_text(out, "null");
         return;
     }
@@ -130,7 +131,8 @@ static void write_outcome(const struct record *record, struct buffer *out)
     json_add_number(out, "status", unless_zero(record->status));
     json_add_number(out, "first_token_s", unless_zero(record->first_token_s));
     json_add_number(out, "duration_s", unless_zero(record->ended_s));
-    reuse_write(&record->reuse, usage, out);
+    bool may_count = record->status / 100 == 2 || !record->outcome;
+    reuse_write(&record->reuse, may_count ? usage : NULL, out);
     json_add_number(out, "reported_prompt_tokens",
                     usage->reported ? (double)usage->prompt_tokens : NAN);
     json_add_number(out, "reported_cached_tokens",
