@@ -5,12 +5,16 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import CHAT, chat, prose, worker_urls
+from harness import CHAT, chat, prose, reply_with, worker_urls
 from harness.split import ranked_metrics
 from harness.waiting import PATIENCE_SECS
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+def address(url):
+    return url.removeprefix("http://")
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +62,21 @@ def test_it_shows_the_fleet_and_opens_a_request(start_engines, start_router, vis
 
     row = page.locator("details", has_text="again")
     row.locator("summary").click()
-    expect(row.locator("tr", has_text=f"{holder} (chosen)")).to_contain_text("history")
+    expect(row.locator("tr", has_text=f"{address(holder)} (chosen)")).to_contain_text("history")
     router.post(CHAT, chat("Hello"))
     expect(page.locator("#request-note")).to_contain_text("paused")
     expect(row.locator("table")).to_be_visible()
+
+
+def test_a_policy_that_ignores_caches_shows_what_the_engines_report(engine, start_router, visit):
+    router = start_router(worker_urls(engine), policy="roundrobin")
+    page = visit(router)
+    expect(page.locator("#causes")).to_contain_text("--explain-misses")
+    usage = {"prompt_tokens": 400, "prompt_tokens_details": {"cached_tokens": 100}}
+    engine.script = reply_with({"usage": usage})
+    router.post(CHAT, chat("Hello"))
+    expect(page.locator("#causes span.number")).to_have_text(["25%", "75%"])
+    expect(page.locator("#engines tbody")).to_contain_text("– of")
 
 
 def test_a_request_is_found_by_its_id(router, visit):
@@ -92,7 +107,7 @@ def test_an_engine_in_trouble_heads_a_long_list(start_engines, start_router, vis
     expect(page.locator("#engine-count")).to_have_text("257 of 257 ready, 200 shown")
     engines[-1].stop()
     expect(page.locator("#engine-count")).to_contain_text("256 of 257 ready, 1 unhealthy")
-    expect(page.locator("#engines td").first).to_have_text(engines[-1].url)
+    expect(page.locator("#engines td").first).to_have_text(address(engines[-1].url))
     assert page.locator("#engines").locator("..").bounding_box()["height"] < 500
 
 
@@ -121,21 +136,29 @@ def test_it_asks_for_the_admin_key(engine, start_router, visit):
     page = visit(start_router(worker_urls(engine), admin_key="secret"))
     expect(page.locator("#connection")).to_have_text("Locked")
     expect(page.locator("main")).to_be_hidden()
-    page.fill("#key", "wrong")
+    page.fill("#key", "“secret”")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("Wrong key.")
     page.fill("#key", "secret")
     page.keyboard.press("Enter")
-    expect(page.locator("#engines")).to_contain_text(engine.url)
+    expect(page.locator("#engines")).to_contain_text(address(engine.url))
 
 
 def test_it_works_under_a_prefix_on_a_phone_and_in_the_dark(engine, start_router, visit):
     router = start_router(worker_urls(engine), root_path="/llm")
+    router.post(CHAT, chat("Hello"))
     backgrounds = set()
     for scheme in ("light", "dark"):
         narrow = {"width": 390, "height": 800}
         page = visit(router, "/llm/kvroute", color_scheme=scheme, viewport=narrow)
         expect(page.locator("#connection")).to_have_text("Live")
+        page.locator("summary").click()
         assert page.evaluate("document.documentElement.scrollWidth") <= narrow["width"]
+        for essential in (
+            page.get_by_role("button", name="Drain"),
+            page.get_by_text("200 success"),
+        ):
+            box = essential.bounding_box()
+            assert box["x"] + box["width"] <= narrow["width"]
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2

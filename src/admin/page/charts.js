@@ -1,6 +1,6 @@
 // The router keeps only running totals, so the charts are made of their growth between polls.
 
-import { duration, find, make, rough, share } from "./view.js";
+import { duration, find, make, rate, share } from "./view.js";
 
 /** @import { Status } from "./page.js" */
 /** @typedef {{name: string, tone: string, of: (old: Status, now: Status) => number}} Line */
@@ -42,7 +42,7 @@ const firstTokenQuantile = (fraction) => (old, now) => {
 /** @type {{id: string, format: (value: number) => string, top?: number, lines: Line[]}[]} */
 const charts = [{
   id: "#traffic",
-  format: rough,
+  format: rate,
   lines: [
     { name: "served", tone: "accent", of: ratio(growth((status) => status.successes), elapsed) },
     { name: "failed", tone: "bad", of: ratio(growth((status) => status.failures), elapsed) },

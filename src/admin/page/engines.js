@@ -1,6 +1,6 @@
 // The table of engines. Rows are kept and changed in place, so that a button keeps its focus.
 
-import { count, duration, find, make, rough, words } from "./view.js";
+import { address, count, duration, find, make, rough, words } from "./view.js";
 
 /**
  * @typedef {{url: string, name: string, role: string, state: string, drained: boolean,
@@ -23,17 +23,18 @@ function describeFeed(engine) {
   return `${engine.feed}, ${rough(engine.feed_blocks)} blocks, ${duration(engine.feed_age_s)} ago`;
 }
 
-/** @type {(engine: Engine) => HTMLElement} */
-function updateRow(engine) {
+/** @type {(engine: Engine, tracksCache: boolean) => HTMLElement} */
+function updateRow(engine, tracksCache) {
+  const held = rough(tracksCache ? engine.cache_held_tokens : null);
   const cells = [
-    ["", engine.url],
+    ["", address(engine.url)],
     ["", engine.role],
     [`dot ${toneOf(engine)}`, words(engine.state)],
     ["", engine.models.join(", ")],
     ["number", count(engine.in_flight)],
     ["number", count(engine.prefilling)],
     ["number", count(engine.others_requests)],
-    ["number", `${rough(engine.cache_held_tokens)} of ${rough(engine.cache_tokens)}`],
+    ["number", `${held} of ${rough(engine.cache_tokens)}`],
     [{ none: "quiet", lost: "bad" }[engine.feed] ?? "", describeFeed(engine)],
   ];
   const row = rows.get(engine.url) ??
@@ -42,7 +43,7 @@ function updateRow(engine) {
   cells.forEach(([className, text], index) => {
     const cell = /** @type {HTMLElement} */ (row.children[index]);
     cell.className = className;
-    cell.title = index === 0 ? engine.name : text;
+    cell.title = index === 0 ? `${engine.url} ${engine.name}`.trim() : text;
     if (cell.textContent !== text) cell.textContent = text;
   });
 
@@ -54,8 +55,8 @@ function updateRow(engine) {
   return row;
 }
 
-/** @param {Engine[]} engines */
-export function drawEngines(engines) {
+/** @type {(engines: Engine[], tracksCache: boolean) => void} */
+export function drawEngines(engines, tracksCache) {
   const wanted = find("#engine-filter").value.trim().toLowerCase();
   const matching = engines.filter((engine) =>
     [engine.url, engine.name, engine.role, words(engine.state), ...engine.models]
@@ -64,7 +65,7 @@ export function drawEngines(engines) {
 
   // In a long list, those in trouble would go unseen. Draining moves no row from under the pointer.
   const { ill = [], well = [] } = Object.groupBy(
-    matching,
+    matching.toSorted((one, other) => other.role.localeCompare(one.role)),
     (engine) => toneOf(engine) === "bad" ? "ill" : "well",
   );
   const shown = [...ill, ...well].slice(0, ROWS_MAX);
@@ -77,7 +78,7 @@ export function drawEngines(engines) {
   ].join(", ");
 
   const before = [...rows.keys()].join(" ");
-  rows = new Map(shown.map((engine) => [engine.url, updateRow(engine)]));
+  rows = new Map(shown.map((engine) => [engine.url, updateRow(engine, tracksCache)]));
   if ([...rows.keys()].join(" ") !== before) {
     find("#engines tbody").replaceChildren(...rows.values());
   }

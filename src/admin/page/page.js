@@ -9,6 +9,7 @@ import { count, drawBars, duration, find, words } from "./view.js";
  * @import { Engine } from "./engines.js"
  * @import { Decision } from "./requests.js"
  * @typedef {{version: string, policy: string, started: number, uptime_s: number,
+ *   follows_cache: boolean, tracks_cache: boolean,
  *   shutting_down: boolean, in_flight: number, queued: number, held: number,
  *   successes: number, failures: number,
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
@@ -27,7 +28,11 @@ const CAUSES = [
   { cause: "busy", name: "Holder was busy", note: "add engines", tone: "wary" },
   { cause: "evicted", name: "Evicted", note: "add cache", tone: "other" },
   { cause: "lost", name: "Lost with an engine", note: "restarts, drains", tone: "bad" },
+  { cause: "unexplained", name: "Not from cache", note: "see --explain-misses", tone: "quiet" },
 ];
+
+// A policy that ignores the caches passes holders over whether or not they are busy.
+const PASSED_OVER = { name: "On another engine", note: "try least_delay" };
 
 class Refusal extends Error {
   /**
@@ -42,7 +47,9 @@ class Refusal extends Error {
 
 /** @type {(path: string, body?: object) => Promise<unknown>} */
 async function ask(path, body) {
-  const key = sessionStorage.getItem("kvroute-key");
+  // A header takes bytes, and fetch throws at any character that is not one.
+  const bytes = new TextEncoder().encode(sessionStorage.getItem("kvroute-key") ?? "");
+  const key = String.fromCharCode(...bytes);
   const reply = await fetch(path, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
@@ -81,9 +88,11 @@ function drawTotals(status) {
 
   const causes = CAUSES.map((row) => ({
     ...row,
+    ...(row.cause === "busy" && !status.follows_cache ? PASSED_OVER : {}),
     value: status.prompt_tokens.find((total) => total.cause === row.cause)?.value ?? 0,
-  }));
-  drawBars(find("#causes"), causes, "None yet. Only policies that read prompts count them.");
+  })).filter((row) => row.value > 0 || (status.tracks_cache && row.cause !== "unexplained"));
+  const advice = status.tracks_cache ? "" : " Under this policy, see --explain-misses.";
+  drawBars(find("#causes"), causes, `None yet.${advice}`);
 
   const reasons = status.decisions.toSorted((one, other) => other.value - one.value).map((row) => ({
     name: words(row.reason),
@@ -128,7 +137,7 @@ async function refresh() {
     drawRequests(await askForRequests());
     drawCharts(status);
     drawTotals(status);
-    drawEngines(status.engines);
+    drawEngines(status.engines, status.tracks_cache);
     find("main").hidden = false;
     lastHeard = new Date().toLocaleTimeString("en-GB");
     if (status.shutting_down) showConnection("Shutting down", "wary", actionTrouble);

@@ -1,9 +1,9 @@
 // Recent requests, each of which opens to its explanation.
 
-import { count, duration, find, make, share, words } from "./view.js";
+import { address, count, duration, find, make, share, words } from "./view.js";
 
 /**
- * @typedef {{url: string, chosen: boolean, cached_tokens: number, source: string | null,
+ * @typedef {{url: string, chosen: boolean, cached_tokens: number | null, source: string | null,
  *   in_flight: number, backlog_tokens: number | null, cost: number | null}} Candidate
  * @typedef {{role: string, engine: string | null, algorithm: string, decision: string,
  *   reason: string, candidate_count: number, candidates: Candidate[],
@@ -33,7 +33,7 @@ function candidateTable(attempt) {
   const titles = ["Candidate", "Known from", "Cached tokens", "In flight", "Backlog", "Cost"];
   const rows = attempt.candidates.map((candidate) =>
     candidateRow("td", [
-      candidate.chosen ? `${candidate.url} (chosen)` : candidate.url,
+      address(candidate.url) + (candidate.chosen ? " (chosen)" : ""),
       words(candidate.source ?? "–"),
       count(candidate.cached_tokens),
       count(candidate.in_flight),
@@ -41,7 +41,7 @@ function candidateTable(attempt) {
       duration(candidate.cost),
     ])
   );
-  return make("table", "", candidateRow("th", titles), ...rows);
+  return make("div", "scrolls", make("table", "", candidateRow("th", titles), ...rows));
 }
 
 /** @type {(attempt: Attempt) => string} */
@@ -56,8 +56,9 @@ function describeResult(attempt) {
 function explainAttempt(attempt, index, all) {
   const number = all.slice(0, index + 1).filter((one) => one.role === attempt.role).length;
   const title = `${LEGS[attempt.role]} ${number}`;
-  const leftOut = Object.entries(attempt.left_out_counts).map(([why, total]) => {
-    const urls = attempt.left_out.filter((one) => one.why === why).map((one) => one.url);
+  const counts = Object.entries(attempt.left_out_counts).filter(([why]) => why !== "other_role");
+  const leftOut = counts.map(([why, total]) => {
+    const urls = attempt.left_out.filter((one) => one.why === why).map((one) => address(one.url));
     return make("p", "quiet", `${count(total)} left out, ${words(why)}. ${urls.join(", ")}`);
   });
   if (!attempt.engine) return [make("h3", "", `${title}: no engine could take it`), ...leftOut];
@@ -74,8 +75,7 @@ function explainAttempt(attempt, index, all) {
 /** @type {(decision: Decision) => HTMLElement} */
 function explain(decision) {
   /** @type {(cached: number | null, total: number | null) => string} */
-  const part = (cached, total) =>
-    cached === null ? "nothing" : `${count(cached)} of ${count(total)}`;
+  const part = (cached, total) => cached === null ? "not" : `${count(cached)} of ${count(total)}`;
   const predicted = part(decision.predicted_cached_tokens, decision.predicted_prompt_tokens);
   const reported = part(decision.reported_cached_tokens, decision.reported_prompt_tokens);
   const causes = Object.entries(decision.prompt_tokens_by_cause ?? {})
@@ -89,17 +89,30 @@ function explain(decision) {
       "p",
       "quiet",
       make("bdi", "", decision.request_id),
-      ` · ${decision.route} · `,
-      duration(decision.duration_s),
+      " · ",
+      make("bdi", "", decision.model ?? "no model"),
+      ` · ${decision.route} · ${words(decision.outcome)} · ${duration(decision.duration_s)}`,
     ),
-    ...[
-      `Cached tokens: predicted ${predicted}; the engine reported ${reported}.`,
-      causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
-      decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
-      decision.held_s > 0 ? `Held for ${duration(decision.held_s)}, to meet the objectives.` : "",
-    ].map((text) => make("p", "", text)),
+    make(
+      "p",
+      "",
+      [
+        `Cached tokens: ${predicted} predicted, ${reported} reported by the engine.`,
+        causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
+        decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
+        decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
+        decision.held_s > 0 ? `Held for ${duration(decision.held_s)}, to meet the objectives.` : "",
+      ].join(" "),
+    ),
     ...decision.attempts.flatMap(explainAttempt),
   );
+}
+
+/** @type {(decision: Decision) => string} */
+function describeServers({ attempts, engine, provider }) {
+  if (!engine) return provider ?? "–";
+  const prefill = attempts.findLast((one) => one.role === "prefill" && one.sent_s !== null)?.engine;
+  return (prefill && prefill !== engine ? [prefill, engine] : [engine]).map(address).join(" → ");
 }
 
 /** @type {(decision: Decision) => HTMLElement} */
@@ -108,19 +121,20 @@ function requestRow(decision) {
   const total = Object.values(causes ?? {}).reduce((sum, tokens) => sum + tokens, 0);
   const tone = { success: "good", open: "accent", client_closed: "wary" }[decision.outcome] ??
     "bad";
+  const outcome = decision.outcome === "non_retryable_error" ? "refused" : words(decision.outcome);
   const waiting = decision.waits_for && (decision.waits_for === "objective" ? "held" : "queued");
 
   const summary = make(
     "summary",
     "request-row",
     make("span", "quiet", new Date(1000 * decision.time).toLocaleTimeString("en-GB")),
-    make("span", "", decision.request_id),
-    make("span", "", decision.model ?? "–"),
-    make("span", "", decision.engine ?? decision.provider ?? "–"),
-    make("span", "", words(decision.reason ?? "–")),
-    make("span", "number", share(causes && causes.cached / total)),
-    make("span", "number", duration(decision.first_token_s)),
-    make("span", tone, `${decision.status ?? ""} ${waiting ?? words(decision.outcome)}`),
+    make("span", "minor", decision.request_id),
+    make("span", "minor", decision.model ?? "–"),
+    make("span", "", describeServers(decision)),
+    make("span", "lesser", words(decision.reason ?? "–")),
+    make("span", "number lesser", share(causes && causes.cached / total)),
+    make("span", "number lesser", duration(decision.first_token_s)),
+    make("span", tone, `${decision.status ?? ""} ${waiting ?? outcome}`),
   );
   return make("details", "", summary, explain(decision));
 }

@@ -32,6 +32,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 export const count = orDash((value) => value.toLocaleString("en"));
 export const rough = orDash((value) => compact.format(value));
+export const rate = orDash((value) => rough(value < 10 ? Number(value.toPrecision(2)) : value));
 export const share = orDash((value) => `${Math.round(100 * value)}%`);
 export const duration = orDash((seconds) => {
   if (seconds < 1) return `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
@@ -41,6 +42,9 @@ export const duration = orDash((seconds) => {
 
 /** @type {(name: string) => string} */
 export const words = (name) => name.replaceAll("_", " ");
+
+/** @type {(url: string) => string} */
+export const address = (url) => url.replace(/^http:\/\//, "");
 
 /**
  * @param {HTMLElement} container
@@ -58,9 +62,10 @@ export function drawBars(container, rows, emptyText) {
     const fill = make("div", row.tone);
     fill.style.width = `${100 * row.value / total}%`;
     return [
-      make("span", "", row.name, make("small", "", row.note)),
+      make("span", "label", make("span", "", row.name), make("small", "", row.note)),
       make("div", "track", fill),
-      make("span", "number", share(row.value / total), make("small", "", rough(row.value))),
+      make("span", "number", share(row.value / total)),
+      make("small", "number", rough(row.value)),
     ];
   }));
 }
