@@ -170,33 +170,36 @@ static bool prefills(const struct engine *engine)
     return engine->roles & 1U << ROLE_PREFILL;
 }
 
-/* Without memory for it, the next tick tries again. */
-static void begin_inquiry(struct list *before, struct engine *engine)
+/* Says whether it did. Without memory for it, the next tick tries again. */
+static bool begin_inquiry(struct list *before, struct engine *engine)
 {
     struct inquiry *inquiry = prefills(engine) ? calloc(1, sizeof *inquiry) : NULL;
     if (!inquiry)
-        return;
+        return false;
     inquiry->engine = engine_retain(engine);
     list_append(before, &inquiry->link);
+    return true;
 }
 
-/* Leaves one inquiry for each prefill engine, in one pass over the two ordered lists. */
-static void reconcile(struct list *inquiries, const struct fleet_view *view)
+/* Leaves one inquiry for each prefill engine, and says whether any is new. */
+static bool reconcile(struct list *inquiries, const struct fleet_view *view)
 {
     struct engine **next = view->engines;
     struct engine **end = next + view->engine_count;
+    bool any_new = false;
 
     LIST_EACH (link, inquiries) {
         struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, link);
         while (next < end && strcmp((*next)->url.text, inquiry->engine->url.text) < 0)
-            begin_inquiry(link, *next++);
+            any_new |= begin_inquiry(link, *next++);
         if (next < end && *next == inquiry->engine && prefills(*next))
             next++;
         else
             end_inquiry(inquiry);
     }
     while (next < end)
-        begin_inquiry(inquiries, *next++);
+        any_new |= begin_inquiry(inquiries, *next++);
+    return any_new;
 }
 
 static void release_opening(struct bootstrap *bootstrap)
@@ -210,17 +213,17 @@ static void release_opening(struct bootstrap *bootstrap)
 static void on_tick(void *owner)
 {
     struct bootstrap *bootstrap = owner;
-    struct fleet_view *view = fleet_view(bootstrap->control->fleet);
-    if (view)
-        reconcile(&bootstrap->inquiries, view);
-    fleet_view_release(view);
-
     bool is_waiting = false;
     LIST_EACH (link, &bootstrap->inquiries) {
         struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, link);
         pursue(bootstrap, inquiry);
         is_waiting |= inquiry->fetch != NULL;
     }
+
+    struct fleet_view *view = fleet_view(bootstrap->control->fleet);
+    if (view)
+        is_waiting |= reconcile(&bootstrap->inquiries, view);
+    fleet_view_release(view);
 
     /* The monitor's own first runs come first, as they say who is up and with what ranks. */
     if (!is_waiting && monitor_has_only_one_hold(bootstrap->control->monitor))

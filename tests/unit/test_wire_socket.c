@@ -7,7 +7,6 @@
 struct peer {
     struct wire_socket *socket;
     size_t messages;
-    size_t batches;
     size_t frames; /* Of the last message. */
     bool truncated;
     size_t connects;
@@ -34,11 +33,6 @@ static void on_message(void *owner, const struct wire_message *message)
     assert_slice(message->frames[message->count - 1], "news");
 }
 
-static void on_batch(void *owner)
-{
-    ((struct peer *)owner)->batches++;
-}
-
 static void on_link(void *owner, bool connected)
 {
     struct peer *peer = owner;
@@ -48,7 +42,7 @@ static void on_link(void *owner, bool connected)
 
 static void open_peer(struct peer *peer, int type)
 {
-    struct wire_plan plan = {type, KIB, 10000, peer, on_message, on_batch, on_link};
+    struct wire_plan plan = {type, KIB, 10000, peer, on_message, on_link};
     *peer = (struct peer){.socket = wire_open(&loop, &plan, &problem)};
     assert_non_null(peer->socket);
 }
@@ -104,8 +98,13 @@ TEST(a_flood_comes_in_batches)
     join(&server, ZMQ_PULL, &client, ZMQ_PUSH);
     for (int i = 0; i < 5000; i++)
         send_news(&client, 1);
-    run_until(&server.messages, 5000);
-    assert_true(server.batches >= 5000 / 256);
+
+    /* A turn of the loop reads a batch when it is idle, and another when it polls. */
+    while (server.messages < 5000) {
+        size_t before = server.messages;
+        uv_run(&loop.uv, UV_RUN_ONCE);
+        assert_in_range(server.messages - before, 0, 2 * 256);
+    }
     part(&server, &client);
 }
 
@@ -135,7 +134,6 @@ TEST(a_socket_may_close_in_its_own_callback)
     send_news(&client, 1);
     run_until(&client.disconnects, 1);
     assert_int_equal(server.messages, 1);
-    assert_int_equal(server.batches, 0);
     part(&server, &client);
 }
 

@@ -25,7 +25,6 @@ struct lmcache_directory {
 };
 
 struct lmcache_directory *lmcache_directory_create(const struct control *control,
-
                                                    struct problem *problem)
 {
     struct lmcache_directory *directory = malloc(sizeof *directory);
@@ -64,8 +63,7 @@ static struct site *find_site(const struct lmcache_directory *directory, const s
                    compare_to_site);
 }
 
-/* Says whether they have changed. A lookup that fails, or is under way, leaves the last standing.
- */
+/* Says whether they have changed. A lookup that fails or is under way changes nothing. */
 static bool learn_addresses(struct site *site)
 {
     struct buffer answer = {0};

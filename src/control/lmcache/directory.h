@@ -7,7 +7,6 @@
 struct lmcache_directory;
 
 struct lmcache_directory *lmcache_directory_create(const struct control *control,
-
                                                    struct problem *problem);
 void lmcache_directory_destroy(struct lmcache_directory *directory); /* Accepts NULL. */
 
