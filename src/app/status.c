@@ -2,6 +2,7 @@
 #include "app/commands.h"
 #include "app/status_text.h"
 #include "http/fetch.h"
+#include "http/tls_context.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -77,12 +78,22 @@ static bool read_arguments(struct inquiry *inquiry, int count, const char *const
     return url_parse(text, &inquiry->url, &inquiry->problem);
 }
 
+/* The system's authorities, so that a failure names OpenSSL's variable and no flag of a router. */
+static bool load_trust(struct inquiry *inquiry)
+{
+    if (!inquiry->url.tls)
+        return true;
+    struct tls_files files = {.authority.flag = "SSL_CERT_FILE"};
+    inquiry->url.tls_context = tls_context_create(TLS_CLIENT, &files, &inquiry->problem);
+    return inquiry->url.tls_context != NULL;
+}
+
 int command_status(int count, const char *const *arguments)
 {
     struct inquiry inquiry = {.problem = {"out of memory"}};
     if (!read_arguments(&inquiry, count, arguments))
         return command_refuse(EXIT_USAGE, &inquiry.problem);
-    if (!loop_init(&inquiry.loop))
+    if (!load_trust(&inquiry) || !loop_init(&inquiry.loop))
         return command_refuse(EXIT_FAILURE, &inquiry.problem);
 
     struct http_fetch_plan plan = {
@@ -97,6 +108,7 @@ int command_status(int count, const char *const *arguments)
     if (!http_fetch_start(&inquiry.pool, &plan, on_fetched, &inquiry))
         loop_finish(&inquiry.loop);
     loop_run(&inquiry.loop);
+    tls_context_destroy(inquiry.url.tls_context);
 
     return inquiry.has_answer ? command_print(&inquiry.text)
                               : command_refuse(EXIT_FAILURE, &inquiry.problem);

@@ -65,6 +65,16 @@ def start_tls_router(cleanup, tmp_path, authority, first):
     return start
 
 
+def test_the_status_command_says_how_to_trust_a_router(
+    tls_engine, start_tls_router, authority, monkeypatch
+):
+    router = start_tls_router(tls_engine)
+    assert "trusted authority (SSL_CERT_FILE)" in run_kvroute("status", router.url).stderr
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.certificate))
+    result = run_kvroute("status", router.url)
+    assert (result.returncode, tls_engine.url in result.stdout) == (0, True)
+
+
 def test_the_official_client_streams_over_tls(tls_engine, start_tls_router):
     router = start_tls_router(tls_engine)
     transport = openai.DefaultHttpxClient(verify=router.tls, trust_env=False)
