@@ -5,6 +5,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+static void run_all(struct list *tasks)
+{
+    while (!list_is_empty(tasks)) {
+        struct task *task = CONTAINER_OF(tasks->next, struct task, link);
+        list_remove(&task->link);
+        task->run(task);
+    }
+}
+
 static void run_tasks(uv_async_t *wakeup)
 {
     struct loop *loop = CONTAINER_OF(wakeup, struct loop, wakeup);
@@ -15,11 +24,26 @@ static void run_tasks(uv_async_t *wakeup)
     list_remove(&loop->tasks);
     pthread_mutex_unlock(&loop->lock);
 
-    while (!list_is_empty(&batch)) {
-        struct task *task = CONTAINER_OF(batch.next, struct task, link);
-        list_remove(&task->link);
-        task->run(task);
-    }
+    run_all(&batch);
+}
+
+void loop_run_deferred(struct loop *loop)
+{
+    run_all(&loop->deferred);
+    loop->deferrals = 0;
+}
+
+static void before_waiting(uv_prepare_t *handle)
+{
+    loop_run_deferred(CONTAINER_OF(handle, struct loop, before_waiting));
+}
+
+void loop_defer(struct loop *loop, struct task *task)
+{
+    if (!list_is_empty(&task->link))
+        return;
+    list_append(&loop->deferred, &task->link);
+    loop->deferrals++;
 }
 
 bool loop_init(struct loop *loop)
@@ -27,7 +51,16 @@ bool loop_init(struct loop *loop)
     list_init(&loop->tasks);
     loop->finished = false;
     pthread_mutex_init(&loop->lock, NULL);
-    return uv_loop_init(&loop->uv) == 0 && uv_async_init(&loop->uv, &loop->wakeup, run_tasks) == 0;
+    list_init(&loop->deferred);
+    loop->deferrals = 0;
+    if (uv_loop_init(&loop->uv) != 0 || uv_async_init(&loop->uv, &loop->wakeup, run_tasks) != 0)
+        return false;
+
+    /* It must outlast all that may defer a task, without keeping the loop alive. */
+    uv_prepare_init(&loop->uv, &loop->before_waiting);
+    uv_prepare_start(&loop->before_waiting, before_waiting);
+    uv_unref((uv_handle_t *)&loop->before_waiting);
+    return true;
 }
 
 void loop_post(struct loop *loop, struct task *task)
@@ -74,6 +107,8 @@ bool loop_call(struct loop *loop, bool (*function)(void *context), void *context
 
 void loop_run(struct loop *loop)
 {
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    uv_close((uv_handle_t *)&loop->before_waiting, NULL);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
     INVARIANT(uv_loop_close(&loop->uv) == 0);
 }

@@ -18,6 +18,10 @@ struct loop {
     pthread_mutex_t lock;
     struct list tasks;
     bool finished;
+
+    uv_prepare_t before_waiting;
+    struct list deferred;
+    size_t deferrals; /* Since that was last run. */
 };
 
 bool loop_init(struct loop *loop);
@@ -33,6 +37,13 @@ void loop_post(struct loop *loop, struct task *task);
 
 /* On the loop's thread: takes back a task that has been posted and has not yet run. */
 void loop_withdraw(struct loop *loop, struct task *task);
+
+/*
+ * On the loop's thread: runs the task before the loop next waits. Its link must have been set up,
+ * and list_remove takes it back. A task that is deferred already keeps its place.
+ */
+void loop_defer(struct loop *loop, struct task *task);
+void loop_run_deferred(struct loop *loop);
 
 /* From another thread: runs `function` on the loop, and waits for its result. */
 bool loop_call(struct loop *loop, bool (*function)(void *context), void *context);

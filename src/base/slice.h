@@ -33,6 +33,14 @@ static inline const char *slice_end(struct slice slice)
     return slice.data + slice.length;
 }
 
+static inline size_t slices_length(const struct slice *slices, size_t count)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += slices[i].length;
+    return length;
+}
+
 static inline bool slice_equal(struct slice left, struct slice right)
 {
     return left.length == right.length &&

@@ -238,7 +238,11 @@ static void send_on(struct http_call *call, struct stream *stream, bool pooled)
     stream_own(stream, &events, call);
     stream_want_read(stream, true);
     set_deadline(call, false);
-    on_writable(call);
+
+    if (slices_length(call->plan.body, call->plan.body_parts) <= STREAM_SMALL_BYTES_MAX)
+        stream_write_soon(stream);
+    else
+        on_writable(call);
 }
 
 static void on_dialled(void *owner, struct stream *stream, enum http_failure failure,

@@ -43,8 +43,11 @@ struct http_exchange {
     bool broken;  /* To be closed on the loop's next turn. */
 };
 
-/* Writes what it can of `unsent` and `parts`, and keeps the rest. */
+/* Writes what it can of `unsent` and `parts`, now or before the loop waits, and keeps the rest. */
 void exchange_send(struct http_exchange *exchange, const struct slice *parts, size_t count);
+
+/* Writes what it can of `unsent` now. */
+void exchange_flush(struct http_exchange *exchange);
 
 /* Moves on from FLUSHING, once all is sent. Calls no handler. */
 void exchange_recycle(struct http_exchange *exchange);

@@ -23,7 +23,7 @@ static ssize_t try_write(struct http_exchange *exchange, const struct slice *par
     return stream_write(exchange->stream, all, count + 1);
 }
 
-void exchange_send(struct http_exchange *exchange, const struct slice *parts, size_t count)
+static void send_now(struct http_exchange *exchange, const struct slice *parts, size_t count)
 {
     struct buffer *unsent = &exchange->unsent;
     ssize_t result = STREAM_BROKEN;
@@ -53,6 +53,26 @@ void exchange_send(struct http_exchange *exchange, const struct slice *parts, si
         stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
     exchange->blocked = unsent->length > 0;
     stream_want_write(exchange->stream, exchange->blocked);
+}
+
+void exchange_flush(struct http_exchange *exchange)
+{
+    exchange->blocked = false;
+    send_now(exchange, NULL, 0);
+}
+
+void exchange_send(struct http_exchange *exchange, const struct slice *parts, size_t count)
+{
+    struct buffer *unsent = &exchange->unsent;
+    size_t length = unsent->length + slices_length(parts, count);
+    if (length == 0 || length > STREAM_SMALL_BYTES_MAX || exchange->blocked || exchange->broken) {
+        send_now(exchange, parts, count);
+        return;
+    }
+
+    for (size_t i = 0; i < count; i++)
+        buffer_append(unsent, parts[i]);
+    stream_write_soon(exchange->stream);
 }
 
 static const char *reason_phrase(int status)
@@ -150,11 +170,9 @@ static void send_body(struct http_exchange *exchange, const struct slice *parts,
     }
 
     struct slice framed[BODY_PARTS_MAX + 2] = {0};
-    size_t size = 0;
-    for (size_t i = 0; i < count; i++) {
+    size_t size = slices_length(parts, count);
+    for (size_t i = 0; i < count; i++)
         framed[i + 1] = parts[i];
-        size += parts[i].length;
-    }
 
     char size_line[18];
     if (size > 0) {
@@ -177,7 +195,7 @@ static void release(struct http_exchange *exchange)
     exchange->events = NULL;
     exchange->state = EXCHANGE_FLUSHING;
     http_request_free(&exchange->request);
-    if (!exchange->blocked && !exchange->broken)
+    if (exchange->unsent.length == 0 && !exchange->unsent.failed && !exchange->broken)
         exchange_recycle(exchange);
 }
 

@@ -37,14 +37,14 @@ void exchange_close(void *owner)
 static void on_writable(void *owner)
 {
     struct http_exchange *exchange = owner;
-    exchange->blocked = false;
-    exchange_send(exchange, NULL, 0);
+    bool was_blocked = exchange->blocked;
+    exchange_flush(exchange);
     if (exchange->blocked || exchange->broken)
         return;
 
     if (exchange->state == EXCHANGE_FLUSHING) {
         exchange_recycle(exchange);
-    } else if (exchange->state == EXCHANGE_HANDLING) {
+    } else if (exchange->state == EXCHANGE_HANDLING && was_blocked) {
         stream_clear_deadline(exchange->stream);
         if (exchange->events && exchange->events->drained)
             exchange->events->drained(exchange->owner);
@@ -166,6 +166,7 @@ bool http_server_has_connections(const struct http_server *server)
 
 void http_server_stop(struct http_server *server)
 {
+    loop_run_deferred(server->loop);
     LIST_EACH (link, &server->exchanges)
         exchange_close(CONTAINER_OF(link, struct http_exchange, link));
 }

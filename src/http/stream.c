@@ -8,9 +8,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Up to this size, copying parts together costs less than having the kernel gather them. */
+/* On a busy turn of the loop, a write waits for no more than this many others. */
 enum {
-    COALESCE_BYTES_MAX = 4096
+    DEFERRALS_MAX = 32
 };
 
 struct security {
@@ -22,6 +22,7 @@ struct security {
 struct stream {
     uv_poll_t poll;
     struct alarm *deadline;
+    struct task write;
     const struct stream_events *events;
     void *owner;
     struct security *security; /* NULL if plain. */
@@ -31,6 +32,11 @@ struct stream {
 };
 
 static void on_poll(uv_poll_t *poll, int status, int ready);
+
+static struct loop *loop_of(const struct stream *stream)
+{
+    return CONTAINER_OF(stream->poll.loop, struct loop, uv);
+}
 
 static void poll_for(struct stream *stream, int events)
 {
@@ -93,6 +99,14 @@ static void on_poll(uv_poll_t *poll, int status, int ready)
         stream->events->writable(stream->owner);
     if (ready & stream->wanted & UV_READABLE)
         stream->events->readable(stream->owner);
+    if (loop_of(stream)->deferrals >= DEFERRALS_MAX)
+        loop_run_deferred(loop_of(stream));
+}
+
+static void on_write_due(struct task *task)
+{
+    struct stream *stream = CONTAINER_OF(task, struct stream, write);
+    stream->events->writable(stream->owner);
 }
 
 static void on_deadline(void *owner)
@@ -113,14 +127,15 @@ struct stream *stream_open(struct loop *loop, int descriptor)
     }
     stream->deadline = deadline;
     stream->descriptor = descriptor;
+    stream->write.run = on_write_due;
+    list_init(&stream->write.link);
     return stream;
 }
 
 bool stream_secure(struct stream *stream, struct tls_context *context, const char *host)
 {
-    struct loop *loop = CONTAINER_OF(stream->poll.loop, struct loop, uv);
     struct security *security = calloc(1, sizeof *security);
-    struct alarm *reminder = security ? alarm_create(loop, on_reminder, stream) : NULL;
+    struct alarm *reminder = security ? alarm_create(loop_of(stream), on_reminder, stream) : NULL;
     if (!reminder || !tls_init(&security->tls, context, stream->descriptor, host)) {
         alarm_destroy(reminder);
         free(security);
@@ -153,6 +168,7 @@ void stream_close(struct stream *stream)
         free(stream->security);
     }
     stream->wanted = 0;
+    list_remove(&stream->write.link);
     alarm_destroy(stream->deadline);
     uv_close((uv_handle_t *)&stream->poll, free_stream);
     close(stream->descriptor);
@@ -185,7 +201,13 @@ void stream_want_read(struct stream *stream, bool wanted)
 
 void stream_want_write(struct stream *stream, bool wanted)
 {
+    list_remove(&stream->write.link);
     want(stream, UV_WRITABLE, wanted);
+}
+
+void stream_write_soon(struct stream *stream)
+{
+    loop_defer(loop_of(stream), &stream->write);
 }
 
 void stream_set_deadline(struct stream *stream, double delay_s)
@@ -237,12 +259,12 @@ ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t co
     if (total == 0)
         return 0;
 
-    if (total > COALESCE_BYTES_MAX) {
+    if (total > STREAM_SMALL_BYTES_MAX) {
         struct msghdr message = {.msg_iov = vector, .msg_iovlen = used};
         return interpret(sendmsg(stream->descriptor, &message, MSG_NOSIGNAL));
     }
 
-    char joined[COALESCE_BYTES_MAX];
+    char joined[STREAM_SMALL_BYTES_MAX];
     char *end = joined;
     for (size_t i = 0; i < used; i++)
         end = mempcpy(end, vector[i].iov_base, vector[i].iov_len);

@@ -20,6 +20,7 @@ enum {
     STREAM_ENDED = -1,
     STREAM_BROKEN = -2, /* stream_fault says why. */
     STREAM_PARTS_MAX = 32,
+    STREAM_SMALL_BYTES_MAX = 4096, /* Copying so much costs less than a system call can save. */
     STREAM_SCRATCH_BYTES = 65536,
 };
 
@@ -41,6 +42,14 @@ int stream_handshake(struct stream *stream);
 
 void stream_want_read(struct stream *stream, bool wanted);
 void stream_want_write(struct stream *stream, bool wanted);
+
+/*
+ * Brings one `writable` event before the loop next waits, unless stream_want_write is called first.
+ * Small writes cost less in a row than each amid other work, which evicts the kernel's code from
+ * the processor's caches.
+ */
+void stream_write_soon(struct stream *stream);
+
 void stream_set_deadline(struct stream *stream, double delay_s);
 void stream_clear_deadline(struct stream *stream);
 

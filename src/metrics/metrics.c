@@ -1,9 +1,9 @@
 #include "metrics/series.h"
 
 #include "base/hash.h"
+#include "base/invariant.h"
 #include "base/list.h"
 
-#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -98,7 +98,7 @@ static struct series *find_series(struct shard *shard, enum metric metric, struc
 
 void metrics_record(enum metric metric, struct labels labels, double value)
 {
-    assert(metric_specs[metric].type != METRIC_TYPE_GAUGE);
+    INVARIANT(metric_specs[metric].type != METRIC_TYPE_GAUGE);
     if (!own_shard)
         own_shard = create_shard();
     if (!own_shard)
