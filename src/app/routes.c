@@ -118,7 +118,7 @@ static const struct route *find_route(const struct options *options,
 static enum audience find_audience(const struct options *options,
                                    const struct http_request *request)
 {
-    const struct route *route = find_route(options, request);
+    const struct route *route = request->route;
     if (route && route->audience >= FOR_ADMINS)
         return route->audience;
 
@@ -200,7 +200,7 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
 static void serve(struct proxy *proxy, struct http_exchange *exchange)
 {
     const struct http_request *request = http_exchange_request(exchange);
-    const struct route *route = find_route(proxy->router->options, request);
+    const struct route *route = request->route;
 
     if (!request->path.data)
         routes_refuse(proxy, exchange, 400,
@@ -224,6 +224,7 @@ int routes_screen(void *context, struct http_exchange *exchange, const char **ca
         return 503;
     }
 
+    request->route = find_route(router->options, request);
     enum audience audience = find_audience(router->options, request);
     if (audience >= FOR_ADMINS) {
         struct sockaddr_storage peer = {0};
@@ -255,6 +256,7 @@ void routes_handle_metrics(void *context, struct http_exchange *exchange)
     bool is_probe = slice_is(path, "/health");
     if (is_probe || slice_is(path, "/metrics") || slice_is(path, "/")) {
         request->path = is_probe ? SLICE("/liveness") : SLICE("/metrics");
+        request->route = find_route(proxy->router->options, request);
         serve(proxy, exchange);
     } else {
         respond_error(proxy, exchange, 404, "this port serves only /metrics and /health");

@@ -151,18 +151,21 @@ static const uint32_t *last_token(const uint32_t *first)
     return *first & OPENS ? first + (*first & DISTANCE) : first;
 }
 
+static inline struct slice scalar_text(struct json value)
+{
+    const char *end = value.text + value.token[1];
+    const char *start = value.text + value.token[0];
+    while (end > start + 1 && is_white_space(end[-1]))
+        end--;
+    return slice_between(start, end);
+}
+
 struct slice json_text(struct json value)
 {
     if (!value.token)
         return NO_SLICE;
-
-    if (!(*value.token & OPENS)) {
-        const char *end = value.text + value.token[1];
-        const char *start = value.text + value.token[0];
-        while (end > start + 1 && is_white_space(end[-1]))
-            end--;
-        return slice_between(start, end);
-    }
+    if (!(*value.token & OPENS))
+        return scalar_text(value);
 
     /* Brackets gave up their offsets, but only white space parts each from the next token. */
     const uint32_t *inner = value.token;
@@ -176,35 +179,48 @@ struct slice json_text(struct json value)
     return slice_between(start, value.text + *last_token(value.token) + 1);
 }
 
+static inline struct slice inside_quotes(struct json string)
+{
+    struct slice quoted = scalar_text(string);
+    return (struct slice){quoted.data + 1, quoted.length - 2};
+}
+
 struct slice json_raw_string(struct json value)
 {
-    if (json_type(value) != JSON_STRING)
-        return NO_SLICE;
-    struct slice quoted = json_text(value);
-    return (struct slice){quoted.data + 1, quoted.length - 2};
+    return json_type(value) == JSON_STRING ? inside_quotes(value) : NO_SLICE;
+}
+
+static inline size_t find_name(struct slice name, const struct slice *names, size_t count)
+{
+    size_t i = 0;
+
+    /* The first byte settles most comparisons without a call. */
+    while (i < count &&
+           (name.length != names[i].length || (name.length > 0 && *name.data != *names[i].data) ||
+            !slice_equal(name, names[i])))
+        i++;
+    return i;
+}
+
+static size_t find_escaped_name(struct slice raw, const struct slice *names, size_t count)
+{
+    struct buffer storage = {0};
+    size_t position = find_name(json_unescape(raw, &storage), names, count);
+    buffer_free(&storage);
+    return position;
+}
+
+static inline size_t match_string(struct json string, const struct slice *names, size_t count)
+{
+    struct slice raw = inside_quotes(string);
+    size_t position = find_name(raw, names, count);
+    bool may_be_escaped = position == count && memchr(raw.data, '\\', raw.length);
+    return may_be_escaped ? find_escaped_name(raw, names, count) : position;
 }
 
 size_t json_match(struct json name, const struct slice *names, size_t count)
 {
-    struct slice raw = json_raw_string(name);
-    if (!raw.data)
-        return count;
-    for (size_t i = 0; i < count; i++) {
-        /* The first byte settles most comparisons without a call. */
-        if (raw.length == names[i].length && (raw.length == 0 || *raw.data == *names[i].data) &&
-            slice_equal(raw, names[i]))
-            return i;
-    }
-    if (!memchr(raw.data, '\\', raw.length))
-        return count;
-
-    struct buffer storage = {0};
-    struct slice decoded = json_string(name, &storage);
-    size_t position = 0;
-    while (position < count && !slice_equal(decoded, names[position]))
-        position++;
-    buffer_free(&storage);
-    return position;
+    return json_type(name) == JSON_STRING ? match_string(name, names, count) : count;
 }
 
 bool json_string_is(struct json value, const char *expected)
@@ -265,7 +281,7 @@ void json_pick(struct json object, const struct slice *names, size_t count, stru
     struct json name;
     struct json value;
     for (struct json_cursor at = json_members(object); json_next_member(&at, &name, &value);) {
-        size_t position = json_match(name, names, count);
+        size_t position = match_string(name, names, count);
         if (position < count)
             values[position] = value;
     }

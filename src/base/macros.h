@@ -18,3 +18,6 @@
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
 #define GIB (KIB * MIB)
+
+/* For a function that is mostly given literals, and so shrinks to almost nothing once inlined. */
+#define FOLDED static inline __attribute__((always_inline))

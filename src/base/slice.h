@@ -1,6 +1,8 @@
 /* Borrowed bytes. A slice owns nothing and is not terminated; NULL data means "absent". */
 #pragma once
 
+#include "base/macros.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,7 +20,7 @@ struct slice {
 /* Arguments for "%.*s". */
 #define SLICE_PRINT(slice) (int)(slice).length, (slice).data ? (slice).data : ""
 
-static inline struct slice slice_of(const char *text)
+FOLDED struct slice slice_of(const char *text)
 {
     return (struct slice){text, text ? strlen(text) : 0};
 }
@@ -41,25 +43,25 @@ static inline size_t slices_length(const struct slice *slices, size_t count)
     return length;
 }
 
-static inline bool slice_equal(struct slice left, struct slice right)
+FOLDED bool slice_equal(struct slice left, struct slice right)
 {
     return left.length == right.length &&
            (left.length == 0 ||
             (left.data && right.data && memcmp(left.data, right.data, left.length) == 0));
 }
 
-static inline bool slice_equal_caseless(struct slice left, struct slice right)
+FOLDED bool slice_equal_caseless(struct slice left, struct slice right)
 {
     return left.length == right.length &&
            (left.length == 0 || strncasecmp(left.data, right.data, left.length) == 0);
 }
 
-static inline bool slice_is(struct slice slice, const char *text)
+FOLDED bool slice_is(struct slice slice, const char *text)
 {
     return slice_equal(slice, slice_of(text));
 }
 
-static inline bool slice_is_caseless(struct slice slice, const char *text)
+FOLDED bool slice_is_caseless(struct slice slice, const char *text)
 {
     return slice_equal_caseless(slice, slice_of(text));
 }
@@ -76,19 +78,19 @@ static inline struct slice slice_after(struct slice slice, size_t length)
     return length ? (struct slice){slice.data + length, slice.length - length} : slice;
 }
 
-static inline bool slice_starts_with(struct slice slice, const char *prefix)
+FOLDED bool slice_starts_with(struct slice slice, const char *prefix)
 {
     return slice_is(slice_first(slice, strlen(prefix)), prefix);
 }
 
-static inline bool slice_ends_with(struct slice slice, const char *suffix)
+FOLDED bool slice_ends_with(struct slice slice, const char *suffix)
 {
     size_t length = strlen(suffix);
     return slice.length >= length && slice_is(slice_after(slice, slice.length - length), suffix);
 }
 
 /* Removes `prefix` if it is there, and says whether it was. */
-static inline bool slice_skip(struct slice *slice, const char *prefix)
+FOLDED bool slice_skip(struct slice *slice, const char *prefix)
 {
     if (!slice_starts_with(*slice, prefix))
         return false;

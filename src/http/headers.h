@@ -20,7 +20,7 @@ bool http_next_header(struct slice *lines, struct http_header *header);
 struct slice http_find_header(struct slice lines, const char *name);
 
 /* A name's bit in a set of names, which can so rule most others out without a search. */
-static inline uint64_t http_name_bit(struct slice name)
+FOLDED uint64_t http_name_bit(struct slice name)
 {
     if (name.length == 0)
         return 1;

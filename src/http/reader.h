@@ -28,7 +28,7 @@ struct http_head {
 };
 
 /* The first value of that header, or absent. */
-static inline struct slice http_head_find(const struct http_head *head, const char *name)
+FOLDED struct slice http_head_find(const struct http_head *head, const char *name)
 {
     bool may_have = head->names & http_name_bit(slice_of(name));
     return may_have ? http_find_header(head->headers, name) : NO_SLICE;

@@ -16,6 +16,7 @@ struct http_request {
     struct slice target; /* Path and query, as sent. */
     struct slice path;   /* As the screen understood it: a part of `target`, or else `path_copy`. */
     char *path_copy;
+    const void *route; /* Whatever the screen found for that path. */
     struct buffer body;
     struct budget *budget;   /* Charged with the body's capacity. */
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
