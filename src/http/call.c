@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* A larger body is sent at once, while it is still in the processor's cache. */
+#define DEFERRED_BYTES_MAX (64 * KIB)
+
 struct http_call {
     struct http_pool *pool;
     struct http_call_plan plan;
@@ -239,7 +242,7 @@ static void send_on(struct http_call *call, struct stream *stream, bool pooled)
     stream_want_read(stream, true);
     set_deadline(call, false);
 
-    if (slices_length(call->plan.body, call->plan.body_parts) <= STREAM_SMALL_BYTES_MAX)
+    if (slices_length(call->plan.body, call->plan.body_parts) <= DEFERRED_BYTES_MAX)
         stream_write_soon(stream);
     else
         on_writable(call);

@@ -63,9 +63,10 @@ void exchange_flush(struct http_exchange *exchange)
 
 void exchange_send(struct http_exchange *exchange, const struct slice *parts, size_t count)
 {
+    /* Only what joins a head waits. Copying a stream's later events costs what it would save. */
     struct buffer *unsent = &exchange->unsent;
-    size_t length = unsent->length + slices_length(parts, count);
-    if (length == 0 || length > STREAM_SMALL_BYTES_MAX || exchange->blocked || exchange->broken) {
+    bool joins_head = unsent->length > 0 && !exchange->blocked && !exchange->broken;
+    if (!joins_head || unsent->length + slices_length(parts, count) > STREAM_SMALL_BYTES_MAX) {
         send_now(exchange, parts, count);
         return;
     }
@@ -195,7 +196,7 @@ static void release(struct http_exchange *exchange)
     exchange->events = NULL;
     exchange->state = EXCHANGE_FLUSHING;
     http_request_free(&exchange->request);
-    if (exchange->unsent.length == 0 && !exchange->unsent.failed && !exchange->broken)
+    if (exchange->unsent.length == 0 && !exchange->broken)
         exchange_recycle(exchange);
 }
 
