@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <stdio.h>
 
 static bool store(char *field, size_t size, struct slice value)
 {
@@ -111,6 +112,13 @@ int url_cut_rank(struct slice *name)
         return -1;
     *name = slice_between(name->data, at);
     return (int)rank;
+}
+
+struct bracketed url_bracket(const char *host)
+{
+    struct bracketed result;
+    snprintf(result.text, sizeof result.text, strchr(host, ':') ? "[%s]" : "%s", host);
+    return result;
 }
 
 char url_take_decoded(struct slice *rest)

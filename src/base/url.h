@@ -21,6 +21,13 @@ struct url {
 
 bool url_parse(struct slice text, struct url *url, struct problem *problem);
 
+/* A host as it stands before a port: in brackets, if it is an IPv6 address. */
+struct bracketed {
+    char text[258];
+};
+
+struct bracketed url_bracket(const char *host);
+
 /* Takes the ending off a name such as URL@3, and returns that rank; or -1 if it has none. */
 int url_cut_rank(struct slice *name);
 

@@ -110,8 +110,8 @@ static void ask(struct bootstrap *bootstrap, struct inquiry *inquiry)
 {
     const struct engine *engine = inquiry->engine;
     char text[sizeof inquiry->url.text];
-    snprintf(text, sizeof text, strchr(engine->url.host, ':') ? "http://[%s]:%u" : "http://%s:%u",
-             engine->url.host, engine_mooncake_port(engine));
+    snprintf(text, sizeof text, "http://%s:%u", url_bracket(engine->url.host).text,
+             engine_mooncake_port(engine));
 
     struct http_fetch_plan plan = {
         .url = &inquiry->url,

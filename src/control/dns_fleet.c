@@ -85,8 +85,8 @@ static struct engine *join(const struct name *name, const union address *address
 
     struct url url;
     char text[sizeof url.text];
-    snprintf(text, sizeof text, is_six ? "%s://[%s]:%u%s" : "%s://%s:%u%s",
-             name->url.tls ? "https" : "http", host, name->url.port, name->url.path);
+    snprintf(text, sizeof text, "%s://%s:%u%s", name->url.tls ? "https" : "http",
+             url_bracket(host).text, name->url.port, name->url.path);
     return url_parse(slice_of(text), &url, problem)
                ? roster_join(name->dns->control, &url, SOURCE_NAMES, problem)
                : NULL;

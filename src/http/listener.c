@@ -22,7 +22,7 @@ struct http_listener {
     size_t turn;
     bool shared;
     bool starved;
-    char url[128];
+    char url[320];
 };
 
 struct handover {
@@ -150,8 +150,8 @@ static void name_listener(struct http_listener *listener, const char *scheme)
     getsockname(listener->descriptor, (struct sockaddr *)&address, &length);
     getnameinfo((struct sockaddr *)&address, length, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(listener->url, sizeof listener->url,
-             address.ss_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s", scheme, host, port);
+    snprintf(listener->url, sizeof listener->url, "%s://%s:%s", scheme, url_bracket(host).text,
+             port);
 }
 
 static struct http_listener *claim(const char *host, uint16_t port, bool shared,

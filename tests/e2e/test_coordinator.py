@@ -279,7 +279,7 @@ def test_predicted_tokens_stand_beside_those_that_the_engine_reports(start, coor
     coordinator.script = holding(b=6)
     usage = {"prompt_tokens": 2560, "prompt_tokens_details": {"cached_tokens": 1000}}
     silent = {"prompt_tokens": 2560}
-    for engines[1].script in (reply_with({"usage": usage}), reply_with({"usage": silent}), answer):
+    for engines[1].script in (reply_with({"usage": silent}), reply_with({"usage": usage}), answer):
         assert route(router) == (engines[1].url, HIT)
 
     metrics, labels = router.wait_until_idle(), {"server": engines[1].url, "model": MODEL}

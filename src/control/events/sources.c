@@ -60,8 +60,8 @@ struct kv_endpoint kv_endpoint_of(struct slice list, int64_t port, const struct 
         struct slice item = kv_list_item(list, rank);
         snprintf(endpoint.text, sizeof endpoint.text, "%.*s", SLICE_PRINT(item));
     } else if (port && port + rank <= UINT16_MAX) {
-        const char *format = strchr(engine->host, ':') ? "tcp://[%s]:%d" : "tcp://%s:%d";
-        snprintf(endpoint.text, sizeof endpoint.text, format, engine->host, (int)(port + rank));
+        snprintf(endpoint.text, sizeof endpoint.text, "tcp://%s:%d", url_bracket(engine->host).text,
+                 (int)(port + rank));
     }
     return endpoint;
 }

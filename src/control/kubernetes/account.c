@@ -29,9 +29,8 @@ static const char *read_own_namespace(struct kube_credentials *credentials, cons
 static bool use_service_account(struct kube_credentials *credentials, const char *host,
                                 const char *folder, struct problem *problem)
 {
-    const char *server =
-        kube_credentials_keep(credentials, strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s",
-                              host, variable("KUBERNETES_SERVICE_PORT", "443"));
+    const char *server = kube_credentials_keep(credentials, "https://%s:%s", url_bracket(host).text,
+                                               variable("KUBERNETES_SERVICE_PORT", "443"));
     credentials->token_path = kube_credentials_keep(credentials, "%s/token", folder);
     credentials->tls.authority = (struct tls_file){
         .flag = "the service account's ca.crt",

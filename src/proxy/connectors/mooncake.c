@@ -26,12 +26,11 @@ static void write_decode(const struct transfer *transfer, struct edits *edits)
 {
     const struct engine *engine = transfer->prefill->engine;
     struct kv_peer peer = fleet_read_peer(transfer->prefill);
-    bool bracketed = strchr(engine->url.host, ':') != NULL;
 
     struct buffer *out = edits_compose(edits, TRANSFER_PARAMETERS);
     buffer_printf(out, "{" FOR_DECODE ",\"remote_engine_id\":%s,\"remote_bootstrap_addr\":",
                   peer.engine_id[0] ? peer.engine_id : "null");
-    buffer_printf(out, bracketed ? "\"http://[%s]:%u\"" : "\"http://%s:%u\"", engine->url.host,
+    buffer_printf(out, "\"http://%s:%u\"", url_bracket(engine->url.host).text,
                   engine_mooncake_port(engine));
     write_transfer_id(transfer, out);
 }
