@@ -151,8 +151,7 @@ struct target {
     _Atomic uint32_t block_tokens;  /* Zero if unknown. */
     struct load load;
     struct peer_load peers;
-    _Atomic uint32_t
-        unseen_tokens; /* A charge for what they may be placing on it at this moment. */
+    _Atomic uint32_t unseen_tokens; /* A charge for what they may be placing just now. */
     struct foreign_load foreign;
     struct feed_state feed;
     struct kv_peer peer;

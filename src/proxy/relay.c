@@ -52,36 +52,33 @@ static void look_for_first_token(struct request *request, struct slice text)
     lease_prefilled(&request->leg.lease, now_s);
 }
 
-static void take_usage(struct request *request)
-{
-    const struct usage *usage = &request->relay.usage.usage;
-    if (!usage->reported || !request->leg.lease.target)
-        return;
-
-    observe_usage(request);
-    request->leg.lease.output_tokens = usage->output_tokens;
-    model_learn(request->model, request->text_bytes, usage->prompt_tokens);
-}
-
 /* SGLang and older vLLM leave out a count of zero, which would hide every complete miss. */
-static void infer_nothing_cached(struct request *request)
+static void infer_nothing_cached(struct usage *usage, struct engine *engine, unsigned route_bit)
 {
-    struct usage *usage = &request->relay.usage.usage;
-    if (!usage->reported || !request->leg.lease.target)
-        return;
-
-    struct engine *engine = request->leg.lease.target->engine;
-    if (engine->counts_cached & request->endpoint->render_bit)
+    if (engine->counts_cached & route_bit)
         usage->cached_reported = true;
     else if (usage->cached_reported)
-        engine->counts_cached |= request->endpoint->render_bit;
+        engine->counts_cached |= route_bit;
+}
+
+static void take_usage(struct request *request, bool is_final)
+{
+    struct usage *usage = &request->relay.usage.usage;
+    struct lease *lease = &request->leg.lease;
+    if (!usage->reported || !lease->target)
+        return;
+
+    if (is_final)
+        infer_nothing_cached(usage, lease->target->engine, request->endpoint->render_bit);
+    observe_usage(request);
+    lease->output_tokens = usage->output_tokens;
+    model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }
 
 static void end_reply(struct request *request, struct slice text)
 {
     int status = request->relay.status;
-    infer_nothing_cached(request);
-    take_usage(request);
+    take_usage(request, true);
     leg_end_attempt(&request->leg, verdict_of_status(status));
     if (status < 300)
         request_settle(request, OUTCOME_SUCCESS);
@@ -168,7 +165,7 @@ void relay_held(struct request *request, struct held_reply *reply)
 /* The official clients hang up at the closing event, without waiting for the reply to end. */
 enum outcome relay_client_left(struct request *request)
 {
-    take_usage(request);
+    take_usage(request, request->relay.said_done);
     if (!request->relay.said_done || request->relay.status >= 300)
         return OUTCOME_CLIENT_LEFT;
     leg_end_attempt(&request->leg, VERDICT_SUCCESS);

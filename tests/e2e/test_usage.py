@@ -125,6 +125,26 @@ def test_a_huge_reply_is_read_without_being_kept(engine, router):
     assert SANITIZED or router.resident_bytes(peak=True) - before < 8 << 20
 
 
+def test_an_omitted_zero_counts_though_the_client_hangs_up_at_the_closing_event(
+    start_engine, start_router
+):
+    engine = start_engine(script=hold)
+    router = start_router(worker_urls(engine), policy="roundrobin")
+    for details in ({"prompt_tokens_details": {"cached_tokens": 10}}, {}):
+        client = router.begin(CHAT, chat("hello", stream=True))
+        exchange = engine.next_exchange()
+        exchange.start_stream()
+        exchange.send(event({"usage": {"prompt_tokens": 10, **details}}) + DONE)
+        reply = client.read_head()
+        reply.next_event()
+        assert reply.next_event() == DONE
+        client.close()
+        metrics = router.wait_until_idle()
+
+    assert metrics.value("kvroute_prompt_tokens_total", cause="cached") == 10
+    assert metrics.value("kvroute_prompt_tokens_total", cause="unexplained") == 10
+
+
 @pytest.mark.parametrize(("ending", "successes"), [(DONE, 1), (token("more"), 0)])
 def test_a_client_that_hangs_up_at_the_closing_event_was_served(
     start_engine, start_router, ending, successes
