@@ -29,14 +29,13 @@ RIVALS = [
 ]
 WORKLOADS = ["shared_prompts", "agent_loops", "hot_prefix", "no_reuse", "mixed_speed"]
 TOLD = "--ttft-objective 5s --tpot-objective 100ms"
-TOLD_SIZE_MAX = 8  # Beyond it, a search spends minutes in overload, placing held requests again.
 SMALL_CACHE_TOKENS = 500_000
 
 
 class Simulator:
-    def __init__(self, binary: Path) -> None:
+    def __init__(self, binary: Path, jobs: int) -> None:
         self.binary = binary
-        self.pool = ThreadPoolExecutor(os.cpu_count())
+        self.pool = ThreadPoolExecutor(jobs)
 
     def run(self, source: Sequence[str], flags: str) -> Row:
         command = [str(self.binary), "simulate", "--json", *source, *flags.split()]
@@ -114,7 +113,7 @@ def print_workloads(simulator: Simulator, sizes: Sequence[int]) -> None:
         cells = [f"`{workload}`"]
         for size in sizes:
             source = ["--workload", workload, "--engines", str(size)]
-            cells.append(" / ".join(shares(source, ["", TOLD] if size <= TOLD_SIZE_MAX else [""])))
+            cells.append(" / ".join(shares(source, ["", TOLD])))
         small = ["--workload", workload, "--kv-tokens", str(SMALL_CACHE_TOKENS)]
         guesses = [f"--engine-cache-tokens {SMALL_CACHE_TOKENS * n // 2}" for n in (1, 4)]
         return cells + shares(small, guesses)
@@ -147,9 +146,12 @@ def main() -> None:
         default=[2, 8, 64],
         help="fleet sizes for the generated workloads; none skips them (default: 2 8 64)",
     )
+    parser.add_argument(
+        "--jobs", type=int, default=os.cpu_count(), help="replays at once (default: one a CPU)"
+    )
     arguments = parser.parse_args()
 
-    simulator = Simulator(arguments.binary)
+    simulator = Simulator(arguments.binary, arguments.jobs)
     if arguments.traces:
         print_traces(simulator, arguments.traces)
         print_tails(simulator, arguments.traces)

@@ -66,7 +66,8 @@ struct load {
     /* Those of them that are taken not to have been prefilled yet, and when the first began. */
     struct list backlog;
     _Atomic uint32_t backlogged;
-    double serving_since_s;
+    double serving_since_s; /* With no backlog, when the last of it ended. */
+    double streak_tokens;   /* Prefilled by then, less what breaks have made up for. */
     struct pace pace;
     double token_s; /* The speed of prefill that placement last took it to have. */
 

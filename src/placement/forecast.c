@@ -1,5 +1,6 @@
 /*
- * What a placement would do to the operator's objectives.
+ * How far each engine has got with its prefills, and what a placement would do to the operator's
+ * objectives.
  *
  * A reply meets the per-token objective if it ends with slack: the objective times its tokens, less
  * the time that they took. Slack falls while the engine prefills, and grows again afterwards:
@@ -15,6 +16,12 @@
 
 /* A reply that has made m tokens makes x more with chance (this + m) / (this + m + x). */
 static const double reply_tokens = 40;
+
+/* About what an engine prefills in one step. Less has no progress to follow, and is no streak. */
+static const double step_tokens = 2048;
+
+/* Of the prompts in a backlog, only this many of the latest are weighed one by one. */
+static const uint32_t weighed_prompts_max = 4;
 
 /* What one prefill does to a target's replies, if they first get a pause. */
 struct stall {
@@ -46,6 +53,36 @@ static double risk(const struct stall *stall, double tokens, double age_s, doubl
     return life * (with - without) / (with * without);
 }
 
+/* A request that has missed one objective cannot be made to miss by the other. */
+static bool is_lost(const struct options *options, const struct lease *lease, double first_token_s)
+{
+    return options->ttft_objective_s > 0 &&
+           first_token_s - lease->arrived_s > options->ttft_objective_s;
+}
+
+/* These replies will begin with no slack, and be stalled already by the prompts behind them. */
+static double harm_to_backlog(const struct survey *survey, size_t position,
+                              const struct stall *stall, double now_s)
+{
+    const struct candidate *candidate = &survey->candidates[position];
+    const struct list *backlog = &survey->targets[position]->load.backlog;
+    double harm = 0;
+    double behind_s = 0;
+    uint32_t weighed = 0;
+    for (struct list *link = backlog->previous; link != backlog && weighed < weighed_prompts_max;
+         link = link->previous) {
+        const struct lease *lease = CONTAINER_OF(link, struct lease, backlog);
+        if (!is_lost(survey->query.options, lease, now_s + candidate->wait_s - behind_s))
+            harm += risk(stall, 0, 0, behind_s);
+        behind_s += lease->backlog_tokens * candidate->token_s;
+        weighed++;
+    }
+    if (candidate->prefilling > weighed)
+        harm += (candidate->prefilling - weighed) *
+                risk(stall, 0, 0, (behind_s + candidate->wait_s) / 2);
+    return harm;
+}
+
 double survey_harm(const struct survey *survey, size_t position, double pause_s, double now_s)
 {
     const struct candidate *candidate = &survey->candidates[position];
@@ -57,18 +94,15 @@ double survey_harm(const struct survey *survey, size_t position, double pause_s,
                           load->pace.stall_s.value, pause_s,
                           candidate_prefill_s(&survey->query, candidate)};
 
-    /* Those in the backlog will have no slack at all, and the last of them no other stall. */
-    double harm = 0;
-    if (candidate->prefilling > 0)
-        harm = risk(&stall, 0, 0, 0) +
-               (candidate->prefilling - 1) * risk(&stall, 0, 0, candidate->wait_s / 2);
+    double harm = harm_to_backlog(survey, position, &stall, now_s);
 
     /* The young are most at risk. Among the old, one stands for several. */
     for (uint32_t younger = 0, group; younger < load->reply_count; younger += group) {
         group = MIN(1 + younger / 4, load->reply_count - younger);
         const struct lease *lease = load->replies[load->reply_count - 1 - younger - group / 2];
         double tokens = atomic_load_explicit(&lease->later_tokens, memory_order_relaxed);
-        harm += group * risk(&stall, tokens, now_s - lease->first_token_s, candidate->wait_s);
+        if (!is_lost(survey->query.options, lease, lease->first_token_s))
+            harm += group * risk(&stall, tokens, now_s - lease->first_token_s, candidate->wait_s);
     }
     return harm;
 }
@@ -79,6 +113,8 @@ static double served_s(const struct load *load, double token_s, double now_s)
     if (list_is_empty(&load->backlog))
         return 0;
     const struct lease *oldest = CONTAINER_OF(load->backlog.next, struct lease, backlog);
+    if (oldest->backlog_tokens < step_tokens)
+        return 0;
     double whole_s = oldest->backlog_tokens * token_s;
     double spent_s = now_s - load->serving_since_s;
     return MAX(MIN(spent_s, whole_s - (spent_s - whole_s) / 2), 0);
@@ -87,15 +123,18 @@ static double served_s(const struct load *load, double token_s, double now_s)
 void survey_forecast(struct survey *survey, const struct placement_request *request)
 {
     const struct options *options = survey->query.options;
-    if (!request->policy->plans || survey->query.stage != STAGE_WHOLE ||
-        (options->ttft_objective_s == 0 && options->tpot_objective_s == 0))
+    if (!request->policy->plans || survey->query.stage != STAGE_WHOLE)
         return;
+    bool has_objective = options->ttft_objective_s > 0 || options->tpot_objective_s > 0;
     double waited_s = request->hold ? request->now_s - request->hold->arrived_s : 0;
 
     for (size_t i = 0; i < survey->query.count; i++) {
         struct candidate *candidate = &survey->candidates[i];
         const struct load *load = &survey->targets[i]->load;
         candidate->wait_s -= served_s(load, candidate->token_s, request->now_s);
+        candidate->streak_tokens = MAX(load_streak_tokens(load, request->now_s) - step_tokens, 0);
+        if (!has_objective)
+            continue;
         candidate->held_s = held_work(load, INFINITY).ahead_s;
         candidate->harm = survey_harm(survey, i, 0, request->now_s);
         candidate->ttft_s =

@@ -7,6 +7,10 @@
 
 static const double failure_half_life_s = 5;
 
+/* Replies catch up in a break from prefill, which so makes up for this many times its length. */
+static const double break_worth = 2.5;
+static const double streak_tokens_max = 240000;
+
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
 {
     const struct branch *branch = &lessor->branches[branch_hash % BRANCH_SLOTS];
@@ -60,8 +64,19 @@ static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
     return branch;
 }
 
+double load_streak_tokens(const struct load *load, double now_s)
+{
+    if (load->backlogged > 0)
+        return load->streak_tokens;
+    double made_up_s = break_worth * MAX(now_s - load->serving_since_s, 0);
+    if (load->token_s == 0 || made_up_s >= load->streak_tokens * load->token_s)
+        return 0;
+    return load->streak_tokens - made_up_s / load->token_s;
+}
+
 static void join_backlog(struct load *load, struct lease *lease, double now_s)
 {
+    load->streak_tokens = load_streak_tokens(load, now_s);
     if (load->backlogged++ == 0)
         load->serving_since_s = now_s;
     load->backlog_tokens += lease->backlog_tokens;
@@ -97,6 +112,7 @@ static void leave_backlog(struct lease *lease, double now_s)
         return;
     if (load->backlog.next == &lease->backlog)
         load->serving_since_s = now_s;
+    load->streak_tokens = MIN(load->streak_tokens + lease->backlog_tokens, streak_tokens_max);
     load->backlogged--;
     load->backlog_tokens -= lease->backlog_tokens;
     lease->backlog_tokens = 0;

@@ -43,6 +43,7 @@ struct lease {
     double first_token_s;
     uint32_t output_tokens;
 
+    double arrived_s; /* The request, at the router. */
     double granted_s;
     uint32_t backlog_tokens;
     bool prefilling;
@@ -68,12 +69,13 @@ struct lease_terms {
     double now_s;
 };
 
-/* These need the lock. `lease` comes with its target, token counts and stamp set. */
+/* These need the lock. `lease` comes with its target, token counts, arrival and stamp set. */
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
 void lessor_note_use(struct lessor *lessor, struct load *load, double now_s); /* By any replica. */
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
 double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
 double load_recent_failures(struct load *load, double now_s);
+double load_streak_tokens(const struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
 /* Takes the lock. `load.cleared_s` is not read. */

@@ -153,6 +153,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .prompt_tokens = survey->query.prompt_tokens,
             .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
             .may_hold_more = survey->candidates[choice.candidate].doubtful_tokens > 0,
+            .arrived_s = request->hold ? request->hold->arrived_s : request->now_s,
             .stamp = history_clock(placement->history) + 1,
         };
     }

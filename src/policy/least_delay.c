@@ -8,11 +8,23 @@
 #include <math.h>
 
 /* A prefilled token delays this request and later ones, and pushes something out of the cache. */
-static const double prefill_weight = 14;
+static const double prefill_weight = 16;
 
-/* It also stalls each reply, and most of all one that will only just have begun. */
-static const double stall_weight = 0.2;
-static const double young_stall_weight = 0.3;
+/* It also stalls each reply. */
+static const double stall_weight = 0.125;
+
+/*
+ * A reply that will only just have begun suffers most, chiefly from the start of the stall. The
+ * second figure is the prefill that does it half as much harm as the longest could.
+ */
+static const double young_stall_weight = 3.5;
+static const double young_stall_tokens = 10000;
+
+/* One long wait is worse than two short ones. One of this length counts twice. */
+static const double long_wait_tokens = 100000;
+
+/* An engine that prefills with hardly a break is no place for a reply, or for one more stall. */
+static const double streak_weight = 0.3;
 
 /* Every decode step reads all the context on the engine. */
 static const double context_weight = 0.15;
@@ -22,15 +34,14 @@ static const double split_prefill_weight = 4;
 static const double transfer_weight = 0.03;
 
 /* What a miss costs, in first-token objectives: by this request, and by a reply that it stalls. */
-static const double late_weight = 3;
-static const double harm_weight = 2;
+static const double late_weight = 4;
+static const double harm_weight = 2.5;
 
 /* Forecasts are rough, so lateness begins to count at this share of the objective. */
 static const double late_from = 0.9;
 
-/* From this share it counts by its square, or the longest prompts pile up on one engine. */
-static const double tail_from = 1.4;
-static const double tail_weight = 3;
+/* The share also counts by its square, or requests that are late anyway pile up on one engine. */
+static const double tail_weight = 2;
 
 /* A held prefill is work ahead, or else a stall that will follow this request's first token. */
 static const double held_weight = 2;
@@ -47,8 +58,8 @@ static const double reply_tokens = 256;
  */
 static const double move_tokens_min = 1000;
 
-/* The chance that an engine still holds what it has evicted by a mere guess at its size. */
-static const double doubtful_share = 0.4;
+/* The credit that an engine keeps for what it has evicted by a mere guess at its size. */
+static const double doubtful_share = 0.8;
 
 /* A shared preamble shorter than this is no reason to crowd new chats onto one engine. */
 static const double preamble_tokens_min = 64;
@@ -74,29 +85,36 @@ static double objective_cost_s(const struct options *options, const struct candi
         return misses * ttft_per_tpot * options->tpot_objective_s;
 
     double share = candidate->ttft_s / objective_s;
-    double beyond = MAX(share - tail_from, 0);
     misses += late_weight * MIN(MAX(share - late_from, 0) / (1 - late_from), 1);
-    misses += tail_weight * beyond * beyond;
+    misses += tail_weight * share * share;
     return misses * objective_s + held_weight * candidate->held_s;
+}
+
+/* What a prefill does to the replies there. Later requests share its work, but not this. */
+static double stall_tokens(const struct candidate *candidate, double uncached)
+{
+    double young = uncached * young_stall_tokens / (uncached + young_stall_tokens);
+    return stall_weight * uncached * candidate->in_flight +
+           young_stall_weight * young * candidate->prefilling;
 }
 
 static double weighted_tokens(const struct policy_query *query, const struct candidate *candidate)
 {
-    double context =
-        context_weight * (candidate->context_tokens + reply_tokens * candidate->in_flight);
-    double uncached = query->prompt_tokens - query->longest_match_tokens +
-                      forgone_tokens(query, candidate) -
-                      doubtful_share * candidate->doubtful_tokens;
+    double context = candidate->context_tokens + reply_tokens * candidate->in_flight;
+    double uncached = query->prompt_tokens - candidate->cached_tokens;
+    double doubtful = doubtful_share * candidate->doubtful_tokens;
+    double charged = query->prompt_tokens - query->longest_match_tokens +
+                     forgone_tokens(query, candidate) - doubtful;
 
-    switch (query->stage) {
-    case STAGE_PREFILL:
-        return uncached * split_prefill_weight;
-    case STAGE_DECODE:
-        return context + transfer_weight * (query->prompt_tokens - candidate->cached_tokens);
-    default:
-        return context + uncached * (prefill_weight + stall_weight * candidate->in_flight +
-                                     young_stall_weight * candidate->prefilling);
-    }
+    if (query->stage == STAGE_PREFILL)
+        return split_prefill_weight * charged;
+    if (query->stage == STAGE_DECODE)
+        return context_weight * context + transfer_weight * uncached;
+
+    double wait = candidate->wait_s / candidate->token_s + charged;
+    return prefill_weight * charged + stall_tokens(candidate, uncached - doubtful) +
+           wait * wait / long_wait_tokens + streak_weight * candidate->streak_tokens +
+           context_weight * context;
 }
 
 static double cost_of(const struct policy_query *query, const struct candidate *candidate)

@@ -24,8 +24,9 @@ struct candidate {
 
     uint32_t unseen_tokens; /* A charge for what other replicas may be placing on it just now. */
 
-    double token_s; /* What it takes to prefill a token. */
-    double wait_s;  /* Its backlog's time; with an objective, less what has passed. */
+    double token_s;       /* What it takes to prefill a token. */
+    double wait_s;        /* Its backlog's time; if the policy `plans`, less what has passed. */
+    double streak_tokens; /* Prefilled with too few breaks. Zero unless the policy `plans`. */
 
     /* Only if there is an objective, and the policy `plans`. */
     double held_s; /* Of other requests' prefills, that are being held for it. */

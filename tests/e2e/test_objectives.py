@@ -130,7 +130,7 @@ def test_a_hold_uses_up_none_of_the_wait_for_an_engine(engine, start_router):
 def test_a_reload_that_drops_the_objective_ends_a_hold(engine, start_router, tmp_path):
     engine.script = hold
     file = SettingsFile(tmp_path / "router.yaml")
-    router = start_router(file.write({"worker_urls": [engine.url], "ttft_objective": 30}))
+    router = start_router(file.write({"worker_urls": [engine.url], "ttft_objective": 20}))
     begin(router, "first")
     engine.next_exchange()
     begin(router, "held")

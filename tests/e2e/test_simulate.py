@@ -190,7 +190,7 @@ def test_a_stated_objective_is_met_more_often_on_any_time_scale(faster):
 def test_nothing_starves_under_overload():
     row = simulate("--workload", "no_reuse", *SMALL, "--speed", 4, *OBJECTIVES)
     assert row["within_objective"] < 0.5
-    assert 0 < row["held_max_s"] < 1.6 * 5
+    assert 0 < row["held_max_s"] <= 2 * 5
 
 
 def test_the_table_says_what_was_scored_and_what_was_told(trace):

@@ -293,6 +293,75 @@ TEST(there_is_no_pause_on_an_engine_whose_stalls_meet_the_objective)
     assert_non_null(arrive(20000)->lease.target);
 }
 
+TEST(a_request_with_no_time_to_spare_still_leaves_the_one_ahead_a_pause)
+{
+    set_timed_scene(0.2);
+    struct request *ahead = arrive(26000);
+    struct request *held = arrive(20000);
+    assert_null(held->lease.target);
+
+    prefill(ahead, 2.6);
+    assert_false(try_placing(held));
+    decode(ahead, 19, 0.02);
+    assert_true(try_placing(held));
+}
+
+TEST(there_is_no_pause_for_a_reply_whose_first_token_was_late)
+{
+    set_timed_scene(0.2);
+    prefill(arrive(60000), 6);
+    assert_non_null(arrive(20000)->lease.target);
+}
+
+TEST(a_request_with_no_time_to_spare_does_not_wait_out_another_replicas_prompts)
+{
+    set_scene(1, OBJECTIVES);
+    arrive(12000);
+    set_peer_backlog(12000);
+    assert_null(arrive(12000)->lease.target);
+    assert_non_null(arrive(30000)->lease.target);
+}
+
+TEST(no_hold_outlasts_two_objectives)
+{
+    set_scene(1, OBJECTIVES);
+    arrive(900000);
+    struct request *held = arrive(TOKENS_PER_S);
+    while (!held->lease.target) {
+        scene.now_s = held->hold.until_s;
+        try_placing(held);
+    }
+    assert_true(scene.now_s == held->hold.arrived_s + 10);
+}
+
+TEST(the_part_of_a_prefill_that_is_done_is_no_wait)
+{
+    set_scene(2, NULL);
+    struct request *nearly_done = arrive(36000);
+    scene.now_s += 2.9;
+    arrive(30000);
+    assert_ptr_equal(arrive(100)->lease.target, nearly_done->lease.target);
+}
+
+/* One engine prefills for five seconds, and then the other for a moment. Who gets the next? */
+static bool long_prefiller_is_chosen_after(double break_s)
+{
+    set_scene(2, NULL);
+    struct request *long_one = arrive(60000);
+    struct target *long_prefiller = long_one->lease.target;
+    prefill(long_one, 5);
+    finish(long_one);
+    finish(arrive(100));
+    scene.now_s += break_s;
+    return arrive(100)->lease.target == long_prefiller;
+}
+
+TEST(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break)
+{
+    assert_false(long_prefiller_is_chosen_after(1));
+    assert_true(long_prefiller_is_chosen_after(3));
+}
+
 RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(unstreamed_prompts_drain_at_the_learnt_speed_or_by_a_later_first_token),
           CASE(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow),
@@ -304,4 +373,10 @@ RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(a_hold_ends_while_the_objective_can_still_be_met),
           CASE(only_so_many_are_held_for_one_engine),
           CASE(a_long_prefill_pauses_for_young_replies_until_they_have_slack),
-          CASE(there_is_no_pause_on_an_engine_whose_stalls_meet_the_objective))
+          CASE(there_is_no_pause_on_an_engine_whose_stalls_meet_the_objective),
+          CASE(a_request_with_no_time_to_spare_still_leaves_the_one_ahead_a_pause),
+          CASE(there_is_no_pause_for_a_reply_whose_first_token_was_late),
+          CASE(a_request_with_no_time_to_spare_does_not_wait_out_another_replicas_prompts),
+          CASE(no_hold_outlasts_two_objectives),
+          CASE(the_part_of_a_prefill_that_is_done_is_no_wait),
+          CASE(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break))
