@@ -160,6 +160,46 @@ static void notice_unread(struct options *options)
     }
 }
 
+static bool uses_policy(const struct options *options, struct slice name)
+{
+    const char *const chosen[] = {options->policy, options->prefill_policy, options->decode_policy};
+    for (size_t i = 0; i < COUNT_OF(chosen); i++) {
+        if (chosen[i] && slice_is(name, chosen[i]))
+            return true;
+    }
+    for (size_t i = 0; i < options->model_policies.count; i++) {
+        const char *equals = strrchr(options->model_policies.items[i], '=');
+        if (equals && slice_equal(name, slice_trim(slice_of(equals + 1))))
+            return true;
+    }
+    return false;
+}
+
+static bool uses_any_policy(const struct options *options, const char *names)
+{
+    for (struct slice rest = slice_of(names); rest.data;) {
+        if (uses_policy(options, slice_trim(slice_cut(&rest, ','))))
+            return true;
+    }
+    return false;
+}
+
+/* Whoever tunes a policy expects it to be in force, as vllm-project/router's default one was. */
+static void notice_other_policies(struct options *options)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        if (!options->given[option] || !spec->policies)
+            continue;
+        bool is_objective = option == OPTION_ttft_objective_s || option == OPTION_tpot_objective_s;
+        if (is_objective && options->split)
+            options_notice(options, "--%s has no effect on a split fleet", spec->flag);
+        else if (!uses_any_policy(options, spec->policies))
+            options_notice(options, "--%s has no effect on placement under %s; it is for %s",
+                           spec->flag, options->policy, spec->policies);
+    }
+}
+
 static bool check_engines(struct options *options, struct problem *problem)
 {
     if (options->dialect == DIALECT_VLLM_ROUTER)
@@ -234,6 +274,7 @@ bool options_complete(struct options *options, struct problem *problem)
         !check_engines(options, problem))
         return false;
     notice_unread(options);
+    notice_other_policies(options);
     limit_bodies(options);
 
     for (size_t i = 0; i < options->pass_through.count; i++) {

@@ -36,6 +36,7 @@ struct option_spec {
     const char *stack_default;
     const char *choices;
     const char *lacking_choice;
+    const char *policies;
     const char *environment;
     char joiner;
     bool is_url;

@@ -13,6 +13,7 @@
  *     .may_be_bare     a list of words that may have none
  *     .joiner          its items are pairs, which a file may give as a map
  *     .is_idle         accepted with a notice, and .is_lacking refused; the help says why
+ *     .policies        the only ones that it bears on, comma-separated, in every spelling
  *     .environment     a variable that is read when the flag is not given
  *
  * Defaults go through the same parser as what users type. A NULL default leaves the field zero.
@@ -131,9 +132,10 @@
       .joiner = '=') \
     X(seconds, ttft_objective_s, "ttft-objective", NULL, \
       "least_delay: the time to first token that you promise. It then plans for it, and may " \
-      "hold a request in the queue.") \
+      "hold a request in the queue.", .policies = "least_delay") \
     X(seconds, tpot_objective_s, "tpot-objective", NULL, \
-      "least_delay: the same for a reply's mean time for each later token.") \
+      "least_delay: the same for a reply's mean time for each later token.", \
+      .policies = "least_delay") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
       .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \
@@ -146,15 +148,16 @@
     SECTION("Particular policies") \
     X(text, session_key, "session-key", NULL, \
       "session, and the fallback of kvaware and loadaware: the header, or else the body field, " \
-      "that holds the session id.") \
+      "that holds the session id.", .policies = "session, kvaware, kv_aware, loadaware") \
     X(seconds, rate_window_s, "request-stats-window", "60", \
       "The time over which a request rate is taken.", .minimum = 0.001, .needs_restart = true) \
     X(integer, prefix_match_bytes_min, "prefix-min-match-length", "0", \
-      "prefixaware: the shortest match to follow, in bytes of prompt.") \
+      "prefixaware: the shortest match to follow, in bytes of prompt.", .policies = "prefixaware") \
     X(integer, kv_aware_threshold_tokens, "kv-aware-threshold", "2000", \
-      "kvaware: the most uncached tokens with which a match is still followed.") \
+      "kvaware: the most uncached tokens with which a match is still followed.", \
+      .policies = "kvaware, kv_aware") \
     X(number, loadaware_beta, "loadaware-beta", "1", "loadaware: the weight of load.", \
-      .environment = "LOADAWARE_BETA") \
+      .environment = "LOADAWARE_BETA", .policies = "loadaware") \
     X(text, priority_header, "priority-header", "x-request-priority", \
       "priority: the header that states it. Lower is more urgent.") \
     X(text, priority_field, "priority-field", "priority", \
@@ -162,16 +165,20 @@
     X(integer, priority_default, "priority-default", "0", \
       "priority: that of a request that states none.", .minimum = -2e9) \
     X(integer, priority_threshold, "priority-threshold", NULL, \
-      "priority: requests below this, or else below the default, are urgent.", .minimum = -2e9) \
+      "priority: requests below this, or else below the default, are urgent.", .minimum = -2e9, \
+      .policies = "priority") \
     X(seconds, session_lifetime_s, "sticky-least-loaded-session-ttl-secs", "7200", \
       "sticky_least_loaded: how long an idle session is remembered.", .minimum = 0.001, \
-      .environment = "VLLM_ROUTER_SLL_SESSION_EXPIRATION_IN_S") \
+      .environment = "VLLM_ROUTER_SLL_SESSION_EXPIRATION_IN_S", .policies = "sticky_least_loaded") \
     X(number, cache_threshold, "cache-threshold", "0.3", \
-      "cache_aware: the share of the prompt that a match must exceed.", .maximum = 1) \
+      "cache_aware: the share of the prompt that a match must exceed.", .maximum = 1, \
+      .policies = "cache_aware") \
     X(integer, balance_gap, "balance-abs-threshold", "64", \
-      "cache_aware: load is out of balance when the most exceeds the least by more than this.") \
+      "cache_aware: load is out of balance when the most exceeds the least by more than this.", \
+      .policies = "cache_aware") \
     X(number, balance_ratio, "balance-rel-threshold", "1.5", \
-      "cache_aware: and is also more than this many times the least.", .minimum = 1) \
+      "cache_aware: and is also more than this many times the least.", .minimum = 1, \
+      .policies = "cache_aware") \
     \
     SECTION("Prefill and decode") \
     X(toggle, split_vllm, "vllm-pd-disaggregation", NULL, \
@@ -209,7 +216,7 @@
     X(seconds, token_wait_s, "token-wait", "30ms", \
       "How long a request waits for its token ids before it is placed by history.") \
     X(seconds, feed_token_wait_s, "kv-aware-token-wait", "2", \
-      "The same for kvaware and loadaware.") \
+      "The same for kvaware and loadaware.", .policies = "kvaware, kv_aware, loadaware") \
     X(size, token_memory_bytes, "token-memory", "64M", \
       "Memory for the token ids of recent prompts.", .maximum = 0x1p37, .needs_restart = true) \
     \
@@ -366,7 +373,8 @@
     X(seconds, engine_wait_s, "wait-for-engine", "0", \
       "How long a request may queue while its model has no engine, for scaling from zero.") \
     X(seconds, slow_start_s, "slow-start", "30", \
-      "least_delay: the time over which an engine that joins or recovers is eased in.") \
+      "least_delay: the time over which an engine that joins or recovers is eased in.", \
+      .policies = "least_delay") \
     \
     SECTION("Retries and the circuit breaker") \
     X(toggle, disable_retries, "disable-retries", NULL, \

@@ -228,6 +228,29 @@ def test_what_vllm_router_lets_pass_gets_a_notice(flags, notice, setting):
     assert notice in result.stderr and setting in result.stdout
 
 
+SPLIT = "--vllm-pd-disaggregation --prefill {0} --decode {1}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "idle"),
+    [
+        ("--cache-threshold 0.5 --session-key user", ["--session-key", "--cache-threshold"]),
+        ("--policy roundrobin --ttft-objective 5s", ["--ttft-objective"]),
+        (f"{SPLIT} --tpot-objective 100ms --slow-start 5", ["--tpot-objective"]),
+        ("--ttft-objective 5s", []),
+        ("--policy cache_aware --cache-threshold 0.5", []),
+        ("--policy kv_aware --kv-aware-threshold 9 --session-key user", []),
+        ("--model-policy m=cache_aware --balance-abs-threshold 9", []),
+        (f"{SPLIT} --prefill-policy cache_aware --cache-threshold 0.5", []),
+    ],
+)
+def test_a_setting_of_a_policy_that_is_not_in_use_gets_a_notice(start_engines, flags, idle):
+    urls = [engine.url for engine in start_engines(2)]
+    result = run_kvroute("check", *flags.format(*urls).split())
+    assert result.returncode == 0
+    assert re.findall(r"(\S+) has no effect", result.stderr) == idle
+
+
 def test_a_guard_that_is_only_in_dotenv_gets_a_warning(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_kvroute("check").stderr == ""
