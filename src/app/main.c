@@ -2,6 +2,7 @@
 #include "config/simulation.h"
 #include "config/spec.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -98,6 +99,18 @@ static int print_help(void)
     return command_print(&text);
 }
 
+static int refuse_subcommand(const char *word)
+{
+    struct problem problem;
+    problem_set(&problem, "unknown subcommand '%.100s'; the subcommands are", word);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        problem_set(&problem, "%s%s %s", problem.message, i > 0 ? "," : "", commands[i].name);
+    problem_set(&problem,
+                "%s. The router itself takes only flags, such as --worker-urls or --config",
+                problem.message);
+    return command_refuse(EXIT_USAGE, &problem);
+}
+
 int main(int count, char **mutable_arguments)
 {
     const char *const *arguments = (const char *const *)mutable_arguments;
@@ -112,5 +125,7 @@ int main(int count, char **mutable_arguments)
         if (strcmp(arguments[i], "--version") == 0 || strcmp(arguments[i], "-V") == 0)
             return puts("kvroute " KVROUTE_VERSION) < 0;
     }
+    if (!chosen && count > 1 && isalpha((unsigned char)arguments[1][0]))
+        return refuse_subcommand(arguments[1]);
     return chosen ? chosen->run(count - 2, arguments + 2) : command_serve(count - 1, arguments + 1);
 }

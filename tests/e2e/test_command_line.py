@@ -79,6 +79,24 @@ def test_an_unknown_flag_or_a_bad_value_exits_2_and_names_the_flag(engine, flags
     assert flags.split()[0] in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("chek", "unknown subcommand 'chek'; the subcommands are check, demo"),
+        ("router.yaml", "takes only flags, such as --worker-urls or --config"),
+        ("check --port 1 -p 2", "'-p'; a flag begins with --"),
+        ("check --static-models a b", "'b' after --static-models, which takes one list"),
+        ("check --explain-misses true", "'true' after --explain-misses, which takes no value"),
+        ("check --port 1 2", "'2' after --port, which takes one value"),
+        ("check --client-api-keys a, s3cret", "argument after --client-api-keys"),
+    ],
+)
+def test_a_stray_word_exits_2_and_is_explained(words, cause):
+    result = run_kvroute(*words.split())
+    assert result.returncode == 2
+    assert cause in result.stderr and "s3cret" not in result.stderr
+
+
 @pytest.mark.parametrize("flag", ["--policy", "--routing-logic"])
 def test_an_unknown_policy_exits_2_and_the_known_ones_are_listed(engine, flag):
     result = run_kvroute(*worker_urls(engine), *LOOPBACK, flag, "fastest")
