@@ -28,6 +28,10 @@ struct check {
 
 static void write_models(struct engine *engine, struct buffer *out)
 {
+    /* A probe passes on 404, so a URL with a wrong path shows only here. */
+    if (engine->card_count == 0)
+        buffer_printf(out, ", but no model was learnt from %s/v1/models", engine->url.text);
+
     struct buffer card = {0};
     const char *separator = ", serves ";
     for (size_t i = 0; i < engine->card_count; i++) {

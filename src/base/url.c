@@ -64,6 +64,8 @@ static const char *parse(struct slice text, struct url *url)
         return "kvroute lacks gRPC workers, so give the engine's HTTP address";
     if ((!url->tls && !slice_is_caseless(scheme, "http")) || !slice_skip(&rest, "//"))
         return "it does not start with http:// or https://";
+    if (slice_find(rest, SLICE(" ")) && slice_find(rest, SLICE("://")))
+        return "it is several URLs in one argument";
     if (slice_find(rest, SLICE(",")))
         return "it holds a comma, and this list is separated by spaces";
 

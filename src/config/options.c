@@ -253,6 +253,16 @@ static bool check_path(const char *flag, const char *path, struct problem *probl
                        path);
 }
 
+/* An IPv6 address has several colons, and a name or an IPv4 address has none. */
+static bool check_host(const char *flag, const char *host, struct problem *problem)
+{
+    const char *colon = host ? strchr(host, ':') : NULL;
+    return !colon || (colon != strrchr(host, ':') && !strchr(host, '/') && !strstr(host, "]:")) ||
+           problem_set(problem,
+                       "%s cannot be '%s': give an address or a name, with no scheme or port", flag,
+                       host);
+}
+
 /* vllm-project/router takes any size, and a huge one is how people write "no limit". */
 static void limit_bodies(struct options *options)
 {
@@ -277,6 +287,10 @@ bool options_complete(struct options *options, struct problem *problem)
     notice_other_policies(options);
     limit_bodies(options);
 
+    if (!check_host("--host", options->host, problem) ||
+        !check_host("--prometheus-host", options->prometheus_host, problem) ||
+        !check_host("--lmcache-controller-host", options->lmcache_host, problem))
+        return false;
     for (size_t i = 0; i < options->pass_through.count; i++) {
         if (!check_path("--pass-through", options->pass_through.items[i], problem))
             return false;

@@ -127,6 +127,12 @@ def test_inconsistent_settings_exit_1_and_name_the_cause(start_engines, flags, c
     assert cause in result.stderr
 
 
+def test_urls_that_were_quoted_together_are_recognised(engine):
+    result = run_kvroute("check", "--worker-urls", f"{engine.url} {engine.url}")
+    assert result.returncode == 2
+    assert "several URLs in one argument" in result.stderr
+
+
 def test_a_port_in_use_exits_1_and_names_the_port(engine):
     result = run_kvroute(*worker_urls(engine), "--host", "127.0.0.1", "--port", engine.port)
     assert result.returncode == 1

@@ -200,6 +200,9 @@ def test_check_says_which_engines_answer_and_hides_secrets(start_engines, monkey
 @pytest.mark.parametrize(
     "flags",
     [
+        "--host 127.0.0.1:8000",
+        "--prometheus-host http://127.0.0.1:8000",
+        "--lmcache-controller-host [::1]:9000",
         "--lmcache-hash-quirks odd",
         "--lmcache-hash-seed many",
         "--lmcache-instance nameless",
@@ -249,6 +252,13 @@ def test_a_setting_of_a_policy_that_is_not_in_use_gets_a_notice(start_engines, f
     result = run_kvroute("check", *flags.format(*urls).split())
     assert result.returncode == 0
     assert re.findall(r"(\S+) has no effect", result.stderr) == idle
+
+
+def test_check_shows_that_a_url_with_a_wrong_path_gives_no_models(engine, router):
+    url = f"{router.url}/wrong"
+    result = run_kvroute("check", "--worker-urls", url, engine.url)
+    assert f"{url} answers, but no model was learnt from {url}/v1/models" in result.stdout
+    assert f'{engine.url} answers, serves "{MODEL}"' in result.stdout
 
 
 def test_a_guard_that_is_only_in_dotenv_gets_a_warning(engine, tmp_path, monkeypatch):
