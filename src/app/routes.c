@@ -6,6 +6,8 @@
 #include "proxy/access/cors.h"
 #include "proxy/respond.h"
 
+#include <stdio.h>
+
 enum audience {
     FOR_ANYONE,
     FOR_CLIENTS,
@@ -178,6 +180,19 @@ static void refuse_method(struct proxy *proxy, struct http_exchange *exchange, s
     respond_error(proxy, exchange, 405, "this path does not take that method");
 }
 
+static const char *advise_on_path(struct slice path)
+{
+    if (slice_is(path, "/"))
+        return "the API is under /v1, and the status page at /kvroute/";
+
+    char versioned[64];
+    snprintf(versioned, sizeof versioned, "/v1%.*s", SLICE_PRINT(slice_first(path, 60)));
+    const struct endpoint *endpoint = endpoint_find(slice_of(versioned));
+    if (slice_is(path, "/models") || (endpoint && endpoint != &endpoint_other))
+        return "the client's base URL should end in /v1";
+    return "--pass-through would let it reach engines";
+}
+
 static void serve_other(struct proxy *proxy, struct http_exchange *exchange, struct slice path)
 {
     if (slice_starts_with(path, "/v1/models/") &&
@@ -191,9 +206,8 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
     }
 
     struct problem problem;
-    problem_set(&problem,
-                "%.*s is not an inference path; --pass-through would let it reach engines",
-                SLICE_PRINT(slice_first(path, 200)));
+    problem_set(&problem, "%.*s is not an inference path; %s", SLICE_PRINT(slice_first(path, 200)),
+                advise_on_path(path));
     routes_refuse(proxy, exchange, 404, problem.message);
 }
 

@@ -40,6 +40,13 @@ def test_control_routes_and_unknown_paths_get_404(engine, start_router, naming):
     assert engine.exchanges == []
 
 
+def test_a_404_gives_the_advice_that_fits_its_path(router):
+    assert_error(router.post("/chat/completions", BODY), 404, "base URL should end in /v1")
+    assert_error(router.get("/models"), 404, "base URL should end in /v1")
+    assert_error(router.get("/"), 404, "status page at /kvroute/")
+    assert_error(router.post("/start_profile", BODY), 404, "--pass-through")
+
+
 def test_a_path_is_judged_after_normalising(engine, router):
     for target in DISGUISED_CONTROL_ROUTES:
         response = router.post(target, BODY)
