@@ -62,7 +62,9 @@ static bool check_spelling(const struct option_table *table, struct slice argume
     if (!slice_skip(&name, "--") || option_find_flag(name, &option, problem))
         return true;
     for (size_t i = 0; i < table->count; i++) {
-        if (option_name_distance(name, slice_of(table->specs[i].flag)) <= name.length / 4)
+        struct slice flag = slice_of(table->specs[i].flag);
+        if (slice_equal(slice_first(flag, name.length), name) ||
+            option_name_distance(name, flag) <= name.length / 4)
             return problem_set(problem, "unknown flag --%.*s; did you mean --%s?",
                                SLICE_PRINT(name), table->specs[i].flag);
     }

@@ -1,5 +1,6 @@
 """`kvroute simulate`: the router's placement before simulated engines, on a virtual clock."""
 
+import gzip
 import json
 import os
 import pty
@@ -127,12 +128,21 @@ def test_a_bad_line_is_named_by_its_number(trace, line, cause):
         ("--workload no_reuse --engine-speeds 1,fast", "cannot hold 'fast'"),
         ("--workload no_reuse --speed 2 --find-capacity", "leave out --speed"),
         ("--workload no_reuse --find-capcity", "did you mean --find-capacity?"),
+        ("--workload no_reuse --find", "did you mean --find-capacity?"),
+        ("--work no_reuse", "did you mean --workload?"),
     ],
 )
 def test_bad_flags_are_refused(flags, cause):
     result = run_kvroute("simulate", *flags.split())
     assert result.returncode != 0
     assert cause in result.stderr
+
+
+def test_a_compressed_trace_is_recognised(tmp_path):
+    (tmp_path / "trace.gz").write_bytes(gzip.compress(request().encode(), mtime=0))
+    result = run_kvroute("simulate", "--trace", tmp_path / "trace.gz")
+    assert result.returncode == 1
+    assert "it is compressed; give --trace <(zcat FILE)" in result.stderr
 
 
 def test_the_seed_alone_decides_the_result():

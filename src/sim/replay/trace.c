@@ -109,6 +109,8 @@ static bool read_blocks(struct trace *trace, struct json ids, const struct trace
 
 static bool parse_object(struct slice text, struct json *object, struct problem *problem)
 {
+    if (slice_starts_with(text, "\x1f\x8b"))
+        return problem_set(problem, "it is compressed; give --trace <(zcat FILE)");
     if (text.data[0] == '[')
         return problem_set(problem, "it begins a list; jq -c '.[]' turns one into lines");
     if (text.data[0] != '{' && isgraph((unsigned char)text.data[0]))
