@@ -370,7 +370,8 @@ SOURCE = ["--kv-event-source", f"{URL}=tcp://127.0.0.1:2"]
         ([*SOURCE, "--kv-event-replay-source", f"{URL}=ipc://a,ipc://b"], "2 and 1 ranks"),
         (["--kv-event-replay-source", f"{URL}=tcp://127.0.0.1:2"], "needs --kv-event-source"),
         (["--kv-event-replay-port", 2], "needs --kv-event-port"),
-        (["--kv-event-bind", "nowhere"], "--kv-event-bind: cannot listen on nowhere"),
+        (["--kv-event-bind", "5557"], "--kv-event-bind cannot be '5557': write tcp://HOST:PORT"),
+        (["--kv-event-bind", "ipc:///absent/feed"], "--kv-event-bind: cannot listen on ipc://"),
     ],
 )
 def test_a_bad_flag_stops_the_start(flags, cause):

@@ -203,6 +203,7 @@ def test_check_says_which_engines_answer_and_hides_secrets(start_engines, monkey
         "--host 127.0.0.1:8000",
         "--prometheus-host http://127.0.0.1:8000",
         "--lmcache-controller-host [::1]:9000",
+        "--kv-event-bind 5557",
         "--lmcache-hash-quirks odd",
         "--lmcache-hash-seed many",
         "--lmcache-instance nameless",

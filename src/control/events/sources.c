@@ -153,6 +153,12 @@ bool kv_sources_check(const struct options *options, struct problem *problem)
                                     "--kv-event-source or --kv-event-bind");
     if (options->event_port && options->event_port == options->event_replay_port)
         return problem_set(problem, "--kv-event-port and --kv-event-replay-port must differ");
+    struct slice bound = slice_of(options->event_bind);
+    if (bound.data && !slice_starts_with(bound, "tcp://") && !slice_starts_with(bound, "ipc://"))
+        return problem_set(problem,
+                           "--kv-event-bind cannot be '%s': write tcp://HOST:PORT or "
+                           "ipc://PATH",
+                           options->event_bind);
 
     return check_flag("--kv-event-source", &options->event_sources, endpoint_fault, problem) &&
            check_flag(replay_flag, &options->event_replay_sources, endpoint_fault, problem) &&
