@@ -1,6 +1,7 @@
 /* `kvroute simulate`: turns flags into a study, runs it, and prints what it found. */
 #include "app/commands.h"
 #include "app/engine_model.h"
+#include "config/spec.h"
 #include "sim/replay/baselines.h"
 #include "sim/replay/study.h"
 #include "sim/replay/workloads.h"
@@ -58,6 +59,24 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
     return true;
 }
 
+static bool is_simulated(enum option option)
+{
+    return option_specs[option].policies || option == OPTION_policy ||
+           option == OPTION_index_bytes || option == OPTION_holdings_bytes ||
+           option == OPTION_engine_cache_tokens || option == OPTION_rate_window_s;
+}
+
+/* So that a router's whole command line can be given as it stands. */
+static void drop_unsimulated(struct options *router)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        if (!router->given[option] || is_simulated(option))
+            continue;
+        fprintf(stderr, "kvroute: --%s has no effect on a simulation\n", option_specs[option].flag);
+        option_unset(router, option);
+    }
+}
+
 static bool add_policy(struct study *study, struct slice name, struct problem *problem)
 {
     if (study->count == STUDY_POLICIES_MAX)
@@ -111,8 +130,11 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
     struct options *router = &simulation->router;
     if (!simulation_options_read(&simulation_flags, &simulation->flags, router, count, arguments,
                                  problem) ||
-        !check_flags(simulation, problem) || !read_policies(simulation, problem) ||
-        !options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
+        !check_flags(simulation, problem) || !read_policies(simulation, problem))
+        return false;
+
+    drop_unsimulated(router);
+    if (!options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
         !options_complete(router, problem))
         return false;
 

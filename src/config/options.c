@@ -49,13 +49,6 @@ static bool names_workers(const struct options *options)
            has_names;
 }
 
-static void unset(struct options *options, enum option option)
-{
-    option_release(options, option);
-    options->given[option] = false;
-    options->origins[option] = (struct option_origin){0};
-}
-
 static bool check_plain(struct options *options, struct problem *problem)
 {
     static const enum option for_split_only[] = {
@@ -75,8 +68,8 @@ static bool check_plain(struct options *options, struct problem *problem)
     if (options->prefill_policy || options->decode_policy)
         options_notice(options, "--prefill-policy and --decode-policy have no effect on a fleet "
                                 "that is not split");
-    unset(options, OPTION_prefill_policy);
-    unset(options, OPTION_decode_policy);
+    option_unset(options, OPTION_prefill_policy);
+    option_unset(options, OPTION_decode_policy);
     if (options->prefill_labels.count > 0 || options->decode_labels.count > 0)
         options_notice(options, "--prefill-model-labels and --decode-model-labels have no effect "
                                 "without a disaggregated_prefill routing logic");
@@ -118,11 +111,11 @@ static bool check_static(const struct options *options, struct problem *problem)
         return problem_set(problem, "--service-discovery static needs --static-backends");
     if (options->static_labels.count > 0 && options->static_labels.count != backends)
         return problem_set(problem,
-                           "--static-backends has %zu entries but --static-model-labels has %zu",
+                           "--static-backends lists %zu but --static-model-labels lists %zu",
                            backends, options->static_labels.count);
     return backends == models ||
            problem_set(problem,
-                       "--static-backends has %zu entries but --static-models has %zu; give one "
+                       "--static-backends lists %zu but --static-models lists %zu; give one "
                        "model for each backend",
                        backends, models);
 }

@@ -81,6 +81,9 @@ void option_swap(struct options *left, struct options *right, enum option option
 
 void option_release(struct options *options, enum option option);
 
+/* Leaves it as if it had not been given, and had no default. */
+void option_unset(struct options *options, enum option option);
+
 bool toggle_read(struct slice text, bool *value);
 
 /* names.c */

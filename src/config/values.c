@@ -296,3 +296,11 @@ void option_release(struct options *options, enum option option)
     if (option_specs[option].kind->release)
         option_specs[option].kind->release(option_field(options, option));
 }
+
+void option_unset(struct options *options, enum option option)
+{
+    option_release(options, option);
+    memset(option_field(options, option), 0, option_specs[option].kind->size);
+    options->given[option] = false;
+    options->origins[option] = (struct option_origin){0};
+}

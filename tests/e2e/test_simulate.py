@@ -138,6 +138,18 @@ def test_bad_flags_are_refused(flags, cause):
     assert cause in result.stderr
 
 
+def test_a_routers_other_flags_are_named_and_change_nothing(trace):
+    flags = [*trace(request(), request(500)), "--json", "--policy", "cache_aware"]
+    flags += ["--cache-threshold", 0.5]
+    others = ["--service-discovery", "static", "--static-backends", "http://127.0.0.1:1"]
+    result = run_kvroute("simulate", *flags, *others, "--vllm-pd-disaggregation")
+    assert (result.returncode, result.stdout) == (0, run_kvroute("simulate", *flags).stdout)
+    assert set(result.stderr.splitlines()) == {
+        f"kvroute: --{flag} has no effect on a simulation"
+        for flag in ("service-discovery", "static-backends", "vllm-pd-disaggregation")
+    }
+
+
 def test_a_compressed_trace_is_recognised(tmp_path):
     (tmp_path / "trace.gz").write_bytes(gzip.compress(request().encode(), mtime=0))
     result = run_kvroute("simulate", "--trace", tmp_path / "trace.gz")

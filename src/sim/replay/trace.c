@@ -99,9 +99,9 @@ static bool read_blocks(struct trace *trace, struct json ids, const struct trace
     if (count > request->block_count || count < request->prompt_tokens / trace->block_tokens)
         return problem_set(problem,
                            "it has %" PRIu32 " hash_ids, but %" PRIu32 " tokens make %" PRIu32
-                           " blocks of %" PRIu32 " (--block-tokens)",
+                           " block%s of %" PRIu32 " (--block-tokens)",
                            count, request->prompt_tokens, request->block_count,
-                           trace->block_tokens);
+                           request->block_count == 1 ? "" : "s", trace->block_tokens);
     if (count < request->block_count)
         trace_add_block(trace, request->first_block); /* A short block with no id is unique. */
     return true;
