@@ -8,6 +8,7 @@
 #include "app/process.h"
 #include "app/reload.h"
 #include "app/service.h"
+#include "config/simulation.h"
 #include "metrics/metrics.h"
 #include "sim/completion.h"
 #include "sim/server.h"
@@ -24,17 +25,10 @@ enum {
 /* The last one's router goes on serving. */
 static char *const policies[ROUNDS] = {"roundrobin", "least_delay"};
 
-/* The demo's own flags. */
-struct demo_flags {
-    bool once;
-    bool split;
-    bool no_traffic;
-};
-
 struct demo {
     struct process process;
     struct options options; /* A shallow copy, with this round's engines and policy. */
-    struct demo_flags flags;
+    struct simulation_options flags;
 
     struct task next_round;
     size_t round;
@@ -196,7 +190,7 @@ static void begin_round(struct task *task)
         on_not_opened(demo, &problem);
 }
 
-static int run(const struct options *options, struct demo_flags flags)
+static int run(const struct options *options, struct simulation_options flags)
 {
     struct demo demo = {.options = *options, .flags = flags, .next_round.run = begin_round};
 
@@ -205,19 +199,6 @@ static int run(const struct options *options, struct demo_flags flags)
     if (process_init(&demo.process, options, end_round))
         queue_round(&demo);
     return process_run(&demo.process);
-}
-
-static bool read_flag(struct demo_flags *flags, const char *argument)
-{
-    if (strcmp(argument, "--once") == 0)
-        flags->once = true;
-    else if (strcmp(argument, "--split") == 0)
-        flags->split = true;
-    else if (strcmp(argument, "--no-traffic") == 0)
-        flags->no_traffic = true;
-    else
-        return false;
-    return true;
 }
 
 static bool check_options(const struct options *options, struct problem *problem)
@@ -247,20 +228,6 @@ static bool check_options(const struct options *options, struct problem *problem
     return true;
 }
 
-/* Takes out the demo's own flags. All that is around them is the router's. */
-static bool read_arguments(struct options *options, struct demo_flags *flags, int count,
-                           const char *const *arguments, struct problem *problem)
-{
-    for (int start = 0, end = 0; end <= count; end++) {
-        if (end < count && !read_flag(flags, arguments[end]))
-            continue;
-        if (!options_read_arguments(options, end - start, arguments + start, problem))
-            return false;
-        start = end + 1;
-    }
-    return check_options(options, problem);
-}
-
 static int complete_options(struct options *options, bool split)
 {
     const char *implied[5];
@@ -284,13 +251,16 @@ static int complete_options(struct options *options, bool split)
 int command_demo(int count, const char *const *arguments)
 {
     struct options options = {0};
-    struct demo_flags flags = {0};
+    struct simulation_options flags = {0};
     struct problem problem;
-    int status = read_arguments(&options, &flags, count, arguments, &problem)
-                     ? complete_options(&options, flags.split)
-                     : command_refuse(EXIT_USAGE, &problem);
+    bool is_valid =
+        simulation_options_read(&demo_flags, &flags, &options, count, arguments, &problem) &&
+        check_options(&options, &problem);
+    int status =
+        is_valid ? complete_options(&options, flags.split) : command_refuse(EXIT_USAGE, &problem);
     if (status == 0)
         status = run(&options, flags);
+    simulation_options_free(&flags);
     options_free(&options);
     return status;
 }

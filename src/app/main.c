@@ -14,11 +14,8 @@ const struct subcommand commands[] = {
     {"demo", command_demo,
      "[--once] [--split] [--no-traffic] [FLAGS]  Route to four simulated engines.",
      "Plays the same chats under roundrobin and least_delay, compares the two, and\n"
-     "goes on serving. It brings its own engines and policies.\n\n"
-     "  --once        Exit after the comparison.\n"
-     "  --split       Two engines prefill and two decode.\n"
-     "  --no-traffic  Send no more chats after the comparison.\n",
-     .takes_router_flags = true},
+     "goes on serving. It brings its own engines and policies.\n",
+     .takes_router_flags = true, &demo_flags},
     {"simulate", command_simulate, "--trace FILE [FLAGS]    Compare policies on a trace.",
      "Replays a trace, or a generated workload, on a virtual clock through the\n"
      "router's own placement. --policy takes several names here, between commas, and\n"

@@ -17,10 +17,12 @@ static const struct option_spec specs[] = {
 enum {
     REPLAY_END = 0 REPLAY_OPTIONS(AS_COUNT),
     MODEL_END = REPLAY_END MODEL_OPTIONS(AS_COUNT),
+    SERVER_END = MODEL_END SERVER_OPTIONS(AS_COUNT),
 };
 
 const struct option_table simulation_flags = {specs, MODEL_END};
-const struct option_table engines_flags = {specs + REPLAY_END, COUNT_OF(specs) - REPLAY_END};
+const struct option_table engines_flags = {specs + REPLAY_END, SERVER_END - REPLAY_END};
+const struct option_table demo_flags = {specs + SERVER_END, COUNT_OF(specs) - SERVER_END};
 
 static const struct {
     const char *commands;
@@ -29,7 +31,8 @@ static const struct {
 } groups[] = {
     {"kvroute simulate", 0, REPLAY_END},
     {"kvroute simulate and engines", REPLAY_END, MODEL_END},
-    {"kvroute engines", MODEL_END, COUNT_OF(specs)},
+    {"kvroute engines", MODEL_END, SERVER_END},
+    {"kvroute demo", SERVER_END, COUNT_OF(specs)},
 };
 
 static bool assign(struct simulation_options *options, const struct option_spec *spec,

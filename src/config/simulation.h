@@ -1,4 +1,4 @@
-/* The flags of `kvroute simulate` and `kvroute engines`. Rows are as in table.h. */
+/* The flags of `kvroute simulate`, `engines` and `demo`. Rows are as in table.h. */
 #pragma once
 
 #include "config/completion.h"
@@ -55,7 +55,12 @@
     X(integer, tokens_per_write, "stream-interval", "1", \
       "After a stream's first event, send this many in each write.", .minimum = 1)
 
-#define SIMULATION_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X)
+#define DEMO_OPTIONS(X) \
+    X(toggle, once, "once", NULL, "Exit after the comparison.") \
+    X(toggle, split, "split", NULL, "Two engines prefill and two decode.") \
+    X(toggle, no_traffic, "no-traffic", NULL, "Send no more chats after the comparison.")
+
+#define SIMULATION_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X) DEMO_OPTIONS(X)
 /* clang-format on */
 
 /* Those without a default are zero unless given. */
@@ -65,8 +70,8 @@ struct simulation_options {
 #undef AS_FIELD
 };
 
-/* Each command takes the model's flags, and its own. */
-extern const struct option_table simulation_flags, engines_flags;
+/* The first two share the model's flags. */
+extern const struct option_table simulation_flags, engines_flags, demo_flags;
 
 /* Both start as all zeros. Flags that are not in `table` go to `router`. */
 bool simulation_options_read(const struct option_table *table, struct simulation_options *options,

@@ -21,7 +21,7 @@ def test_version():
     ("command", "own_flag"),
     [
         ("check", "FLAGS"),
-        ("demo", "  --no-traffic  "),
+        ("demo", "  --no-traffic\n"),
         ("simulate", "  --find-capacity"),
         ("engines", "  --stream-interval"),
         ("status", "  --json  "),

@@ -189,3 +189,9 @@ def test_it_takes_no_engines_or_policy(flag):
     result = run_kvroute("demo", flag)
     assert result.returncode == 2
     assert "its own engines" in result.stderr
+
+
+def test_a_mistyped_flag_of_its_own_gets_a_suggestion():
+    result = run_kvroute("demo", "--onc")
+    assert result.returncode == 2
+    assert "did you mean --once?" in result.stderr
