@@ -13,7 +13,7 @@ from downloads import REPOSITORY
 from processes import BenchmarkError, progress, run_benchmark
 from proxies import KVROUTE, PEERS
 from replaying.plot import draw
-from replaying.prompts import PATHS, read_trace
+from replaying.prompts import PATHS, read_trace, spread
 from replaying.report import render, run_cells
 from replaying.runs import Entrant, Setting, replay, simulate
 
@@ -31,6 +31,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--speed", type=float, help="of arrivals (default: 70%% of kvroute's simulated capacity)")
     add("--time-scale", type=float, default=20, help="model seconds in a real one (default: 20)")
     add("--requests", type=int, help="replay only the first so many")
+    add(
+        "--spread", type=float, metavar="SECONDS", help="delay each arrival at random by up to this"
+    )
     add("--engines", type=int, default=8, help="(default: 8)")
     add("--kv-tokens", type=int, default=1_000_000, help="each engine's cache (default: 1000000)")
     add(
@@ -44,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=REPOSITORY / "build", help="holds kvroute (default: build/)")
 
     arguments = parser.parse_args()
-    for name in ("speed", "time_scale", "requests", "engines", "kv_tokens"):
+    for name in ("speed", "time_scale", "requests", "spread", "engines", "kv_tokens"):
         if (value := getattr(arguments, name)) is not None and not value > 0:
             parser.error(f"--{name.replace('_', '-')} must be above zero")
     if arguments.replicas is not None and arguments.replicas < 2:
@@ -68,9 +71,15 @@ def choose_entrants(arguments: argparse.Namespace) -> list[Entrant]:
 
 
 def run(arguments: argparse.Namespace) -> str:
+    name = arguments.trace.name
+    arrivals = read_trace(arguments.trace, arguments.requests)
+    if arguments.spread:
+        name += f" (spread over {arguments.spread:g} s)"
+        arrivals = spread(arrivals, arguments.spread)
+
     setting = Setting(
         arguments.build.resolve(),
-        read_trace(arguments.trace, arguments.requests),
+        arrivals,
         arguments.speed,
         arguments.time_scale,
         arguments.engines,
@@ -92,9 +101,9 @@ def run(arguments: argparse.Namespace) -> str:
             progress(" | ".join(run_cells(runs[-1])))
 
     if arguments.plot:
-        title = f"{arguments.trace.name} at speed {setting.speed:g}, live before {setting.engines}"
+        title = f"{name} at speed {setting.speed:g}, live before {setting.engines}"
         arguments.plot.write_text(draw(f"{title} simulated engines", simulated, runs))
-    return render(setting, arguments.trace.name, simulated, runs)
+    return render(setting, name, simulated, runs)
 
 
 if __name__ == "__main__":

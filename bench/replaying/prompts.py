@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -34,8 +35,18 @@ def read_trace(path: Path, count: int | None) -> list[Arrival]:
     if not rows:
         raise BenchmarkError(f"{path} holds no requests")
 
-    rows.sort(key=lambda row: row.time_s)
-    return [replace(row, time_s=row.time_s - rows[0].time_s) for row in rows[:count]]
+    return in_order(rows)[:count]
+
+
+def in_order(arrivals: list[Arrival]) -> list[Arrival]:
+    ordered = sorted(arrivals, key=lambda arrival: arrival.time_s)
+    return [replace(arrival, time_s=arrival.time_s - ordered[0].time_s) for arrival in ordered]
+
+
+def spread(arrivals: list[Arrival], tick_s: float) -> list[Arrival]:
+    """Undoes a coarse clock, which gives all the requests of one tick the same instant."""
+    lots = random.Random(1)
+    return in_order([replace(one, time_s=one.time_s + lots.uniform(0, tick_s)) for one in arrivals])
 
 
 def read_line(line: str) -> Arrival:

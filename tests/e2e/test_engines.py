@@ -9,6 +9,7 @@ import pytest
 
 from harness import CHAT, DONE, Client, Metrics, Process, chat, prose, run_kvroute
 from harness.router import BINARY, REPOSITORY
+from replaying.prompts import Arrival, spread
 
 
 @pytest.fixture
@@ -89,3 +90,13 @@ def test_the_live_replay_hits_what_the_simulator_does(tmp_path):
     expected = f"{512 * (1 + 2 + 3 + 4) / sum(row['input_length'] for row in rows):.1%}"
     assert result.stdout.count(f"| {expected} ") == 3, result.stdout
     assert "".join(ElementTree.parse(plot).getroot().itertext()).count(expected) == 3
+
+
+def test_the_live_replay_can_spread_the_requests_of_a_tick():
+    together = [Arrival(3 * (number // 10), 1, 1, [number]) for number in range(30)]
+    apart = spread(together, 3)
+
+    times = [arrival.time_s for arrival in apart]
+    assert times == sorted(set(times))
+    assert [arrival.block_ids[0] // 10 for arrival in apart] == [0] * 10 + [1] * 10 + [2] * 10
+    assert spread(together, 3) == apart
