@@ -105,6 +105,28 @@ bool loop_call(struct loop *loop, bool (*function)(void *context), void *context
     return call.result;
 }
 
+static void free_data(uv_work_t *work)
+{
+    free(work->data);
+}
+
+static void free_work(uv_work_t *work, int status)
+{
+    (void)status;
+    free(work);
+}
+
+void loop_discard(struct loop *loop, struct buffer *buffer)
+{
+    uv_work_t *work = buffer->capacity > 8 * MIB ? malloc(sizeof *work) : NULL;
+    if (work) {
+        work->data = buffer->data;
+        buffer->data = NULL;
+        uv_queue_work(&loop->uv, work, free_data, free_work);
+    }
+    buffer_free(buffer);
+}
+
 void loop_run(struct loop *loop)
 {
     uv_run(&loop->uv, UV_RUN_DEFAULT);

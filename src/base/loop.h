@@ -1,6 +1,7 @@
 /* An event loop, a way to hand it work from other threads, and its alarms. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/list.h"
 
 #include <pthread.h>
@@ -44,6 +45,9 @@ void loop_withdraw(struct loop *loop, struct task *task);
  */
 void loop_defer(struct loop *loop, struct task *task);
 void loop_run_deferred(struct loop *loop);
+
+/* As buffer_free, but a large one goes to a helper thread: 10 MiB take a millisecond to unmap. */
+void loop_discard(struct loop *loop, struct buffer *buffer);
 
 /* From another thread: runs `function` on the loop, and waits for its result. */
 bool loop_call(struct loop *loop, bool (*function)(void *context), void *context);

@@ -10,9 +10,6 @@ enum {
     SMALL_BODY_GROWTH = 16
 };
 
-/* What one connection may read before the others get their turn. */
-#define TURN_BYTES_MAX MIB
-
 static const double body_bytes_per_s_min = 1024;
 
 void exchange_refuse(struct http_exchange *exchange, int status, const char *cause)
@@ -183,6 +180,12 @@ void exchange_take_input(struct http_exchange *exchange, struct http_input input
     }
 }
 
+/* A large body lands in fresh pages, and their faults cost several times what the copy does. */
+static size_t turn_bytes(const struct buffer *body)
+{
+    return body->length < MIB ? STREAM_TURN_BYTES_MAX : STREAM_TURN_BYTES_MAX / 4;
+}
+
 /* Once a body of known length has shown that it is large, it is read straight into its buffer. */
 static struct http_input next_space(struct http_exchange *exchange)
 {
@@ -190,14 +193,14 @@ static struct http_input next_space(struct http_exchange *exchange)
     if (exchange->state == EXCHANGE_BODY && exchange->request.head.length > 0 &&
         body->length >= STREAM_SCRATCH_BYTES / 2 && make_room(exchange, 1))
         return (struct http_input){body->data + body->length,
-                                   MIN(body->capacity - body->length, TURN_BYTES_MAX)};
+                                   MIN(body->capacity - body->length, turn_bytes(body))};
     return (struct http_input){stream_scratch(), STREAM_SCRATCH_BYTES};
 }
 
 void exchange_read(void *owner)
 {
     struct http_exchange *exchange = owner;
-    for (size_t total = 0; total < TURN_BYTES_MAX;) {
+    for (size_t total = 0; total < turn_bytes(&exchange->request.body);) {
         struct http_input space = next_space(exchange);
         ssize_t length = stream_read(exchange->stream, space.data, space.length);
         if (length < 0 || exchange->broken) {

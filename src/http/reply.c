@@ -195,7 +195,7 @@ static void release(struct http_exchange *exchange)
 {
     exchange->events = NULL;
     exchange->state = EXCHANGE_FLUSHING;
-    http_request_free(&exchange->request);
+    http_request_free(&exchange->request, exchange->server->loop);
     if (exchange->unsent.length == 0 && !exchange->broken)
         exchange_recycle(exchange);
 }

@@ -8,11 +8,11 @@ static const double linger_s = 10;
 /* A request may be on its way to a connection that looks idle, and closing would lose it. */
 static const double draining_idle_s = 1;
 
-void http_request_free(struct http_request *request)
+void http_request_free(struct http_request *request, struct loop *loop)
 {
     if (request->body.capacity > 0)
         budget_return(request->budget, request->body.capacity);
-    buffer_free(&request->body);
+    loop_discard(loop, &request->body);
     buffer_free(&request->head.text);
     free(request->path_copy);
     *request = (struct http_request){0};
@@ -27,7 +27,7 @@ void exchange_close(void *owner)
     list_remove(&exchange->link);
     stream_close(exchange->stream);
     http_reader_free(&exchange->reader);
-    http_request_free(&exchange->request);
+    http_request_free(&exchange->request, exchange->server->loop);
     buffer_free(&exchange->pipelined);
     buffer_free(&exchange->added_headers);
     buffer_free(&exchange->unsent);

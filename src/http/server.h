@@ -22,7 +22,7 @@ struct http_request {
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
 };
 
-void http_request_free(struct http_request *request);
+void http_request_free(struct http_request *request, struct loop *loop);
 
 /* One request and its reply. The handler holds it until the reply ends or `closed` is called. */
 struct http_exchange;

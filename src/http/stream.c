@@ -252,9 +252,10 @@ ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t co
     size_t used = 0;
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        if (parts[i].length > 0)
-            vector[used++] = (struct iovec){(void *)parts[i].data, parts[i].length};
-        total += parts[i].length;
+        size_t length = MIN(parts[i].length, STREAM_TURN_BYTES_MAX - total);
+        if (length > 0)
+            vector[used++] = (struct iovec){(void *)parts[i].data, length};
+        total += length;
     }
     if (total == 0)
         return 0;

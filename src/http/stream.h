@@ -22,6 +22,9 @@ enum {
     STREAM_PARTS_MAX = 32,
     STREAM_SMALL_BYTES_MAX = 4096, /* Copying so much costs less than a system call can save. */
     STREAM_SCRATCH_BYTES = 65536,
+
+    /* What one connection may move before the others get their turn, however fast its peer is. */
+    STREAM_TURN_BYTES_MAX = 1 << 20,
 };
 
 /* Takes `descriptor` even on failure, which is NULL and means out of memory. */

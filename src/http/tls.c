@@ -189,7 +189,7 @@ ssize_t tls_write(struct tls *tls, const struct slice *parts, size_t count)
 
     for (;;) {
         struct slice record = next_record(parts, count, total, space);
-        if (record.length == 0)
+        if (record.length == 0 || total >= STREAM_TURN_BYTES_MAX)
             return (ssize_t)total;
 
         /* A record that is half sent counts as unsent, and OpenSSL resumes it on the next offer. */

@@ -96,7 +96,7 @@ void request_free_input(struct request *request)
 
     splice_free(&request->leg.body);
     inspection_free(&request->inspection);
-    http_request_free(&request->incoming);
+    http_request_free(&request->incoming, request->proxy->loop);
 }
 
 void request_settle(struct request *request, enum outcome outcome)
