@@ -271,6 +271,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
         problem_set(problem, "out of memory");
         return NULL;
     }
+    loop_start_helpers(loop);
     service->opened = opened;
     service->owner = owner;
     monitor_init(&service->monitor, loop, options, on_settled, service);

@@ -116,14 +116,25 @@ static void free_work(uv_work_t *work, int status)
     free(work);
 }
 
+static bool free_on_helper(struct loop *loop, void *data)
+{
+    uv_work_t *work = malloc(sizeof *work);
+    if (!work)
+        return false;
+    work->data = data;
+    uv_queue_work(&loop->uv, work, free_data, free_work);
+    return true;
+}
+
+void loop_start_helpers(struct loop *loop)
+{
+    free_on_helper(loop, NULL);
+}
+
 void loop_discard(struct loop *loop, struct buffer *buffer)
 {
-    uv_work_t *work = buffer->capacity > 8 * MIB ? malloc(sizeof *work) : NULL;
-    if (work) {
-        work->data = buffer->data;
+    if (buffer->capacity > 8 * MIB && free_on_helper(loop, buffer->data))
         buffer->data = NULL;
-        uv_queue_work(&loop->uv, work, free_data, free_work);
-    }
     buffer_free(buffer);
 }
 

@@ -46,6 +46,9 @@ void loop_withdraw(struct loop *loop, struct task *task);
 void loop_defer(struct loop *loop, struct task *task);
 void loop_run_deferred(struct loop *loop);
 
+/* libuv would start them on first use, and abort if memory had run out by then. */
+void loop_start_helpers(struct loop *loop);
+
 /* As buffer_free, but a large one goes to a helper thread: 10 MiB take a millisecond to unmap. */
 void loop_discard(struct loop *loop, struct buffer *buffer);
 

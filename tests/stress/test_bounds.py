@@ -24,8 +24,7 @@ from .processes import cap_memory, wait_until_drained
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory is over any cap")
 
-# Room to grow. RLIMIT_DATA counts the helper threads' whole stacks, which take nearly half of it.
-CAP = 72 * MIB
+CAP = 40 * MIB  # Room to grow.
 HEAD_BYTES_MAX = 64 * KIB
 HEADERS_MAX = 256
 DEPTH_MAX = 128

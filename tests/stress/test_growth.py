@@ -64,7 +64,8 @@ def headers_of(number):
 
 
 LOADS = {
-    "bytes of prompt": (posting(lambda size: chat("x" * size)), 2 * MIB),
+    # Both sizes are of the kind that gets fresh pages, whose faults would skew the ratio.
+    "bytes of prompt": (posting(lambda size: chat("x" * size)), 8 * MIB),
     "messages": (posting(lambda size: chat(*["Hello"] * size)), 2_000),
     "levels of JSON": (posting(nested), 12),
     "headers": (posting(lambda _: chat("Hi"), headers_of), 25),
