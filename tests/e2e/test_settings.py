@@ -113,7 +113,10 @@ def test_flags_that_take_several_words_take_strings_lists_and_maps(engine, check
         ("policy: random\nrouting_logic: random", "line 2: policy is set on line 1 too"),
         ("port: [1, 2]", "line 1: port needs one value"),
         ("worker_urls:\n- http://127.0.0.1:1\n- 127.0.0.1:2", "line 3: worker_urls: '127.0.0.1:2'"),
-        ("static_backends: http://127.0.0.1:1\nstatic_models: a,b", "line 1: static_backends has"),
+        (
+            "static_backends: http://127.0.0.1:1\nstatic_models: a,b",
+            "line 1: static_backends lists 1 but static_models lists 2",
+        ),
         ("static_models:\n  m:\n    static_backend: x", "line 3: unknown key 'static_backend'"),
         ("static_models:\n\tm: 1", "line 2: .*indent with spaces"),
         ('{"port": 1\n"host": "h"}', "line 2: did not find expected ','"),
