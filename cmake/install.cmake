@@ -19,7 +19,7 @@ install(TARGETS kvroute)
 install(FILES deploy/systemd/kvroute.service DESTINATION lib/systemd/system)
 install(FILES deploy/alerts.yaml deploy/grafana-dashboard.json
         DESTINATION ${CMAKE_INSTALL_DATADIR}/kvroute)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 install(TARGETS kvroute DESTINATION kvroute/bin COMPONENT wheel EXCLUDE_FROM_ALL)

@@ -1,6 +1,7 @@
 #include "admin/admin.h"
 
 #include "base/json.h"
+#include "proxy/access/clients.h"
 #include "proxy/respond.h"
 
 static const char *role_prefix(const struct engine *engine)
@@ -11,16 +12,22 @@ static const char *role_prefix(const struct engine *engine)
 }
 
 /* Returns the status. One sick engine is no reason for a balancer to drop the router. */
-static int describe_workers(const struct fleet_view *view, struct buffer *body)
+static int describe_workers(const struct fleet_view *view, bool shows_urls, struct buffer *body)
 {
     size_t unhealthy = 0;
     for (size_t i = 0; i < view->engine_count; i++) {
         const struct engine *engine = view->engines[i];
-        if (!engine->healthy)
-            buffer_printf(body, "%s\"%s%s\"", unhealthy++ == 0 ? "Unhealthy servers: [" : ", ",
+        unhealthy += !engine->healthy;
+        if (!engine->healthy && shows_urls)
+            buffer_printf(body, "%s\"%s%s\"", unhealthy == 1 ? "Unhealthy servers: [" : ", ",
                           role_prefix(engine), engine->url.text);
     }
-    buffer_append_text(body, unhealthy == 0 ? "All servers healthy" : "]");
+    if (unhealthy == 0)
+        buffer_append_text(body, "All servers healthy");
+    else if (shows_urls)
+        buffer_append_byte(body, ']');
+    else
+        buffer_printf(body, "Unhealthy servers: %zu of %zu", unhealthy, view->engine_count);
     return unhealthy > 0 && unhealthy == view->engine_count ? 503 : 200;
 }
 
@@ -67,10 +74,12 @@ void admin_health(struct proxy *proxy, struct http_exchange *exchange)
         return;
     }
 
+    bool is_for_client = client_is_known(proxy->router, http_exchange_request(exchange));
+
     /* production-stack's manifests use this as a liveness probe, so engines play no part. */
     if (proxy->router->options->dialect == DIALECT_PRODUCTION_STACK) {
         buffer_append_text(&body, "{\"status\":\"healthy\"");
-        if (options_path(proxy->router->options)) {
+        if (is_for_client && options_path(proxy->router->options)) {
             buffer_append_text(&body, ",\"dynamic_config\":");
             options_write_dynamic_config(proxy->router->options, &body);
         }
@@ -89,7 +98,7 @@ void admin_health(struct proxy *proxy, struct http_exchange *exchange)
     }
 
     struct fleet_view *view = fleet_view(proxy->router->fleet);
-    int status = view ? describe_workers(view, &body) : 503;
+    int status = view ? describe_workers(view, is_for_client, &body) : 503;
     fleet_view_release(view);
     respond(proxy, exchange, status, "text/plain; charset=utf-8", &body);
 }

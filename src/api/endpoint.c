@@ -46,8 +46,23 @@ static const struct endpoint endpoints[] = {
 const struct endpoint endpoint_other = {"other", ALL_PROMPT_FIELDS, .prefills = true,
                                         .output_limit = LIMIT_MAX_TOKENS};
 
-/* These change an engine, although they live under /v1. */
-static const char *const control_paths[] = {"/v1/load_lora_adapter", "/v1/unload_lora_adapter"};
+/*
+ * The engines' control routes that lie under the proxied prefixes, each with whatever is beneath
+ * it. Their other control routes are outside those prefixes, and so need no row.
+ */
+static const char *const control_paths[] = {
+    /* vLLM 0.36.0. */
+    "/v1/load_lora_adapter",
+    "/v1/unload_lora_adapter",
+    "/v1/fault_tolerance",
+    "/inference/v1/abort_requests",
+
+    /* SGLang 1.0.1, when it serves a diffusion model. */
+    "/v1/set_lora",
+    "/v1/merge_lora_weights",
+    "/v1/unmerge_lora_weights",
+    "/v1/list_loras",
+};
 
 const struct endpoint *endpoint_find(struct slice path)
 {

@@ -10,6 +10,16 @@ static void exchange(const struct running *running, struct options *live, struct
     running->control->policy_needs_feed = router_needs_feed(running->router);
 }
 
+/* Deleting the last key is a revocation, and must not let its holder in along with everyone. */
+static bool check_stays_guarded(const struct router *router, const struct router *draft,
+                                struct problem *problem)
+{
+    return !router->client_keys.is_required || draft->client_keys.is_required ||
+           router->validators ||
+           problem_set(problem, "no client key is left, and opening the router to everyone needs "
+                                "a restart");
+}
+
 bool reconfigure(const struct running *running, struct options *live, struct options *fresh,
                  const struct option_changes *changes, struct problem *problem)
 {
@@ -18,7 +28,8 @@ bool reconfigure(const struct running *running, struct options *live, struct opt
         return problem_set(problem, "the router is shutting down");
 
     struct router draft = {0};
-    bool valid = router_read_settings(&draft, fresh, problem) && parts_check(fresh, problem);
+    bool valid = router_read_settings(&draft, fresh, problem) &&
+                 check_stays_guarded(router, &draft, problem) && parts_check(fresh, problem);
     if (valid) {
         pthread_rwlock_wrlock(&router->settings_lock);
         workers_pause(running->workers, running->worker_count, running->barrier);

@@ -1,6 +1,7 @@
 #include "app/reload.h"
 
 #include "app/process.h"
+#include "app/revocation.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "config/document.h"
@@ -83,6 +84,11 @@ void reloader_run(struct reloader *reloader)
     struct problem problem;
     if (reload(reloader, &problem))
         return;
+
+    struct running running = service_running(reloader->service);
+    if (!revocation_apply(&running, reloader->options, reloader->argument_count,
+                          reloader->arguments))
+        reloader->tried = 0; /* Unreadable files hash to this, so readable ones are tried again. */
     count(true);
     log_error("keeping the old settings: %s", problem.message);
 }

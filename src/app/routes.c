@@ -241,13 +241,11 @@ int routes_screen(void *context, struct http_exchange *exchange, const char **ca
     request->route = find_route(router->options, request);
     enum audience audience = find_audience(router->options, request);
     if (audience >= FOR_ADMINS) {
-        struct sockaddr_storage peer = {0};
-        http_exchange_peer(exchange, &peer);
-        int status = guard_judge(&router->guard, &peer, request->head.headers, cause);
+        int status = guard_judge(&router->guard, router->options, exchange, cause);
         return status == 401 && audience == FOR_ADMIN_PAGES ? 0 : status;
     }
     cors_write_headers(router->options, request, http_exchange_headers(exchange));
-    return audience == FOR_CLIENTS ? client_screen(router, request, cause) : 0;
+    return audience == FOR_CLIENTS ? client_screen(router, exchange, cause) : 0;
 }
 
 void routes_handle(void *context, struct http_exchange *exchange)
@@ -268,7 +266,11 @@ void routes_handle_metrics(void *context, struct http_exchange *exchange)
 
     /* vllm-project/router's port of this kind answers these as well. */
     bool is_probe = slice_is(path, "/health");
-    if (is_probe || slice_is(path, "/metrics") || slice_is(path, "/")) {
+    const char *cause;
+    int refusal = is_probe ? 0 : client_screen_page(proxy->router, request, &cause);
+    if (refusal) {
+        routes_refuse(proxy, exchange, refusal, cause);
+    } else if (is_probe || slice_is(path, "/metrics") || slice_is(path, "/")) {
         request->path = is_probe ? SLICE("/liveness") : SLICE("/metrics");
         request->route = find_route(proxy->router->options, request);
         serve(proxy, exchange);

@@ -41,32 +41,39 @@ static void follow_rust_log(struct options *options)
         options_notice(options, "RUST_LOG has no effect. It gives no level for the whole router.");
 }
 
+bool option_fill_default(struct options *options, enum option option, struct problem *problem)
+{
+    const struct option_spec *spec = &option_specs[option];
+    struct slice value = read_variable(spec->environment);
+    if (value.data)
+        return take_variable(options, option, spec->environment, value, problem);
+    if (spec->is_guard && spec->environment && getenv(spec->environment))
+        options->origins[option] = (struct option_origin){.name = spec->environment};
+
+    bool is_stack = options->dialect == DIALECT_PRODUCTION_STACK;
+    const char *initial = is_stack && spec->stack_default ? spec->stack_default : spec->initial;
+    return !initial || option_assign(options, option, slice_of(initial), problem);
+}
+
 bool options_fill_defaults(struct options *options, struct problem *problem)
 {
-    bool is_stack = options->dialect == DIALECT_PRODUCTION_STACK;
     for (enum option option = 0; option < OPTION_COUNT; option++) {
-        const struct option_spec *spec = &option_specs[option];
-        if (options->given[option])
-            continue;
-
-        struct slice value = read_variable(spec->environment);
-        const char *initial = is_stack && spec->stack_default ? spec->stack_default : spec->initial;
-        if (value.data ? !take_variable(options, option, spec->environment, value, problem)
-                       : initial && !option_assign(options, option, slice_of(initial), problem))
+        if (!options->given[option] && !option_fill_default(options, option, problem))
             return false;
     }
 
-    if (!is_stack)
+    if (options->dialect != DIALECT_PRODUCTION_STACK)
         follow_rust_log(options);
     return true;
 }
 
-/* Both replaced routers send this variable to the engines of a split fleet, and to no others. */
+/* Both replaced routers send this variable with every request of a split fleet, and no others. */
 bool options_fill_split_key(struct options *options, struct problem *problem)
 {
     struct slice key = read_variable("OPENAI_API_KEY");
     if (!key.data || options->api_key || options->registration_address)
         return true;
     options_notice(options, "OPENAI_API_KEY is taken as the engines' key, for want of --api-key");
+    options->lends_api_key |= !options->given[OPTION_lends_api_key];
     return take_variable(options, OPTION_api_key, "OPENAI_API_KEY", key, problem);
 }

@@ -1,6 +1,8 @@
 /* JSON is read as the YAML that it also is, since that parser says where each value stands. */
 #include "config/document.h"
 
+#include "config/variables.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -31,6 +33,7 @@ struct reader {
     yaml_event_t event;
     size_t line;
     size_t node_count;
+    struct buffer expanded; /* Every scalar that had a variable, so that their total is bounded. */
     struct anchor anchors[ANCHORS_MAX];
     size_t anchor_count;
 };
@@ -85,6 +88,22 @@ static bool advance(struct reader *reader)
     return true;
 }
 
+/* This follows parsing, so that no character in a variable's value can be taken for YAML. */
+static const char *keep_expanded(struct reader *reader, struct slice text)
+{
+    struct buffer *expanded = &reader->expanded;
+    size_t start = expanded->length;
+    if (!variables_expand(text, expanded, reader->problem) &&
+        reader->document->variables == VARIABLES_EXPANDED)
+        return NULL;
+
+    buffer_append_byte(expanded, '\0');
+    if (!expanded->failed)
+        return keep(reader, (const yaml_char_t *)expanded->data + start);
+    problem_set(reader->problem, "out of memory");
+    return NULL;
+}
+
 static bool read_scalar(struct reader *reader, struct node *node)
 {
     const yaml_event_t *event = &reader->event;
@@ -95,8 +114,9 @@ static bool read_scalar(struct reader *reader, struct node *node)
         (text.length == 0 || slice_is(text, "~") || slice_is_caseless(text, "null")))
         return true;
 
+    bool expands = reader->document->variables != VARIABLES_KEPT && slice_find(text, SLICE("${"));
     node->kind = NODE_TEXT;
-    node->text = keep(reader, event->data.scalar.value);
+    node->text = expands ? keep_expanded(reader, text) : keep(reader, event->data.scalar.value);
     return node->text != NULL;
 }
 
@@ -246,6 +266,7 @@ bool document_parse(struct document *document, struct slice bytes, const char *n
     bool parsed = read_stream(&reader);
     yaml_event_delete(&reader.event);
     yaml_parser_delete(&reader.parser);
+    buffer_free(&reader.expanded);
     return parsed || problem_locate(problem, name, reader.line);
 }
 
@@ -274,10 +295,14 @@ bool document_read_file(const char *path, struct buffer *bytes, struct problem *
 {
     /* Opening a pipe would otherwise wait for its writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int open_error = descriptor < 0 ? errno : 0;
     const char *fault = read_all(descriptor, bytes);
     if (descriptor >= 0)
         close(descriptor);
-    return !fault || problem_set(problem, "cannot read %s: %s", path, fault);
+    if (fault)
+        problem_set(problem, "cannot read %s: %s", path, fault);
+    errno = open_error;
+    return !fault;
 }
 
 bool document_load(struct document *document, const char *path, struct problem *problem)

@@ -33,8 +33,16 @@ struct node {
 #define NODE_EACH(child, parent) \
     for (const struct node *child = (parent)->first; child; child = child->next)
 
-/* Starts as all zeros, and owns its nodes. */
+/* What becomes of ${NAME} in a key or a value. */
+enum document_variables {
+    VARIABLES_KEPT,
+    VARIABLES_EXPANDED,
+    VARIABLES_EXPANDED_IF_SET, /* A reference that is unset or malformed is left out. */
+};
+
+/* Starts as all zeros, but for `variables`, and owns its nodes. */
 struct document {
+    enum document_variables variables;
     const struct node *root; /* NODE_NULL if the file says nothing. */
     struct allocation *latest;
 };
@@ -43,7 +51,10 @@ struct document {
 bool document_load(struct document *document, const char *path, struct problem *problem);
 void document_free(struct document *document);
 
-/* The two halves of document_load. `name` is only for messages. */
+/*
+ * The two halves of document_load. `name` is only for messages. If the file cannot be opened, errno
+ * says why.
+ */
 bool document_read_file(const char *path, struct buffer *bytes, struct problem *problem);
 bool document_parse(struct document *document, struct slice bytes, const char *name,
                     struct problem *problem);

@@ -171,8 +171,13 @@ static bool read_member(struct reading *reading, const struct node *member)
     reading->line = member->line;
     if (!option_find_key(member->key, &reading->option, &name, reading->problem))
         return false;
-    if (member->kind == NODE_NULL)
+    if (member->kind == NODE_NULL) {
+        /* A flag or a variable may still fill a guard that is blank here. */
+        struct option_origin *origin = &reading->options->origins[reading->option];
+        if (option_specs[reading->option].is_guard && !origin->name)
+            *origin = (struct option_origin){name, member->line};
         return true;
+    }
     if (reading->option == OPTION_yaml_path || reading->option == OPTION_json_path)
         return problem_set(reading->problem, "%s cannot be a key: one file cannot name another",
                            member->key);
@@ -212,12 +217,12 @@ static bool read_members(struct reading *reading, const struct node *root)
 static void merge(struct options *options, struct options *file)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {
-        if (!file->given[option])
+        if (!file->origins[option].name)
             continue;
         if (!options->given[option]) {
             option_swap(options, file, option);
             options->origins[option] = file->origins[option];
-        } else if (!option_is_same(options, file, option)) {
+        } else if (file->given[option] && !option_is_same(options, file, option)) {
             options_notice(options, "--%s on the command line overrides its value in the file",
                            file->origins[option].name);
         }
@@ -226,7 +231,7 @@ static void merge(struct options *options, struct options *file)
 
 bool options_read_text(struct options *options, struct slice text, struct problem *problem)
 {
-    struct document document = {0};
+    struct document document = {VARIABLES_EXPANDED};
     struct options file = {0};
     struct reading reading = {&file, problem};
     const char *path = options_path(options);
@@ -244,6 +249,32 @@ bool options_read_text(struct options *options, struct slice text, struct proble
     options_free(&file);
     document_free(&document);
     return valid;
+}
+
+/* Returns whether every key is the name of an option. */
+static bool salvage_members(struct options *options, const struct node *root)
+{
+    struct options file = {0};
+    struct problem unused;
+    bool are_keys_known = true;
+    NODE_EACH (member, root) {
+        struct reading reading = {&file, &unused, OPTION_COUNT};
+        read_member(&reading, member);
+        are_keys_known &= reading.option != OPTION_COUNT;
+    }
+    merge(options, &file);
+    options_free(&file);
+    return are_keys_known;
+}
+
+bool options_salvage_file(struct options *options)
+{
+    struct document document = {VARIABLES_EXPANDED_IF_SET};
+    struct problem unused;
+    bool is_understood = document_load(&document, options_path(options), &unused) &&
+                         document.root->kind == NODE_MAP && salvage_members(options, document.root);
+    document_free(&document);
+    return is_understood;
 }
 
 bool options_read_file(struct options *options, struct problem *problem)

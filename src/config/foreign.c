@@ -38,19 +38,33 @@ static bool check_gates(const struct options *options, struct problem *problem)
     return true;
 }
 
-/* vllm-project/router's binary loads this file. Left unread, it would open a guarded router. */
-static void notice_dotenv(struct options *options)
+static bool names_validators(struct slice rest)
 {
-    if (options->dialect != DIALECT_VLLM_ROUTER || options->validation_urls.count > 0)
-        return;
+    slice_skip(&rest, "\xef\xbb\xbf");
+    while (rest.length > 0) {
+        struct slice line = slice_trim(slice_cut(&rest, '\n'));
+        slice_skip(&line, "export ");
+        if (slice_is(slice_trim(slice_cut(&line, '=')), "API_KEY_VALIDATION_URLS"))
+            return true;
+    }
+    return false;
+}
+
+/* vllm-project/router's binary loads this file. Left unread, it would open a guarded router. */
+static bool check_dotenv(const struct options *options, struct problem *problem)
+{
+    if (options->dialect != DIALECT_VLLM_ROUTER || options->validation_urls.count > 0 ||
+        options->client_keys.count > 0 || options->client_keys_path)
+        return true;
 
     struct buffer text = {0};
     struct problem unused;
-    if (document_read_file(".env", &text, &unused) &&
-        slice_find(buffer_slice(&text), SLICE("API_KEY_VALIDATION_URLS")))
-        options_notice(options, "API_KEY_VALIDATION_URLS in .env has no effect, so no key is "
-                                "validated. Set it in the environment.");
+    bool has_guard =
+        document_read_file(".env", &text, &unused) && names_validators(buffer_slice(&text));
     buffer_free(&text);
+    return !has_guard ||
+           problem_set(problem, "API_KEY_VALIDATION_URLS is in .env, which kvroute does not read, "
+                                "so no key would be checked; move it to the environment");
 }
 
 bool options_check_foreign(struct options *options, struct problem *problem)
@@ -64,6 +78,5 @@ bool options_check_foreign(struct options *options, struct problem *problem)
     }
     if (slice_is(slice_of(getenv("VLLM_ROUTER_STAGES")), "1"))
         options_notice(options, "VLLM_ROUTER_STAGES has no effect. Traces hold a request's times.");
-    notice_dotenv(options);
-    return check_gates(options, problem);
+    return check_dotenv(options, problem) && check_gates(options, problem);
 }

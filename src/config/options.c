@@ -265,10 +265,37 @@ static void limit_bodies(struct options *options)
     options->body_bytes_max = MIN(options->body_bytes_max, most);
 }
 
+static bool is_blank(const struct options *options, enum option option)
+{
+    const void *field = option_field(options, option);
+    if (option_specs[option].kind == &option_kind_text)
+        return slice_of(*(char *const *)field).length == 0;
+
+    const struct strings *strings = field;
+    for (size_t i = 0; i < strings->count; i++) {
+        if (strings->items[i][0] != '\0')
+            return false;
+    }
+    return true;
+}
+
+/* An empty guard is usually a secret that did not arrive, and must not be taken for no guard. */
+static bool check_guards(const struct options *options, struct problem *problem)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        bool is_named = options->given[option] || options->origins[option].name;
+        if (option_specs[option].is_guard && is_named && is_blank(options, option))
+            return problem_set(problem,
+                               "--%s is empty; give it a value, or leave it out to run without it",
+                               option_specs[option].flag);
+    }
+    return true;
+}
+
 bool options_complete(struct options *options, struct problem *problem)
 {
     if (!choose_dialect(options, problem) || !options_fill_defaults(options, problem) ||
-        !options_check_foreign(options, problem))
+        !check_guards(options, problem) || !options_check_foreign(options, problem))
         return false;
 
     options->split = options->split_vllm || options->split_sglang ||

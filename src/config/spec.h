@@ -42,6 +42,7 @@ struct option_spec {
     bool is_url;
     bool may_have_rank;
     bool is_secret;
+    bool is_guard;
     bool needs_restart;
     bool may_be_bare;
     bool is_idle;
@@ -93,6 +94,14 @@ bool option_find_flag(struct slice name, enum option *option, struct problem *pr
 bool option_find_key(const char *key, enum option *option, const char **name,
                      struct problem *problem);
 
+/* file.c */
+
+/*
+ * Like options_read_file, but takes what it can and passes over every fault. False means that an
+ * option may be missing only because the file, or one of its keys, could not be understood.
+ */
+bool options_salvage_file(struct options *options);
+
 /* origins.c */
 
 void option_write_key(struct buffer *out, const char *flag);
@@ -102,6 +111,7 @@ size_t options_rename_flags(const struct options *options, struct problem *probl
 
 /* The steps of options_complete, from defaults.c and foreign.c */
 
+bool option_fill_default(struct options *options, enum option option, struct problem *problem);
 bool options_fill_defaults(struct options *options, struct problem *problem);
 bool options_fill_split_key(struct options *options, struct problem *problem);
 bool options_check_foreign(struct options *options, struct problem *problem);

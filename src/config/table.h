@@ -9,6 +9,7 @@
  *     .is_url          each value must be a usable URL
  *     .may_have_rank   and may end in @RANK
  *     .is_secret       its value is never quoted
+ *     .is_guard        it protects the router, so naming it with no value is an error
  *     .needs_restart   it is read once, so a reload that changes it is refused
  *     .may_be_bare     a list of words that may have none
  *     .joiner          its items are pairs, which a file may give as a map
@@ -39,8 +40,12 @@
     X(list, static_models, "static-models", NULL, \
       "The model of each entry of --static-backends.") \
     X(text, api_key, "api-key", NULL, \
-      "The engines' API key, for probes and for requests that carry no Authorization.", \
+      "The engines' API key. It goes with probes, with requests that show a client key, and with " \
+      "requests from this host that carry no Authorization.", \
       .environment = "VLLM_API_KEY", .is_secret = true) \
+    X(toggle, lends_api_key, "lend-api-key", NULL, \
+      "Send that key with anyone's request that carries no Authorization. Whoever reaches the " \
+      "router can then use the engines.") \
     X(words, pass_through, "pass-through", NULL, \
       "Paths to proxy besides inference, such as /v1/load_lora_adapter. A final * matches any " \
       "ending.") \
@@ -423,7 +428,7 @@
     SECTION("TLS") \
     X(text, tls_certificate, "tls-cert", NULL, \
       "Serve clients over TLS with this PEM certificate chain. It is read again when it changes.", \
-      .needs_restart = true) \
+      .is_guard = true, .needs_restart = true) \
     X(text, tls_key, "tls-key", NULL, "Its private key.", .needs_restart = true) \
     X(text, engine_authority, "engine-tls-ca", NULL, \
       "Trust this PEM bundle for https:// engines, instead of the system's.", \
@@ -434,23 +439,24 @@
     \
     SECTION("Access") \
     X(text, client_keys_path, "client-api-keys-file", NULL, \
-      "Clients must show one of the keys in this file, which has one on each line.") \
+      "Clients must show one of the keys in this file, which has one on each line.", \
+      .is_guard = true) \
     X(list, client_keys, "client-api-keys", NULL, \
       "Or one of these. Prefer the variable, since other users can read a command line.", \
-      .environment = "KVROUTE_CLIENT_API_KEYS", .is_secret = true) \
+      .environment = "KVROUTE_CLIENT_API_KEYS", .is_secret = true, .is_guard = true) \
     X(words, validation_urls, "api-key-validation-urls", NULL, \
       "Or a key for which a GET of one of these URLs, with that key, gives 200.", \
-      .environment = "API_KEY_VALIDATION_URLS", .needs_restart = true) \
+      .environment = "API_KEY_VALIDATION_URLS", .is_guard = true, .needs_restart = true) \
     X(seconds, validation_lifetime_s, "api-key-cache-lifetime", "60", \
       "How long such a verdict stands. A refusal stands for a tenth of that.", \
       .needs_restart = true) \
     X(words, cors_origins, "cors-allowed-origins", NULL, \
-      "Origins whose pages may call the router. Without it: any, or with production-stack's " \
-      "flags, as the engines say.", .may_be_bare = true) \
+      "Origins whose web pages may call the router, or * for all. Without it, a page needs a " \
+      "key.", .may_be_bare = true) \
     X(text, admin_key, "admin-key", NULL, "A key for the routes that change the router's state.", \
-      .environment = "KVROUTE_ADMIN_KEY", .is_secret = true) \
+      .environment = "KVROUTE_ADMIN_KEY", .is_secret = true, .is_guard = true) \
     X(words, admin_networks, "admin-allow", NULL, \
-      "Networks, such as 10.0.0.0/8, that may use those routes without it.") \
+      "Networks, such as 10.0.0.0/8, that may use those routes without it.", .is_guard = true) \
     \
     SECTION("Tracing") \
     X(text, otel_endpoint, "otel-endpoint", NULL, \

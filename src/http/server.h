@@ -20,6 +20,7 @@ struct http_request {
     struct buffer body;
     struct budget *budget;   /* Charged with the body's capacity. */
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
+    bool is_stranger;        /* It has shown no right to the engines' key, and goes without it. */
 };
 
 void http_request_free(struct http_request *request, struct loop *loop);

@@ -20,7 +20,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK &&
         !http_head_find(&incoming->head, "x-request-id").data)
         wire_id = request->id.text;
-    bool has_own_key = options->api_key && options->api_key[0];
+    bool has_own_key = options->api_key && options->api_key[0] && !incoming->is_stranger;
     bool replaces_key = incoming->credential_is_ours;
 
     const char *dropped[12] = {"host", "expect"};

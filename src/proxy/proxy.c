@@ -6,8 +6,6 @@
 static bool read_access(struct router *router, const struct options *options,
                         struct problem *problem)
 {
-    if (options->given[OPTION_client_keys] && options->client_keys.count == 0)
-        return problem_set(problem, "--client-api-keys is empty");
     for (size_t i = 0; i < options->client_keys.count; i++) {
         if (!key_set_add(&router->client_keys, slice_of(options->client_keys.items[i]), problem))
             return problem_set(problem, "--client-api-keys: %s", problem->message);

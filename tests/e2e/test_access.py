@@ -160,8 +160,56 @@ def test_only_allowed_pages_may_read_replies(start_engine, start_router, listed,
 
 def test_behind_production_stacks_flags_engines_answer_for_pages(start_engine, start_router):
     engine = start_engine(script=reply_with(b"{}", headers={"Access-Control-Allow-Origin": "x"}))
-    reply = start_router(static_backends(engine)).post(CHAT, chat("hi"), {"Origin": "x"})
+    router = start_router(static_backends(engine), client_api_keys="one")
+    reply = router.post(CHAT, chat("hi"), {"Origin": "x", **bearer("one")})
     assert reply.headers.get("access-control-allow-origin") == "x"
+
+
+def authorization_seen(router, engine, headers):
+    router.served_by(CHAT, chat("hello"), headers)
+    return engine.next_exchange().headers.get("authorization")
+
+
+def test_the_engines_key_is_not_lent_to_strangers(engine, start_router, naming, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "engines")
+    strangers = [{"Host": "router:8001"}, {"X-Forwarded-For": "192.0.2.1"}]
+    router = start_router(naming(engine))
+    assert authorization_seen(router, engine, {}) == "Bearer engines"
+    for headers in strangers:
+        assert authorization_seen(router, engine, headers) is None
+        assert authorization_seen(router, engine, headers | {"X-Api-Key": "guess"}) is None
+        assert authorization_seen(router, engine, headers | bearer("own")) == "Bearer own"
+        shown = headers | {"X-Api-Key": "engines"}
+        assert authorization_seen(router, engine, shown) == "Bearer engines"
+
+    router.get("/get_model_info", strangers[0])
+    assert engine.next_exchange().headers.get("authorization") is None
+
+    lender = start_router(naming(engine), lend_api_key=True)
+    assert authorization_seen(lender, engine, strangers[0]) == "Bearer engines"
+
+
+def test_a_split_fleet_sends_openai_api_key_as_the_replaced_routers_do(
+    start_engines, start_router, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "engines")
+    prefill, decode = start_engines(2)
+    flags = ["--vllm-pd-disaggregation", "--prefill", prefill.url, "--decode", decode.url]
+    router = start_router(flags)
+    assert authorization_seen(router, decode, {"Host": "router:8001"}) == "Bearer engines"
+
+
+def test_health_names_engines_only_to_clients(start_engines, start_router, tmp_path):
+    well, sick = start_engines(2)
+    sick.routes["/health"] = reply_with(status=500)
+    router = start_router(worker_urls(well, sick), client_api_keys="one")
+    assert router.get("/health").body == b"Unhealthy servers: 1 of 2"
+    assert sick.url in router.get("/health", bearer("one")).body.decode()
+
+    (path := tmp_path / "router.yaml").write_text("{}")
+    router = start_router(static_backends(well), config=path, client_api_keys="one")
+    assert router.get("/health", bearer("two")).json() == {"status": "healthy"}
+    assert well.url in router.get("/health", bearer("one")).body.decode()
 
 
 def drain(router, engine, headers):

@@ -7,6 +7,14 @@ BODY = {"model": MODEL}
 CONTROL_ROUTES = [
     "/v1/load_lora_adapter",
     "/v1/unload_lora_adapter",
+    "/v1/fault_tolerance/apply",
+    "/v1/fault_tolerance/status",
+    "/inference/v1/abort_requests",
+    "/v1/set_lora",
+    "/v1/merge_lora_weights",
+    "/v1/unmerge_lora_weights",
+    "/v1/list_loras",
+    "/abort_requests",
     "/collective_rpc",
     "/reset_prefix_cache",
     "/start_profile",
@@ -28,6 +36,8 @@ DISGUISED_CONTROL_ROUTES = [
     "/v1/load_lora_adapter#x",
     "/v1/load%5Flora%5fadapter",
     "/v1%2fload_lora_adapter",
+    "/v1/fault_tolerance%2Fapply",
+    "/inference/v1/abort_requests%0A",
     "/reset_prefix_cache?/v1/completions",
     "http://localhost/reset_prefix_cache",
 ]
@@ -38,6 +48,12 @@ def test_control_routes_and_unknown_paths_get_404(engine, start_router, naming):
     for path in [*CONTROL_ROUTES, "/", "/v10/completions", "/tokenizer", "/inferences/x"]:
         assert_error(router.post(path, BODY), 404, path)
     assert engine.exchanges == []
+
+
+def test_inference_beside_a_control_route_is_proxied(engine, start_router, naming):
+    router = start_router(naming(engine))
+    for path in "/inference/v1/generate", "/v1/chat/completions/batch", "/v1/decisions":
+        assert router.served_by(path, BODY) == engine.url
 
 
 def test_a_404_gives_the_advice_that_fits_its_path(router):
@@ -60,7 +76,7 @@ def test_an_allowed_path_is_forwarded_as_it_was_spelt(engine, router):
 
 
 def test_pass_through_opens_only_the_paths_that_it_names(engine, start_router):
-    opened = ["/reset_prefix_cache", "/v1/load_lora_adapter"]
+    opened = ["/inference/v1/abort_requests", "/reset_prefix_cache", "/v1/load_lora_adapter"]
     flags = [word for path in opened for word in ("--pass-through", path)]
     router = start_router(worker_urls(engine) + flags)
     for path in [*CONTROL_ROUTES, "/reset_prefix_cache_too"]:

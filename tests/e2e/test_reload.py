@@ -222,8 +222,6 @@ def test_sighup_reads_the_client_keys_again(engine, start_router, tmp_path):
     assert statuses() == [200, 401]
     assert not keys.reload(router, "new\n")
     assert statuses() == [401, 200]
-    assert "holds no key" in keys.reload(router, "\n")
-    assert statuses() == [401, 200]
 
 
 def test_probes_by_real_requests_start_and_stop(start_engine, start_router, file):

@@ -265,11 +265,15 @@ def test_check_shows_that_a_url_with_a_wrong_path_gives_no_models(engine, router
     assert f'{engine.url} answers, serves "{MODEL}"' in result.stdout
 
 
-def test_a_guard_that_is_only_in_dotenv_gets_a_warning(engine, tmp_path, monkeypatch):
+def test_a_guard_that_is_only_in_dotenv_stops_the_start(engine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    line = f"API_KEY_VALIDATION_URLS={engine.url}\n"
+    (tmp_path / ".env").write_text(f"# {line}")
     assert run_kvroute("check").stderr == ""
-    (tmp_path / ".env").write_text(f"API_KEY_VALIDATION_URLS={engine.url}\n")
-    assert "API_KEY_VALIDATION_URLS in .env has no effect" in run_kvroute("check").stderr
+    (tmp_path / ".env").write_text(f"A=b\r\nexport {line}")
+    result = run_kvroute("--port", 0, "--prometheus-port", 0)
+    assert result.returncode == 1
+    assert "API_KEY_VALIDATION_URLS is in .env" in result.stderr
     monkeypatch.setenv("API_KEY_VALIDATION_URLS", engine.url)
     assert run_kvroute("check").stderr == ""
 

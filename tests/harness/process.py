@@ -5,7 +5,7 @@ import re
 import resource
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .waiting import PATIENCE_SECS, wait_until
@@ -59,6 +59,16 @@ class Process:
         """Lowers the hard limit to leave `spare` more than are open now."""
         limit = self.open_descriptors() + spare
         resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE, (limit, limit))
+
+    @contextmanager
+    def starved_of_descriptors(self):
+        """Meanwhile the process keeps its open descriptors, and can open no more."""
+        limits = resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            yield
+        finally:
+            resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE, limits)
 
     def open_descriptors(self):
         return len(os.listdir(f"/proc/{self._child.pid}/fd"))

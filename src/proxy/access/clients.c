@@ -1,5 +1,6 @@
 #include "proxy/access/clients.h"
 
+#include "proxy/access/browser.h"
 #include "proxy/respond.h"
 
 #include <stdlib.h>
@@ -14,10 +15,71 @@ struct applicant {
     struct validation *validation;
 };
 
-int client_screen(struct router *router, struct http_request *request, const char **cause)
+static bool checks_keys(const struct router *router)
 {
-    if (key_set_is_empty(&router->client_keys) && !router->validators)
-        return 0;
+    return router->client_keys.is_required || router->validators;
+}
+
+static bool has_engines_key(const struct options *options)
+{
+    return options->api_key && options->api_key[0];
+}
+
+static bool shows_engines_key(const struct options *options, const struct http_request *request)
+{
+    return has_engines_key(options) &&
+           keys_equal(key_shown_in(request->head.headers), slice_of(options->api_key));
+}
+
+/*
+ * A page can make up a key, so one that the router does not know counts only where an engine is
+ * sure to check it. vLLM checks keys under /v1 alone, and a provider is sent the router's own key.
+ */
+static bool engine_will_check_key(const struct router *router, const struct http_request *request)
+{
+    return has_engines_key(router->options) && !router->providers &&
+           slice_is(request->method, "POST") && slice_starts_with(request->path, "/v1/") &&
+           http_head_find(&request->head, "authorization").data;
+}
+
+int client_screen_page(const struct router *router, const struct http_request *request,
+                       const char **cause)
+{
+    *cause = "a web page needs a key that the router knows, or its origin in "
+             "--cors-allowed-origins; so does a browser that calls the router by a domain name";
+    bool may_pass = !browser_is_on_foreign_page(router->options, request) ||
+                    shows_engines_key(router->options, request) ||
+                    engine_will_check_key(router, request);
+    return may_pass ? 0 : 403;
+}
+
+/* Engines that have a key were meant to be closed, and the router must not open them unasked. */
+static bool is_stranger(const struct options *options, struct http_exchange *exchange)
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    return has_engines_key(options) && !options->lends_api_key &&
+           !http_head_find(&request->head, "authorization").data && !guard_is_local(exchange) &&
+           !shows_engines_key(options, request);
+}
+
+bool client_is_known(const struct router *router, const struct http_request *request)
+{
+    const char *unused;
+    if (!checks_keys(router))
+        return client_screen_page(router, request, &unused) == 0;
+
+    struct slice key = key_shown_in(request->head.headers);
+    return key_set_has(&router->client_keys, key) ||
+           (router->validators && validators_recall(router->validators, key) == KEY_ACCEPTED);
+}
+
+int client_screen(struct router *router, struct http_exchange *exchange, const char **cause)
+{
+    struct http_request *request = http_exchange_request(exchange);
+    if (!checks_keys(router)) {
+        request->is_stranger = is_stranger(router->options, exchange);
+        return client_screen_page(router, request, cause);
+    }
 
     struct slice key = key_shown_in(request->head.headers);
     request->credential_is_ours = key_set_has(&router->client_keys, key);
@@ -34,7 +96,7 @@ void client_write_credential(const struct options *options, const struct http_re
     struct slice given = http_head_find(&request->head, "authorization");
     if (given.data && !request->credential_is_ours)
         http_write_header(out, "authorization", given);
-    else if (options->api_key && options->api_key[0])
+    else if (has_engines_key(options) && !request->is_stranger)
         http_write_bearer(out, options->api_key);
 }
 

@@ -1,10 +1,17 @@
-/* Which clients may send requests. With no keys and no validators, all may. */
+/* Which clients may send requests. With no keys and no validators, all but web pages may. */
 #pragma once
 
 #include "proxy/proxy.h"
 
 /* From the head alone, so that a stranger's body is never buffered. Returns 0 or a status. */
-int client_screen(struct router *router, struct http_request *request, const char **cause);
+int client_screen(struct router *router, struct http_exchange *exchange, const char **cause);
+
+/* The part of that which applies where clients need no key. Returns 0 or a status. */
+int client_screen_page(const struct router *router, const struct http_request *request,
+                       const char **cause);
+
+/* For a route that answers anyone: whether the caller may be told what clients are told. */
+bool client_is_known(const struct router *router, const struct http_request *request);
 
 /* Appends the Authorization for a call made to an engine on the request's behalf, if it has one. */
 void client_write_credential(const struct options *options, const struct http_request *request,

@@ -1,5 +1,7 @@
 #include "proxy/access/cors.h"
 
+#include "proxy/access/browser.h"
+
 bool cors_is_preflight(const struct options *options, const struct http_request *request)
 {
     return slice_is(request->method, "OPTIONS") && cors_is_ours(options) &&
@@ -7,17 +9,11 @@ bool cors_is_preflight(const struct options *options, const struct http_request 
 }
 
 /* What to tell the browser, or absent if that origin is not allowed. */
-static struct slice allowed_origin(const struct strings *allowed, struct slice origin)
+static struct slice allowed_origin(const struct options *options, struct slice origin)
 {
-    if (allowed->count == 0 || strings_contain(allowed, "*"))
+    if (options->cors_origins.count == 0 || strings_contain(&options->cors_origins, "*"))
         return SLICE("*");
-    for (size_t i = 0; i < allowed->count; i++) {
-        struct slice listed = slice_of(allowed->items[i]);
-        listed.length -= slice_ends_with(listed, "/");
-        if (slice_equal_caseless(listed, origin))
-            return origin;
-    }
-    return NO_SLICE;
+    return origin_is_listed(options, origin) ? origin : NO_SLICE;
 }
 
 void cors_write_headers(const struct options *options, const struct http_request *request,
@@ -30,7 +26,7 @@ void cors_write_headers(const struct options *options, const struct http_request
         return;
 
     buffer_append_text(out, "vary: origin\r\n");
-    struct slice allowed = allowed_origin(&options->cors_origins, origin);
+    struct slice allowed = allowed_origin(options, origin);
     if (!allowed.data)
         return;
     http_write_header(out, "access-control-allow-origin", allowed);

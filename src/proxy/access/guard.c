@@ -1,6 +1,7 @@
 #include "proxy/access/guard.h"
 
 #include "http/headers.h"
+#include "proxy/access/browser.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -53,8 +54,6 @@ bool guard_init(struct guard *guard, const struct options *options, struct probl
 
     if (!options->admin_key)
         return true;
-    if (options->admin_key[0] == '\0')
-        return problem_set(problem, "--admin-key is empty");
     return key_set_add(&guard->key, slice_of(options->admin_key), problem) ||
            problem_set(problem, "--admin-key: %s", problem->message);
 }
@@ -101,42 +100,55 @@ static bool is_forwarded(struct slice headers)
     return false;
 }
 
-static bool is_cross_site(struct slice headers)
+static struct in6_addr peer_address(struct http_exchange *exchange)
 {
-    struct slice site = http_find_header(headers, "sec-fetch-site");
-    if (site.data)
-        return !slice_is(site, "same-origin") && !slice_is(site, "none");
-
-    struct slice origin = http_find_header(headers, "origin");
-    if (!origin.data)
-        return false;
-    if (!slice_skip(&origin, "https://"))
-        slice_skip(&origin, "http://");
-    return !slice_equal_caseless(origin, http_find_header(headers, "host"));
+    struct sockaddr_storage peer = {0};
+    http_exchange_peer(exchange, &peer);
+    return peer.ss_family == AF_INET6 ? ((const struct sockaddr_in6 *)&peer)->sin6_addr
+                                      : widen(((const struct sockaddr_in *)&peer)->sin_addr);
 }
 
-int guard_judge(const struct guard *guard, const struct sockaddr_storage *peer,
-                struct slice headers, const char **cause)
+bool guard_is_local(struct http_exchange *exchange)
 {
-    *cause = "this route does not answer a page from another site";
-    if (is_cross_site(headers))
-        return 403;
+    struct slice headers = http_exchange_request(exchange)->head.headers;
+    if (!names_loopback(http_find_header(headers, "host")) || is_forwarded(headers))
+        return false;
+    struct in6_addr address = peer_address(exchange);
+    return is_loopback(&address);
+}
 
-    struct in6_addr address = peer->ss_family == AF_INET6
-                                  ? ((const struct sockaddr_in6 *)peer)->sin6_addr
-                                  : widen(((const struct sockaddr_in *)peer)->sin_addr);
+static bool is_from_allowed_network(const struct guard *guard, struct http_exchange *exchange)
+{
+    struct in6_addr address = peer_address(exchange);
     for (size_t i = 0; i < guard->network_count; i++) {
         if (is_within(&address, &guard->networks[i]))
-            return 0;
+            return true;
     }
+    return false;
+}
 
-    if (!key_set_is_empty(&guard->key)) {
+int guard_judge(const struct guard *guard, const struct options *options,
+                struct http_exchange *exchange, const char **cause)
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    *cause = "this route does not answer a page from another site";
+    if (browser_is_cross_site(request))
+        return 403;
+
+    bool is_allowed = is_from_allowed_network(guard, exchange);
+    if (is_allowed && !browser_uses_unlisted_name(options, request))
+        return 0;
+
+    if (guard->key.is_required) {
         *cause = "this route needs the key of --admin-key, as a bearer token";
-        return key_set_has(&guard->key, key_shown_in(headers)) ? 0 : 401;
+        return key_set_has(&guard->key, key_shown_in(request->head.headers)) ? 0 : 401;
+    }
+    if (is_allowed) {
+        *cause = "a browser that calls the router by a domain name needs --admin-key, or that "
+                 "name's origin in --cors-allowed-origins";
+        return 403;
     }
     *cause = "this route needs --admin-key or a source in --admin-allow; with neither, it answers "
              "only a direct request to a loopback address";
-    bool is_local = guard->network_count == 0 && is_loopback(&address) &&
-                    names_loopback(http_find_header(headers, "host")) && !is_forwarded(headers);
-    return is_local ? 0 : 403;
+    return guard->network_count == 0 && guard_is_local(exchange) ? 0 : 403;
 }

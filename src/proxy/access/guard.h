@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/options.h"
+#include "http/server.h"
 #include "proxy/access/keys.h"
 
 #include <netinet/in.h>
@@ -24,6 +25,9 @@ struct guard {
 bool guard_init(struct guard *guard, const struct options *options, struct problem *problem);
 void guard_free(struct guard *guard);
 
+/* Whether the request comes straight from this host, and not through a proxy on it. */
+bool guard_is_local(struct http_exchange *exchange);
+
 /* Returns 0, or the status to refuse with. */
-int guard_judge(const struct guard *guard, const struct sockaddr_storage *peer,
-                struct slice headers, const char **cause);
+int guard_judge(const struct guard *guard, const struct options *options,
+                struct http_exchange *exchange, const char **cause);

@@ -12,9 +12,12 @@ struct key_digest {
 bool key_digest_make(struct slice key, struct key_digest *digest);
 bool key_digests_equal(const struct key_digest *left, const struct key_digest *right);
 
+bool keys_equal(struct slice left, struct slice right);
+
 /* Starts as all zeros. Only read once it is filled. */
 struct key_set {
     struct buffer digests;
+    bool is_required; /* It has been given a key. If it has none now, it admits nobody. */
 };
 
 bool key_set_add(struct key_set *set, struct slice key, struct problem *problem);
@@ -22,11 +25,18 @@ bool key_set_add(struct key_set *set, struct slice key, struct problem *problem)
 /* One key on each line. Blank lines, and lines that start with #, are passed over. */
 bool key_set_add_file(struct key_set *set, const char *path, struct problem *problem);
 
+/*
+ * The same, but adds what it can: a bad line is passed over, and a missing file holds no key. False
+ * means that the process is short of descriptors or memory, so the file's keys are not known.
+ */
+bool key_set_salvage_file(struct key_set *set, const char *path);
+
+bool key_sets_equal(const struct key_set *left, const struct key_set *right);
 bool key_set_has(const struct key_set *set, struct slice key);
 
-static inline bool key_set_is_empty(const struct key_set *set)
+static inline size_t key_set_count(const struct key_set *set)
 {
-    return set->digests.length == 0;
+    return set->digests.length / sizeof(struct key_digest);
 }
 
 void key_set_free(struct key_set *set);

@@ -84,8 +84,7 @@ bool validators_create(const struct options *options, struct validators **result
                 return problem_set(problem, "--api-key-validation-urls: %s", problem->message);
         }
     }
-    return validators->server_count > 0 ||
-           problem_set(problem, "--api-key-validation-urls is empty");
+    return true;
 }
 
 void validators_destroy(struct validators *validators)

@@ -245,6 +245,7 @@ struct providers *providers_load(const char *path, struct problem *problem)
     }
 
     struct reader reader = {providers, problem, .line = 1};
+    providers->document.variables = VARIABLES_EXPANDED;
     if (document_load(&providers->document, path, problem) &&
         (read_root(&reader, providers->document.root) ||
          problem_locate(problem, path, reader.line)))
