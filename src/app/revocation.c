@@ -14,6 +14,7 @@ static void take_key_options(struct options *live, int argument_count, const cha
     if (fresh.client_keys_path && access(fresh.client_keys_path, R_OK) != 0)
         is_known[OPTION_client_keys_path] = false;
     key_options_exchange(live, &fresh, is_known);
+    key_options_drop_erased(live, is_known);
     options_free(&fresh);
 }
 

@@ -1,6 +1,8 @@
 #include "config/key_options.h"
 
+#include "config/document.h"
 #include "config/spec.h"
+#include "config/variables.h"
 
 static const enum option key_options[] = {OPTION_client_keys, OPTION_client_keys_path,
                                           OPTION_admin_key};
@@ -30,4 +32,47 @@ void key_options_exchange(struct options *live, struct options *other,
         option_swap(live, other, option);
         SWAP(live->origins[option], other->origins[option]);
     }
+}
+
+static struct slice without_comment(struct slice line)
+{
+    for (size_t i = 0; i < line.length; i++) {
+        if (line.data[i] == '#' && (i == 0 || is_white_space(line.data[i - 1])))
+            return slice_first(line, i);
+    }
+    return line;
+}
+
+/* False if the file cannot be read, or says nothing. */
+static bool read_unparsed(const char *path, struct buffer *text)
+{
+    struct buffer bytes = {0};
+    struct problem unused;
+    bool is_readable = document_read_file(path, &bytes, &unused);
+    for (struct slice rest = buffer_slice(&bytes); is_readable && rest.length > 0;) {
+        variables_expand(without_comment(slice_cut(&rest, '\n')), text, &unused);
+        buffer_append_byte(text, '\n');
+    }
+    buffer_free(&bytes);
+    return !text->failed && slice_trim(buffer_slice(text)).length > 0;
+}
+
+static void drop_if_erased(char *key, struct slice text)
+{
+    if (key && key[0] && !slice_find(text, slice_of(key)))
+        key[0] = '\0';
+}
+
+void key_options_drop_erased(struct options *live, const bool is_known[OPTION_COUNT])
+{
+    struct buffer text = {0};
+    if (options_path(live) && read_unparsed(options_path(live), &text)) {
+        if (!is_known[OPTION_admin_key] && live->origins[OPTION_admin_key].line)
+            drop_if_erased(live->admin_key, buffer_slice(&text));
+        if (!is_known[OPTION_client_keys] && live->origins[OPTION_client_keys].line) {
+            for (size_t i = 0; i < live->client_keys.count; i++)
+                drop_if_erased(live->client_keys.items[i], buffer_slice(&text));
+        }
+    }
+    buffer_free(&text);
 }

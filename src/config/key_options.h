@@ -12,3 +12,9 @@ void key_options_read(struct options *options, int count, const char *const *arg
 
 void key_options_exchange(struct options *live, struct options *other,
                           const bool is_known[OPTION_COUNT]);
+
+/*
+ * For the options that are not known: empties each key that came from the file, and that the file's
+ * text no longer holds outside a comment. A blank file is being written, and empties none.
+ */
+void key_options_drop_erased(struct options *live, const bool is_known[OPTION_COUNT]);

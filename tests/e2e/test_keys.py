@@ -172,7 +172,7 @@ def test_keys_in_the_settings_file_are_revoked_by_a_refused_reload(
     assert admitted(router) == {"cy"}
     assert [is_operator(router, key) for key in ("new", None)] == [False, False]
 
-    for slip in "client_api_keys: [", "client_api_kyes: cy", "":
+    for slip in "client_api_keys: [cy", "client_api_kyes: cy", "":
         assert file.reload(router, slip)
         assert admitted(router) == {"cy"}
 
@@ -180,6 +180,17 @@ def test_keys_in_the_settings_file_are_revoked_by_a_refused_reload(
     assert admitted(router) == set()
     assert not file.reload(router, {"client_api_keys": "ann"})
     assert admitted(router) == {"ann"}
+
+
+def test_keys_are_revoked_by_a_settings_file_that_is_not_yaml(
+    engine, start_router, file, monkeypatch
+):
+    monkeypatch.setenv("KEY", "cy")
+    flags = file.write("admin_key: root\nclient_api_keys:\n- ann\n- bob\n- ${KEY}\n")
+    router = start_router([*worker_urls(engine), *flags])
+    assert file.reload(router, "client_api_keys:\n- ann\n# - bob\n\t- ${KEY}\n")
+    assert admitted(router) == {"ann", "cy"}
+    assert [is_operator(router, key) for key in ("root", None)] == [False, False]
 
 
 def test_a_refused_reload_moves_to_another_keys_file_if_it_exists(
