@@ -52,6 +52,7 @@ bool loop_init(struct loop *loop)
     loop->finished = false;
     pthread_mutex_init(&loop->lock, NULL);
     list_init(&loop->deferred);
+    list_init(&loop->idle_streams);
     loop->deferrals = 0;
     if (uv_loop_init(&loop->uv) != 0 || uv_async_init(&loop->uv, &loop->wakeup, run_tasks) != 0)
         return false;

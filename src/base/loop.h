@@ -23,6 +23,8 @@ struct loop {
     uv_prepare_t before_waiting;
     struct list deferred;
     size_t deferrals; /* Since that was last run. */
+
+    struct list idle_streams; /* Kept by http/stream.c, with the longest idle first. */
 };
 
 bool loop_init(struct loop *loop);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 static const double lookup_poll_s = 0.002;
+static const double descriptor_poll_s = 0.02;
 
 struct dial {
     struct loop *loop;
@@ -25,6 +26,7 @@ struct dial {
     /* What to report if nothing better happens before the alarm. */
     enum http_failure failure;
     const char *cause;
+    bool lacks_descriptor;
 };
 
 void dial_cancel(struct dial *dial)
@@ -47,7 +49,8 @@ static void finish(struct dial *dial, struct stream *stream, enum http_failure f
 
 static void note_error(struct dial *dial, int error)
 {
-    bool ours = error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+    dial->lacks_descriptor = error == EMFILE || error == ENFILE;
+    bool ours = dial->lacks_descriptor || error == ENOMEM || error == ENOBUFS;
     dial->cause = uv_strerror(-error);
     dial->failure = error == ECONNREFUSED ? HTTP_FAILURE_REFUSED : HTTP_FAILURE_CONNECT;
     if (ours)
@@ -119,6 +122,22 @@ static void look_up(struct dial *dial)
         alarm_set(dial->alarm, lookup_poll_s);
 }
 
+/* An idle connection can give up its descriptor, now or once it has been idle for long enough. */
+static bool may_get_descriptor(const struct dial *dial)
+{
+    return dial->lacks_descriptor && !list_is_empty(&dial->loop->idle_streams) &&
+           clock_now_s() < dial->deadline_s;
+}
+
+static void evict_and_try_again(struct dial *dial)
+{
+    stream_evict_idle(dial->loop, 1);
+    dial->tried = 0;
+    try_next_address(dial);
+    if (dial->lacks_descriptor)
+        alarm_set(dial->alarm, descriptor_poll_s);
+}
+
 static void on_alarm(void *owner)
 {
     struct dial *dial = owner;
@@ -127,6 +146,8 @@ static void on_alarm(void *owner)
         try_next_address(dial);
     else if (is_pending && clock_now_s() < dial->deadline_s)
         look_up(dial);
+    else if (may_get_descriptor(dial))
+        evict_and_try_again(dial);
     else
         finish(dial, NULL, dial->failure);
 }

@@ -29,7 +29,12 @@ struct http_exchange {
     struct buffer pipelined; /* Read early; it belongs to later requests. */
     struct buffer added_headers;
     struct buffer unsent;
-    double body_due_s; /* When the body will have fallen too far behind the least pace. */
+
+    /* pace.c keeps these while a body arrives. */
+    double body_due_s;      /* When the body will have fallen too far behind the least pace. */
+    double body_stalled_s;  /* When it will count as stalled, and give way to other requests. */
+    size_t budget_refusals; /* As the budget had counted them when the body last kept pace. */
+    bool is_stalled;
 
     const struct http_exchange_events *events;
     void *owner;
@@ -58,3 +63,10 @@ void exchange_close(void *owner);
 
 void exchange_take_input(struct http_exchange *exchange, struct http_input input);
 void exchange_refuse(struct http_exchange *exchange, int status, const char *cause);
+void exchange_refuse_late(struct http_exchange *exchange);
+
+/* Counts `length` more bytes of an unfinished body, and sets the stream's deadline. */
+void exchange_note_pace(struct http_exchange *exchange, size_t length);
+
+/* At that deadline. Either refuses the request or sets another deadline. */
+void exchange_check_pace(struct http_exchange *exchange);

@@ -1,4 +1,4 @@
-/* Reads a client's request, within the limits on size, pace and memory. */
+/* Reads a client's request, within the limits on size and memory. pace.c judges its pace. */
 #include "http/exchange.h"
 
 #include "base/problem.h"
@@ -10,13 +10,12 @@ enum {
     SMALL_BODY_GROWTH = 16
 };
 
-static const double body_bytes_per_s_min = 1024;
-
 void exchange_refuse(struct http_exchange *exchange, int status, const char *cause)
 {
     const struct http_server_settings *settings = &exchange->server->settings;
     exchange->state = EXCHANGE_HANDLING;
     exchange->keep_alive = false;
+    stream_set_idle(exchange->stream, false);
     settings->refuse(settings->context, exchange, status, cause);
 }
 
@@ -35,14 +34,25 @@ static void refuse_read(struct http_exchange *exchange, enum http_read result)
     }
 }
 
+/* Bodies over 1 MiB leave an eighth of the budget, so that they cannot shut ordinary ones out. */
+static size_t budget_ceiling(const struct budget *budget, size_t body_bytes)
+{
+    return body_bytes > MIB ? budget->limit - budget->limit / 8 : budget->limit;
+}
+
 static bool check_body_length(struct http_exchange *exchange, size_t length)
 {
-    size_t limit = exchange->server->settings.body_bytes_max;
-    if (length <= limit)
+    const struct http_server_settings *settings = &exchange->server->settings;
+    struct problem problem;
+    if (length > settings->body_bytes_max)
+        problem_set(&problem, "the request body is too large: --max-payload-size is %zu bytes",
+                    settings->body_bytes_max);
+    else if (length > budget_ceiling(settings->budget, length))
+        problem_set(&problem, "the request body is too large: --max-buffered-bytes is %zu bytes",
+                    settings->budget->limit);
+    else
         return true;
 
-    struct problem problem;
-    problem_set(&problem, "the request body is too large: --max-payload-size is %zu bytes", limit);
     exchange_refuse(exchange, 413, problem.message);
     return false;
 }
@@ -63,9 +73,14 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
         capacity =
             MIN(MAX(capacity, MIN(SMALL_BODY_GROWTH * needed, MIB)), (size_t)request->head.length);
     capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
+    if (needed <= MIB)
+        capacity = MIN(capacity, MIB); /* Spare room must not make a small body a large one. */
+    size_t ceiling =
+        budget_ceiling(request->budget, MAX(needed, (size_t)MAX(request->head.length, 0)));
+    capacity = MIN(capacity, ceiling);
 
     size_t growth = capacity - body->capacity;
-    if (!budget_take(request->budget, growth)) {
+    if (!budget_take_within(request->budget, growth, ceiling)) {
         exchange_refuse(exchange, 503,
                         "the router has no room for more bodies (--max-buffered-bytes)");
         return false;
@@ -89,6 +104,7 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
 
     exchange->state = EXCHANGE_BODY;
     exchange->body_due_s = INFINITY;
+    exchange->body_stalled_s = INFINITY;
     exchange->keep_alive = request->head.keep_alive;
     exchange->version_1_0 = request->head.version_1_0;
     exchange->bodiless = slice_is(request->method, "HEAD");
@@ -113,22 +129,15 @@ static void take_head(struct http_exchange *exchange, struct http_input *input)
     bool first_bytes = exchange->reader.head_text.length == 0;
     enum http_read result = http_read_head(&exchange->reader, input, &exchange->request.head);
 
-    if (result == HTTP_READ_DONE)
+    if (result == HTTP_READ_DONE) {
         begin_body(exchange, input->length > 0);
-    else if (result != HTTP_READ_MORE)
+    } else if (result != HTTP_READ_MORE) {
         refuse_read(exchange, result);
-    else if (first_bytes && exchange->reader.head_text.length >
-                                0) /* One deadline for the whole head, however it is dripped. */
+    } else if (first_bytes && exchange->reader.head_text.length > 0) {
+        /* The whole head has one deadline and one idle time, however it is dripped. */
         stream_set_deadline(exchange->stream, exchange->server->settings.stall_timeout_s);
-}
-
-/* Bytes buy time at the least pace, but no more than one stall's worth can be saved up. */
-static void extend_body_deadline(struct http_exchange *exchange, size_t length)
-{
-    double now_s = loop_now_s(exchange->server->loop);
-    double earned_s = exchange->body_due_s + (double)length / body_bytes_per_s_min;
-    exchange->body_due_s = MIN(earned_s, now_s + exchange->server->settings.stall_timeout_s);
-    stream_set_deadline(exchange->stream, exchange->body_due_s - now_s);
+        stream_set_idle(exchange->stream, true);
+    }
 }
 
 /* Returns true once the body is whole. */
@@ -150,7 +159,7 @@ static bool take_body(struct http_exchange *exchange, struct http_input *input)
         return false;
 
     if (result == HTTP_READ_MORE && !exchange->broken)
-        extend_body_deadline(exchange, piece.length);
+        exchange_note_pace(exchange, piece.length);
     return result == HTTP_READ_DONE;
 }
 
@@ -176,6 +185,7 @@ void exchange_take_input(struct http_exchange *exchange, struct http_input input
         const struct http_server_settings *settings = &exchange->server->settings;
         exchange->state = EXCHANGE_HANDLING;
         stream_clear_deadline(exchange->stream);
+        stream_set_idle(exchange->stream, false);
         settings->handle(settings->context, exchange);
     }
 }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
@@ -22,6 +23,8 @@ struct http_listener {
     size_t turn;
     bool shared;
     bool starved;
+    bool crowded; /* Idle connections are being evicted, a round after each pause. */
+    bool has_warned;
     char url[320];
 };
 
@@ -76,15 +79,72 @@ static void accept_up_to(struct http_listener *listener, int count)
     }
 }
 
+struct eviction {
+    struct task task;
+    struct loop *loop;
+    size_t count;
+};
+
+static void run_eviction(struct task *task)
+{
+    struct eviction *eviction = CONTAINER_OF(task, struct eviction, task);
+    stream_evict_idle(eviction->loop, eviction->count);
+    free(eviction);
+}
+
+/* A quarter of the descriptors is kept from idle connections, for requests, probes and files. */
+static size_t count_excess_streams(const struct http_listener *listener)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    size_t count = stream_count();
+    size_t excess = count - MIN(count, files.rlim_cur / 4 * 3);
+
+    /* Feeds, files and the loops themselves may have taken more than that quarter. */
+    return listener->starved ? MAX(excess, MIN(count / 4 + 1, ACCEPTS_PER_TURN)) : excess;
+}
+
+/* Connections are dealt out evenly, so each server evicts an equal part. */
+static void evict_excess_streams(struct http_listener *listener)
+{
+    size_t excess = count_excess_streams(listener);
+    listener->crowded = excess > 0;
+    if (!listener->crowded)
+        return;
+
+    if (!listener->has_warned)
+        log_warning("file descriptors are running short, so the connections that have been idle "
+                    "longest are closed; raise the limit on open files");
+    listener->has_warned = true;
+
+    size_t part = (excess + listener->server_count - 1) / listener->server_count;
+    for (size_t i = 0; i < listener->server_count; i++) {
+        struct eviction *eviction = malloc(sizeof *eviction);
+        if (!eviction)
+            break;
+        *eviction = (struct eviction){{.run = run_eviction}, listener->servers[i]->loop, part};
+        loop_post(eviction->loop, &eviction->task);
+    }
+    stream_set_deadline(listener->stream, accept_pause_s);
+}
+
 static void on_readable(void *owner)
 {
-    accept_up_to(owner, ACCEPTS_PER_TURN);
+    struct http_listener *listener = owner;
+    accept_up_to(listener, ACCEPTS_PER_TURN);
+    if (!listener->crowded)
+        evict_excess_streams(listener);
 }
 
 static void on_expired(void *owner)
 {
     struct http_listener *listener = owner;
     stream_want_read(listener->stream, true);
+
+    /* Only an accept can tell whether descriptors have come free. */
+    if (listener->starved)
+        accept_up_to(listener, ACCEPTS_PER_TURN);
+    evict_excess_streams(listener);
 }
 
 static void set_option(int descriptor, int level, int name, int value)

@@ -11,6 +11,7 @@ struct idle {
 static struct stream *remove_idle(struct idle *idle)
 {
     struct stream *stream = idle->stream;
+    stream_set_idle(stream, false);
     list_remove(&idle->link);
     free(idle);
     return stream;
@@ -42,7 +43,8 @@ struct stream *http_pool_take(struct http_pool *pool, const struct url *url)
 void http_pool_give(struct http_pool *pool, const struct url *url, struct stream *stream)
 {
     /* Whatever an idle connection has to read, a close or stray bytes, ends its use. */
-    static const struct stream_events events = {.readable = discard, .expired = discard};
+    static const struct stream_events events = {
+        .readable = discard, .expired = discard, .evicted = discard};
 
     struct idle *idle = pool->idle_timeout_s > 0 ? malloc(sizeof *idle) : NULL;
     if (!idle) {
@@ -52,6 +54,7 @@ void http_pool_give(struct http_pool *pool, const struct url *url, struct stream
     *idle = (struct idle){.origin = url->origin, .stream = stream};
     list_append(pool->buckets[url->origin % HTTP_POOL_BUCKETS].next, &idle->link);
     stream_own(stream, &events, idle);
+    stream_set_idle(stream, true);
     stream_set_deadline(stream, pool->idle_timeout_s);
 }
 

@@ -59,6 +59,7 @@ static double limit_wait_s(const struct http_server *server, double usual_s)
 static void await_request(struct http_exchange *exchange)
 {
     const struct http_server *server = exchange->server;
+    stream_set_idle(exchange->stream, true);
     stream_set_deadline(exchange->stream, limit_wait_s(server, server->settings.idle_timeout_s));
 }
 
@@ -80,8 +81,10 @@ static void on_expired(void *owner)
         await_request(exchange);
         exchange_take_input(exchange, (struct http_input){early.data, early.length});
         buffer_free(&early);
+    } else if (reading && exchange->state == EXCHANGE_BODY) {
+        exchange_check_pace(exchange);
     } else if (is_mid_request(exchange)) {
-        exchange_refuse(exchange, 408, "the request did not arrive in time (--client-timeout)");
+        exchange_refuse_late(exchange);
     } else {
         exchange_close(exchange);
     }
@@ -93,6 +96,7 @@ void exchange_recycle(struct http_exchange *exchange)
     exchange->bodiless = false;
     if (!exchange->keep_alive) {
         exchange->state = EXCHANGE_LINGERING;
+        stream_set_idle(exchange->stream, true);
         stream_finish_writing(exchange->stream, !exchange->aborted);
         stream_want_read(exchange->stream, true);
         stream_set_deadline(exchange->stream, limit_wait_s(exchange->server, linger_s));
@@ -116,7 +120,8 @@ void http_server_init(struct http_server *server, struct loop *loop,
 
 void http_server_adopt(struct http_server *server, int descriptor)
 {
-    static const struct stream_events events = {exchange_read, on_writable, on_expired};
+    static const struct stream_events events = {exchange_read, on_writable, on_expired,
+                                                exchange_close};
 
     struct stream *stream = stream_open(server->loop, descriptor);
     struct tls_context *tls = server->settings.tls;
@@ -133,6 +138,7 @@ void http_server_adopt(struct http_server *server, int descriptor)
     http_reader_reset(&exchange->reader, HTTP_REQUEST);
     stream_own(stream, &events, exchange);
     stream_want_read(stream, true);
+    stream_set_idle(stream, true);
     stream_set_deadline(stream, server->settings.stall_timeout_s);
 }
 

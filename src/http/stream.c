@@ -4,6 +4,8 @@
 #include "http/tls.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,6 +14,11 @@
 enum {
     DEFERRALS_MAX = 32
 };
+
+/* A request is likely to be on its way to a connection that was opened or used only just now. */
+static const double idle_s_min = 1;
+
+static _Atomic size_t open_streams;
 
 struct security {
     struct tls tls;
@@ -23,6 +30,8 @@ struct stream {
     uv_poll_t poll;
     struct alarm *deadline;
     struct task write;
+    struct list idle_link;
+    double idle_since_s;
     const struct stream_events *events;
     void *owner;
     struct security *security; /* NULL if plain. */
@@ -129,6 +138,8 @@ struct stream *stream_open(struct loop *loop, int descriptor)
     stream->descriptor = descriptor;
     stream->write.run = on_write_due;
     list_init(&stream->write.link);
+    list_init(&stream->idle_link);
+    open_streams++;
     return stream;
 }
 
@@ -169,6 +180,8 @@ void stream_close(struct stream *stream)
     }
     stream->wanted = 0;
     list_remove(&stream->write.link);
+    list_remove(&stream->idle_link);
+    open_streams--;
     alarm_destroy(stream->deadline);
     uv_close((uv_handle_t *)&stream->poll, free_stream);
     close(stream->descriptor);
@@ -218,6 +231,39 @@ void stream_set_deadline(struct stream *stream, double delay_s)
 void stream_clear_deadline(struct stream *stream)
 {
     alarm_clear(stream->deadline);
+}
+
+void stream_set_idle(struct stream *stream, bool is_idle)
+{
+    list_remove(&stream->idle_link);
+    if (is_idle) {
+        stream->idle_since_s = loop_now_s(loop_of(stream));
+        list_append(&loop_of(stream)->idle_streams, &stream->idle_link);
+    }
+}
+
+void stream_evict_idle(struct loop *loop, size_t count)
+{
+    LIST_EACH (link, &loop->idle_streams) {
+        struct stream *stream = CONTAINER_OF(link, struct stream, idle_link);
+        if (count == 0 || loop_now_s(loop) - stream->idle_since_s < idle_s_min)
+            return;
+        if (!stream_has_input(stream)) {
+            stream->events->evicted(stream->owner);
+            count--;
+        }
+    }
+}
+
+size_t stream_count(void)
+{
+    return open_streams;
+}
+
+bool stream_has_input(const struct stream *stream)
+{
+    struct pollfd question = {.fd = stream->descriptor, .events = POLLIN};
+    return (stream->security && stream->security->tls.has_unread) || poll(&question, 1, 0) > 0;
 }
 
 static ssize_t interpret(ssize_t result)

@@ -14,6 +14,7 @@ struct stream_events {
     void (*readable)(void *owner);
     void (*writable)(void *owner);
     void (*expired)(void *owner);
+    void (*evicted)(void *owner); /* Only for an idle stream, which it must close. */
 };
 
 enum {
@@ -55,6 +56,21 @@ void stream_write_soon(struct stream *stream);
 
 void stream_set_deadline(struct stream *stream, double delay_s);
 void stream_clear_deadline(struct stream *stream);
+
+/* An idle stream may be evicted when descriptors run short. Each call starts its idle time anew. */
+void stream_set_idle(struct stream *stream, bool is_idle);
+
+/*
+ * Evicts up to `count` of the loop's streams, the longest idle first, and none that has been idle
+ * for under a second. Call it straight from the loop, when no other stream's event is running.
+ */
+void stream_evict_idle(struct loop *loop, size_t count);
+
+/* How many streams are open in the whole process. */
+size_t stream_count(void);
+
+/* Whether a read would bring bytes, or the end, right now. */
+bool stream_has_input(const struct stream *stream);
 
 /*
  * Bytes moved, which may be none; or STREAM_ENDED or STREAM_BROKEN. A write must start with all

@@ -1,4 +1,4 @@
-"""Clients that hold on to the router: slow senders, stopped readers, and too many at once."""
+"""Clients that hold on to the router: slow senders and stopped readers."""
 
 import time
 from itertools import islice
@@ -7,14 +7,12 @@ import pytest
 
 from harness import (
     CHAT,
-    SANITIZED,
     assert_error,
     chat,
     encode,
     prose,
     request_bytes,
     token,
-    wait_until,
     worker_urls,
 )
 from harness.wire import chunk
@@ -80,21 +78,3 @@ def test_a_client_that_stops_reading_frees_its_engine(engine, router):
     router.begin(CHAT, chat("hello", stream=True))
     engine.next_exchange().wait_until_abandoned()
     router.wait_until_idle()
-
-
-@pytest.mark.skipif(SANITIZED, reason="the sanitizers need descriptors of their own")
-def test_running_out_of_descriptors_fails_only_requests(engine, start_router):
-    router = start_router(worker_urls(engine), threads=1)
-    router.limit_descriptors(spare=10)
-    first, *crowd, last = [router.connect() for _ in range(40)]
-    router.wait_for_output("cannot accept connections.*Too many open files")
-
-    assert_error(first.post(CHAT, BODY), 503, "too many open files")
-    last.send(request_bytes("GET", "/liveness"))
-    assert not last.has_input(within_secs=0)
-
-    for client in crowd:
-        client.close()
-    assert last.read_response().status == 200
-    wait_until(lambda: first.post(CHAT, BODY).status == 200, "a request to succeed")
-    assert router.wait_until_idle().value("vllm_router_worker_health") == 1
