@@ -3,6 +3,7 @@
 #include "config/spec.h"
 
 #include <ctype.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -110,6 +111,9 @@ static int refuse_subcommand(const char *word)
 
 int main(int count, char **mutable_arguments)
 {
+    /* A write past the limit on a file's size then fails as one to a full disk does. */
+    signal(SIGXFSZ, SIG_IGN);
+
     const char *const *arguments = (const char *const *)mutable_arguments;
     for (size_t i = 0; count > 1 && i < COUNT_OF(commands); i++) {
         if (strcmp(arguments[1], commands[i].name) == 0)

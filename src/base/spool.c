@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -22,13 +23,30 @@ struct spool {
     size_t dropped;
 };
 
+/* Part of a line would spoil the next line too, and a trace that ends in one cannot be read. */
+static void remove_partial_line(int descriptor, struct slice written)
+{
+    const char *last_end = memrchr(written.data, '\n', written.length);
+    off_t partial = slice_end(written) - (last_end ? last_end + 1 : written.data);
+    off_t end = lseek(descriptor, 0, SEEK_CUR);
+
+    /* If the file is longer than that, another writer's lines follow. */
+    struct stat file;
+    if (partial > 0 && fstat(descriptor, &file) == 0 && file.st_size == end &&
+        ftruncate(descriptor, end - partial) == 0)
+        lseek(descriptor, end - partial, SEEK_SET);
+}
+
 /* Returns the number of lines that could not be written. */
 static size_t write_lines(int descriptor, struct slice lines)
 {
+    const char *start = lines.data;
     while (lines.length > 0) {
         ssize_t written = write(descriptor, lines.data, lines.length);
-        if (written < 0 && errno != EINTR)
+        if (written < 0 && errno != EINTR) {
+            remove_partial_line(descriptor, slice_between(start, lines.data));
             break;
+        }
         lines = slice_after(lines, (size_t)MAX(written, 0));
     }
 
@@ -44,6 +62,7 @@ static void *drain(void *context)
     static const struct timespec rest = {.tv_nsec = 1000000};
     struct spool *spool = context;
     bool was_failing = false;
+    size_t unreported = 0;
 
     pthread_mutex_lock(&spool->lock);
     while (!spool->is_stopping || spool->queue.length > 0) {
@@ -57,9 +76,16 @@ static void *drain(void *context)
         spool->dropped = 0;
         pthread_mutex_unlock(&spool->lock);
 
-        /* A file that keeps failing is reported once, since the report may be bound for it too. */
+        /*
+         * A file that keeps failing is reported when that begins and when it ends, but not in
+         * between, since the report may be bound for the same file.
+         */
         size_t lost = write_lines(spool->descriptor, buffer_slice(&lines));
-        dropped += was_failing ? 0 : lost;
+        unreported += lost;
+        if (!was_failing || lost == 0) {
+            dropped += unreported;
+            unreported = 0;
+        }
         was_failing = lost > 0;
         if (dropped > 0)
             spool->report(dropped);

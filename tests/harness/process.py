@@ -70,6 +70,11 @@ class Process:
         finally:
             resource.prlimit(self._child.pid, resource.RLIMIT_NOFILE, limits)
 
+    def limit_file_size(self, size):
+        """Sets the soft limit, which also applies to the file that holds the process's output."""
+        _, hard = resource.prlimit(self._child.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(self._child.pid, resource.RLIMIT_FSIZE, (size, hard))
+
     def open_descriptors(self):
         return len(os.listdir(f"/proc/{self._child.pid}/fd"))
 
