@@ -2,9 +2,11 @@
 
 #include "app/routes.h"
 
-static void *run(void *worker)
+static void *run(void *context)
 {
-    loop_run(&((struct worker *)worker)->loop);
+    struct worker *worker = context;
+    loop_run(&worker->loop);
+    proxy_free(&worker->proxy);
     return NULL;
 }
 

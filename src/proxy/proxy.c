@@ -127,6 +127,10 @@ void proxy_stop(struct proxy *proxy)
 {
     tokenizer_stop(&proxy->tokenizer);
     http_pool_empty(&proxy->pool);
+}
+
+void proxy_free(struct proxy *proxy)
+{
     book_close(&proxy->book);
     placer_free(&proxy->placer);
 }

@@ -91,6 +91,9 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop);
 /* Call once the loop's server has stopped, which ends every request. */
 void proxy_stop(struct proxy *proxy);
 
+/* Only after the loop has ended, since a request on a helper thread outlives proxy_stop. */
+void proxy_free(struct proxy *proxy);
+
 /* Takes the exchange over, and always ends it. */
 void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
                  const struct endpoint *endpoint);
