@@ -4,44 +4,10 @@
 #include "base/log.h"
 
 #include <malloc.h>
-#include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 static const int signal_numbers[] = {SIGINT, SIGTERM, SIGHUP};
-
-/* The number in the file's given word, or 0 if there is none, as when it says "max". */
-static double read_number(const char *path, size_t word)
-{
-    char line[64] = "";
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    struct slice rest = slice_of(fgets(line, sizeof line, file));
-    fclose(file);
-
-    while (word-- > 0)
-        slice_cut(&rest, ' ');
-    double number;
-    return slice_to_double(slice_trim(slice_cut(&rest, ' ')), &number) ? number : 0;
-}
-
-size_t process_cpu_count(void)
-{
-    cpu_set_t allowed;
-    double count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-
-    double quota = read_number("/sys/fs/cgroup/cpu.max", 0);
-    double period = read_number("/sys/fs/cgroup/cpu.max", 1);
-    if (period <= 0) {
-        quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-    }
-    if (quota > 0 && period > 0)
-        count = MIN(count, ceil(quota / period));
-    return (size_t)count;
-}
 
 enum log_level process_log_level(const struct options *options)
 {

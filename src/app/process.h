@@ -1,12 +1,9 @@
-/* What a serving process asks of, and learns from, the operating system. */
+/* What a serving process asks of the operating system. */
 #pragma once
 
 #include "app/log_file.h"
 #include "base/log.h"
 #include "config/options.h"
-
-/* CPUs that this process may use, by its affinity and its container's quota. */
-size_t process_cpu_count(void);
 
 /* The main thread's loop, which runs until a signal or process_exit. */
 struct process {

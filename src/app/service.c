@@ -2,9 +2,9 @@
 
 #include "app/certificates.h"
 #include "app/parts.h"
-#include "app/process.h"
 #include "app/worker.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "control/management.h"
 #include "control/otlp/exporter.h"
 #include "control/replicas/replicas.h"
@@ -166,7 +166,7 @@ static bool claim_ports(struct service *service, struct problem *problem)
 static bool start_workers(struct service *service, struct problem *problem)
 {
     int64_t threads = service->router.options->threads;
-    size_t count = threads > 0 ? (size_t)threads : process_cpu_count();
+    size_t count = threads > 0 ? (size_t)threads : system_cpu_count();
     service->workers = calloc(count, sizeof *service->workers);
     service->servers = calloc(count, sizeof(struct http_server *));
     if (!service->workers || !service->servers)

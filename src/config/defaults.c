@@ -1,7 +1,11 @@
 /* What an option is when neither a flag nor the file gives it: a variable, or else its default. */
 #include "config/spec.h"
 
+#include "base/system.h"
+
 #include <stdlib.h>
+
+static const double pod_shutdown_delay_s = 5;
 
 /* Absent if the variable is unset or blank. */
 static struct slice read_variable(const char *name)
@@ -41,6 +45,21 @@ static void follow_rust_log(struct options *options)
         options_notice(options, "RUST_LOG has no effect. It gives no level for the whole router.");
 }
 
+static void fit_to_surroundings(struct options *options, enum option option)
+{
+    /* A bound above the container's limit bounds nothing, as the kernel ends the process first. */
+    unsigned percent = option_specs[option].memory_percent;
+    if (percent > 0) {
+        size_t *bytes = option_field(options, option);
+        size_t share_mib = system_memory_bytes() * percent / 100 / MIB;
+        *bytes = MIN(*bytes, MAX(share_mib, 1) * MIB);
+    }
+
+    /* A Service goes on sending to a pod for a moment after the pod has been told to stop. */
+    if (option == OPTION_shutdown_delay_s && read_variable("KUBERNETES_SERVICE_HOST").data)
+        options->shutdown_delay_s = pod_shutdown_delay_s;
+}
+
 bool option_fill_default(struct options *options, enum option option, struct problem *problem)
 {
     const struct option_spec *spec = &option_specs[option];
@@ -52,7 +71,10 @@ bool option_fill_default(struct options *options, enum option option, struct pro
 
     bool is_stack = options->dialect == DIALECT_PRODUCTION_STACK;
     const char *initial = is_stack && spec->stack_default ? spec->stack_default : spec->initial;
-    return !initial || option_assign(options, option, slice_of(initial), problem);
+    if (initial && !option_assign(options, option, slice_of(initial), problem))
+        return false;
+    fit_to_surroundings(options, option);
+    return true;
 }
 
 bool options_fill_defaults(struct options *options, struct problem *problem)

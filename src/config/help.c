@@ -37,7 +37,11 @@ static void write_meaning(struct buffer *out, const struct option_spec *spec)
         buffer_printf(out, " kvroute lacks %s.", spec->lacking_choice);
     if (spec->environment)
         buffer_printf(out, " Also read from %s.", spec->environment);
-    if (spec->initial)
+    if (spec->memory_percent > 0)
+        buffer_printf(
+            out, " Default: %s, or %u%% of the container's or machine's memory if that is less.",
+            spec->initial, spec->memory_percent);
+    else if (spec->initial)
         buffer_printf(out, " Default: %s.", spec->initial);
     if (spec->stack_default)
         buffer_printf(out, " With production-stack's flags: %s.", spec->stack_default);

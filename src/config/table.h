@@ -3,6 +3,7 @@
  *
  *     .alias           another spelling of the flag
  *     .stack_default   the default when engines are named production-stack's way
+ *     .memory_percent  the default size is at most this much of the memory that may be used
  *     .minimum         and .maximum, for numbers
  *     .choices         the words allowed, comma-separated
  *     .lacking_choice  a word that a replaced router takes, and kvroute refuses
@@ -143,7 +144,7 @@
       .policies = "least_delay") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
-      .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \
+      .memory_percent = 10, .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \
     X(integer, engine_cache_tokens, "engine-cache-tokens", "500000", \
       "KV cache size assumed for an engine whose metrics do not give it.", \
       .minimum = 1, .maximum = 4e9, .needs_restart = true) \
@@ -223,7 +224,8 @@
     X(seconds, feed_token_wait_s, "kv-aware-token-wait", "2", \
       "The same for kvaware and loadaware.", .policies = "kvaware, kv_aware, loadaware") \
     X(size, token_memory_bytes, "token-memory", "64M", \
-      "Memory for the token ids of recent prompts.", .maximum = 0x1p37, .needs_restart = true) \
+      "Memory for the token ids of recent prompts.", \
+      .memory_percent = 10, .maximum = 0x1p37, .needs_restart = true) \
     \
     SECTION("vLLM and SGLang KV events") \
     X(words, event_sources, "kv-event-source", NULL, \
@@ -251,7 +253,7 @@
       .needs_restart = true) \
     X(size, holdings_bytes, "feed-memory", "1G", \
       "Memory for the blocks that KV events and LMCache report, at up to 64 bytes each.", \
-      .minimum = 65536, .needs_restart = true) \
+      .memory_percent = 20, .minimum = 65536, .needs_restart = true) \
     \
     SECTION("LMCache") \
     X(integer, lmcache_port, "lmcache-controller-port", "9000", \
@@ -342,7 +344,7 @@
       "Largest request body. More than 1G is taken as 1G.", .minimum = 1) \
     X(size, buffered_bytes_max, "max-buffered-bytes", "4G", \
       "Memory for all request bodies together. One over 1 MiB counts five times while it is " \
-      "parsed.", .minimum = 1) \
+      "parsed.", .memory_percent = 40, .minimum = 1) \
     X(seconds, connect_timeout_s, "connect-timeout", "3", "Time allowed to reach an engine.", \
       .minimum = 0.001) \
     X(seconds, request_timeout_s, "request-timeout-secs", "1800", \
@@ -418,7 +420,8 @@
     \
     SECTION("Shutdown") \
     X(seconds, shutdown_delay_s, "shutdown-delay", "0", \
-      "After SIGTERM, how long to go on taking requests while /readiness fails.") \
+      "After SIGTERM, how long to go on taking requests while /readiness fails. Unless " \
+      "given, it is 5 in a Kubernetes pod.") \
     X(seconds, shutdown_timeout_s, "shutdown-timeout", "300", \
       "How long open requests may then take to finish.") \
     X(toggle, reuse_port, "reuse-port", NULL, \

@@ -361,6 +361,14 @@ def test_the_arguments_of_production_stacks_chart_with_our_values(api, discover,
     assert "policy least_delay" in router.output
 
 
+def test_our_values_for_production_stacks_chart_change_only_the_image():
+    """Helm merges maps but replaces lists, so a list here would take the place of the user's."""
+    values = (REPOSITORY / "deploy" / "helm" / "production-stack-values.yaml").read_text()
+    lines = [line for line in values.splitlines() if line.strip()[:1] not in ("", "#")]
+    keys = [line.partition(":")[0] for line in lines]
+    assert keys == ["routerSpec", "  repository", "  tag", "  imagePullPolicy"]
+
+
 def test_check_says_which_discovered_engines_answer(api, pair, tmp_path):
     path = kubeconfig(tmp_path / "kubeconfig", api.url)
     result = run_kvroute("check", *stack_flags(pair[0].port), "--kubeconfig", path)

@@ -17,6 +17,7 @@ from harness import (
     open_stream,
     request_bytes,
     reserve_port,
+    run_kvroute,
     token,
     wait_until,
     worker_urls,
@@ -148,3 +149,27 @@ def test_a_takeover_under_load_loses_no_request(engine, start_router):
             finished.set()
         for client in clients:
             client.result()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_request_on_a_helper_thread_may_outlive_its_client(engine, start_router, number):
+    router = start_router(worker_urls(engine), threads=1)
+    router.served_by(CHAT, BODY)  # Its record is freed when the worker stops.
+
+    # So many tokens take the helper far longer to read than the router takes to stop.
+    body = b'{"model": "m", "messages": [' + b'{"role":"user","content":"a"},' * 1_000_000 + b"{}]}"
+    client = router.begin(CHAT, body)
+    wait_until(
+        lambda: router.metrics().value("kvroute_buffered_bytes") > len(body) or client.has_input(0),
+        "the body to be on a helper",
+    )
+    client.close()
+    router.send_signal(number)
+    assert router.wait_for_exit() == 0
+
+
+def test_in_a_pod_the_service_is_given_time_to_notice(monkeypatch):
+    assert "\nshutdown_delay: 0\n" in run_kvroute("check").stdout
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    assert "\nshutdown_delay: 5\n" in run_kvroute("check").stdout
+    assert "\nshutdown_delay: 0\n" in run_kvroute("check", "--shutdown-delay", 0).stdout
