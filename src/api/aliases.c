@@ -16,6 +16,17 @@ static const char *find_cut(struct slice entry,
     return NULL;
 }
 
+struct alias alias_read(struct slice entry,
+                        bool (*is_known)(const void *context, struct slice model),
+                        const void *context)
+{
+    const char *cut = find_cut(entry, is_known, context);
+    if (!cut)
+        return (struct alias){0};
+    return (struct alias){slice_trim(slice_between(entry.data, cut)),
+                          slice_trim(slice_between(cut + 1, slice_end(entry)))};
+}
+
 struct slice alias_resolve(const struct strings *aliases, struct slice name,
                            bool (*is_known)(const void *context, struct slice model),
                            const void *context)
@@ -25,9 +36,9 @@ struct slice alias_resolve(const struct strings *aliases, struct slice name,
         struct slice entry = slice_of(aliases->items[i]);
         if (!slice_equal(slice_first(entry, name.length), name))
             continue;
-        const char *cut = find_cut(entry, is_known, context);
-        if (cut && slice_equal(slice_trim(slice_between(entry.data, cut)), name))
-            return slice_trim(slice_between(cut + 1, slice_end(entry)));
+        struct alias alias = alias_read(entry, is_known, context);
+        if (alias.name.data && slice_equal(alias.name, name))
+            return alias.model;
     }
     return NO_SLICE;
 }

@@ -4,10 +4,20 @@
 #include "api/inspection.h"
 #include "base/budget.h"
 
+struct alias {
+    struct slice name;
+    struct slice model;
+};
+
 /*
- * The model that `name` stands for, or absent; it borrows `aliases`. Either side of an entry may
- * hold colons. Such an entry is cut at the first colon that is followed by a known model.
+ * Either side of an entry may hold colons. Such an entry is cut at the first colon that is followed
+ * by a known model. If there is no such colon, both sides are absent.
  */
+struct alias alias_read(struct slice entry,
+                        bool (*is_known)(const void *context, struct slice model),
+                        const void *context);
+
+/* The model that `name` stands for, or absent; it borrows `aliases`. */
 struct slice alias_resolve(const struct strings *aliases, struct slice name,
                            bool (*is_known)(const void *context, struct slice model),
                            const void *context);

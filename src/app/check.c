@@ -1,6 +1,7 @@
 /* `kvroute check`: validates the settings and probes each engine once, with no port open. */
 #include "app/certificates.h"
 #include "app/commands.h"
+#include "app/name_audit.h"
 #include "app/parts.h"
 #include "app/process.h"
 #include "base/json.h"
@@ -23,12 +24,12 @@ struct check {
     struct control control;
     struct parts parts;
     struct certificates certificates;
+    struct name_audit names;
     struct alarm *ending;
 };
 
 static void write_models(struct engine *engine, struct buffer *out)
 {
-    /* A probe passes on 404, so a URL with a wrong path shows only here. */
     if (engine->card_count == 0)
         buffer_printf(out, ", but no model was learnt from %s/v1/models", engine->url.text);
 
@@ -43,6 +44,51 @@ static void write_models(struct engine *engine, struct buffer *out)
         separator = ", ";
     }
     buffer_free(&card);
+}
+
+static bool lists_any_of_its_models(struct engine *engine)
+{
+    struct buffer card = {0};
+    bool any = false;
+    for (size_t i = 0; i < engine->card_count && !any; i++)
+        any = fleet_write_card(engine, engine->cards[i].model, &card);
+    buffer_free(&card);
+    return any;
+}
+
+/* A probe passes on any status below 500, which shows only that some server is there. */
+static bool check_answers(struct engine *engine, const struct options *options,
+                          struct problem *problem)
+{
+    int status = engine->listing_status;
+    if (status == 200)
+        return lists_any_of_its_models(engine) ||
+               problem_set(problem, "it lists %s",
+                           engine->declared ? "none of its models in --static-models" : "no model");
+
+    /* Where the router has no key, clients may bring their own. */
+    if (status == 401 || status == 403)
+        return !options->api_key ||
+               problem_set(problem, "it refuses --api-key with status %d", status);
+
+    return engine->probe_status / 100 == 2 ||
+           problem_set(problem, "%s got status %d, and it lists no model; is the URL right?",
+                       options->health_path, engine->probe_status);
+}
+
+/* Returns whether it answers as an engine that could serve. */
+static bool write_engine(struct engine *engine, const struct options *options, struct buffer *out)
+{
+    buffer_printf(out, "%s %s", engine->url.text, engine->healthy ? "answers" : "is not ready");
+    if (engine->healthy)
+        write_models(engine, out);
+    buffer_append_byte(out, '\n');
+
+    struct problem problem;
+    if (!engine->healthy || check_answers(engine, options, &problem))
+        return engine->healthy;
+    log_warning("engine %s could not serve requests: %s", engine->url.text, problem.message);
+    return false;
 }
 
 /* Returns whether there are any. */
@@ -60,7 +106,7 @@ static bool write_failed_sources(struct buffer *out)
 }
 
 /* Returns whether all of them were found, and answer. */
-static bool write_engines(struct fleet *fleet, struct buffer *out)
+static bool write_engines(struct fleet *fleet, const struct options *options, struct buffer *out)
 {
     struct fleet_view *view = fleet_view(fleet);
     size_t count = view ? view->engine_count : 0;
@@ -68,14 +114,8 @@ static bool write_engines(struct fleet *fleet, struct buffer *out)
     out->failed |= !view;
 
     buffer_append_text(out, "\n# Engines\n");
-    for (size_t i = 0; i < count; i++) {
-        struct engine *engine = view->engines[i];
-        buffer_printf(out, "%s %s", engine->url.text, engine->healthy ? "answers" : "is not ready");
-        if (engine->healthy)
-            write_models(engine, out);
-        buffer_append_byte(out, '\n');
-        answering += engine->healthy;
-    }
+    for (size_t i = 0; i < count; i++)
+        answering += write_engine(view->engines[i], options, out);
     bool is_incomplete = write_failed_sources(out);
     buffer_printf(out, "The settings are valid, and %zu of %zu engines answer.\n", answering,
                   count);
@@ -89,11 +129,12 @@ static void report(void *owner)
     const struct options *options = check->options;
     struct buffer text = {0};
 
+    name_audit_run(&check->names);
     buffer_printf(&text, "# Defaults, as for %s\n", dialect_name(options->dialect));
     options_write_settings(options, true, &text);
     buffer_append_text(&text, "\n# Set by flags, the file and variables\n");
     options_write_settings(options, false, &text);
-    bool all_answer = write_engines(check->router.fleet, &text);
+    bool all_answer = write_engines(check->router.fleet, options, &text);
 
     check->process.status = command_print(&text);
     if (check->process.status == EXIT_SUCCESS && !all_answer)
@@ -112,6 +153,7 @@ static void stop(struct process *process)
     parts_stop(&check->parts);
     monitor_stop(&check->monitor);
     certificates_stop(&check->certificates);
+    name_audit_stop(&check->names);
     alarm_destroy(check->ending);
     exporter_stop(check->router.tracer);
     router_free(&check->router);
@@ -136,6 +178,7 @@ static bool start(struct check *check, const struct options *options, struct pro
     if (!router_init(&check->router, options, problem) ||
         !exporter_start(options, &check->router.tracer, problem) ||
         !certificates_start(&check->certificates, loop, options, problem) ||
+        !name_audit_init(&check->names, loop, &check->router, problem) ||
         !parts_check(options, problem) || !check_store(options, problem))
         return false;
 

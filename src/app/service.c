@@ -1,6 +1,7 @@
 #include "app/service.h"
 
 #include "app/certificates.h"
+#include "app/name_audit.h"
 #include "app/parts.h"
 #include "app/worker.h"
 #include "base/log.h"
@@ -40,6 +41,7 @@ struct service {
     struct management management;
     struct provider_listing *provider_listing;
     struct certificates certificates;
+    struct name_audit names;
     struct shutdown shutdown;
 
     struct worker *workers;
@@ -110,6 +112,7 @@ static void open_to_clients(void *owner)
     service_opened *opened = service->opened;
     service->opened = NULL;
 
+    name_audit_run(&service->names);
     bool listening = loop_call(&service->workers[0].loop, start_listeners, service);
     if (listening && service->metrics_listener)
         log_info("serving metrics on %s", http_listener_url(service->metrics_listener));
@@ -281,6 +284,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
     if (!router_init(&service->router, options, problem) ||
         !recorder_create(options, &service->router.recorder, problem) ||
         !create_alarms(service, loop, problem) ||
+        !name_audit_init(&service->names, loop, &service->router, problem) ||
         !exporter_start(options, &service->router.tracer, problem) ||
         !certificates_start(&service->certificates, loop, options, problem) ||
         !start_control(service, loop, problem) || !claim_ports(service, problem) ||
@@ -324,6 +328,7 @@ void service_stop(struct service *service)
     replicas_stop(service->control.replicas);
     monitor_stop(&service->monitor);
     certificates_stop(&service->certificates);
+    name_audit_stop(&service->names);
     alarm_destroy(service->shutdown.alarm);
     alarm_destroy(service->opening);
     router_free(&service->router);

@@ -99,6 +99,24 @@ static bool read_policies(struct simulation *simulation, struct problem *problem
     return true;
 }
 
+/* A router keeps the last, and its command line may be given as it stands, so this is no error. */
+static void warn_of_repeated_policy(int count, const char *const *arguments)
+{
+    size_t mentions = 0;
+    for (int i = 0; i < count; i++) {
+        struct slice rest = slice_of(arguments[i]);
+        struct slice name = slice_cut(&rest, '=');
+        enum option option;
+        struct problem unused;
+        mentions += slice_skip(&name, "--") && option_find_flag(name, &option, &unused) &&
+                    option == OPTION_policy;
+    }
+    if (mentions > 1)
+        fputs("kvroute: --policy is repeated, and only the last counts; to compare policies, "
+              "separate them by commas\n",
+              stderr);
+}
+
 static bool describe_engines(struct simulation *simulation, struct problem *problem)
 {
     const struct simulation_options *flags = &simulation->flags;
@@ -133,6 +151,7 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         !check_flags(simulation, problem) || !read_policies(simulation, problem))
         return false;
 
+    warn_of_repeated_policy(count, arguments);
     drop_unsimulated(router);
     if (!options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
         !options_complete(router, problem))

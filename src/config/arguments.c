@@ -46,6 +46,11 @@ bool options_read_arguments(struct options *options, int count, const char *cons
         previous = &option_specs[option];
         if (option_specs[option].may_be_bare && !has_value)
             continue;
+        if (options->given[option] && option_specs[option].kind == &option_kind_list)
+            options_notice(options,
+                           "--%s is repeated, and only the last counts; give one list, separated "
+                           "by commas",
+                           option_specs[option].flag);
         options->given[option] = true;
 
         enum option_arity arity = option_specs[option].kind->arity;

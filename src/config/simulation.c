@@ -74,6 +74,20 @@ static bool check_spelling(const struct option_table *table, struct slice argume
     return false;
 }
 
+/* A later number overrides an earlier one, but whoever names two things expects both to be used. */
+static bool check_repetition(const struct option_spec *spec, bool *was_given,
+                             struct problem *problem)
+{
+    bool is_repeated = *was_given;
+    *was_given = true;
+    if (is_repeated && spec->kind == &option_kind_list)
+        return problem_set(problem, "--%s is repeated; give one list, separated by commas",
+                           spec->flag);
+    if (is_repeated && (spec->kind == &option_kind_text || spec->kind == &option_kind_choice))
+        return problem_set(problem, "--%s is repeated, but a run takes only one", spec->flag);
+    return true;
+}
+
 bool simulation_options_read(const struct option_table *table, struct simulation_options *options,
                              struct options *router, int count, const char *const *arguments,
                              struct problem *problem)
@@ -83,6 +97,7 @@ bool simulation_options_read(const struct option_table *table, struct simulation
             return false;
     }
 
+    bool given[COUNT_OF(specs)] = {0};
     int start = 0; /* Of the router's flags that are yet to be read. */
     for (int next = 0; next < count;) {
         struct slice value = slice_of(arguments[next++]);
@@ -100,7 +115,8 @@ bool simulation_options_read(const struct option_table *table, struct simulation
             value = slice_of(arguments[next++]);
         if (!value.data)
             return problem_set(problem, "--%s needs a value", spec->flag);
-        if (!assign(options, spec, value, problem))
+        if (!check_repetition(spec, &given[spec - specs], problem) ||
+            !assign(options, spec, value, problem))
             return false;
         start = next;
     }

@@ -105,6 +105,11 @@ static void on_models(void *owner, const struct http_fetched *result)
     struct watch *watch = owner;
     watch->probe.fetch = NULL;
 
+    watch->engine->listing_status = result->status;
+    if (result->status == 404 && watch->engine->probe_status == 404 && !watch->probe.has_run)
+        log_warning("engine %s answers 404 to both its probe and /v1/models; is the URL right?",
+                    watch->engine->url.text);
+
     /* A listing that fails leaves the last one standing. */
     if (result->status == 200)
         learn_models(watch->engine, result->body);
@@ -131,6 +136,7 @@ static void on_health(void *owner, const struct http_fetched *result)
     struct watch *watch = owner;
     watch->probe.fetch = NULL;
 
+    watch->engine->probe_status = result->status;
     if (http_failed_to_connect(result->failure))
         engine_not_reached(watch->engine, result->failure == HTTP_FAILURE_REFUSED);
     else if (result->status != 0)

@@ -201,6 +201,10 @@ struct engine {
 
     _Atomic bool healthy; /* The probes' verdict. */
 
+    /* The statuses of its last probe and its last model listing. Only for the control loop. */
+    int probe_status;
+    int listing_status;
+
     _Atomic bool drained; /* By an operator. */
     _Atomic bool asleep;
     _Atomic uint64_t sleep_settings; /* How often engine_set_asleep has been called. */

@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it_means_the_same(start_engines, check_file):
 
 
 def test_production_stacks_maps_are_flattened_in_order(start_engines, check_file):
-    a, b = start_engines(2)
+    a, b = start_engines(2, models=["talker", "embedder"])
     settings = settings_of(
         check_file(f"""
 static_models:

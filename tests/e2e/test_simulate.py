@@ -121,6 +121,9 @@ def test_a_bad_line_is_named_by_its_number(trace, line, cause):
     [
         ("", "give either --trace FILE, or --workload"),
         ("--trace /nonexistent", "cannot read /nonexistent: No such file"),
+        ("--trace a --trace b", "--trace is repeated"),
+        ("--workload no_reuse --workload hot_prefix", "--workload is repeated"),
+        ("--workload no_reuse --engine-speeds 1 --engine-speeds 2", "--engine-speeds is repeated"),
         ("--trace /dev/null", "holds no requests"),
         ("--workload no_reuse --policy product,best", "unknown policy 'best'"),
         ("--workload no_reuse --config router.yaml", "reads no settings file"),
