@@ -13,7 +13,8 @@ SILENCE_TIMEOUT_S = 30
 IDLE_LIFE_S = 2  # Well inside every proxy's limit for an idle connection.
 LAST_CHUNK = b"\r\n0\r\n\r\n"
 ENDING_BYTES = 64
-ENGINE_WAIT = re.compile(rb"\nx-simulated-wait-seconds: ([0-9.]+)", re.IGNORECASE)
+CHUNK_BOUNDARY = re.compile(rb"\r\n[0-9a-f]+\r\n")  # A balancer may end a chunk anywhere.
+ENGINE_WAIT = re.compile(rb'"simulated_wait_seconds":([0-9.]+),')  # It comes with the first token.
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Exchange:
     connection: socket.socket
     unsent: memoryview
     sent_s: float
-    opening: bytes | None = b""  # The reply so far, until it holds an event.
+    opening: bytes | None = b""  # The reply so far, until it holds a token.
     ending: bytes = b""
 
 
@@ -103,10 +104,10 @@ class Player:
         """False if it has not come yet."""
         if b"\r\n\r\n" not in opening:
             return False
-        wait = ENGINE_WAIT.search(opening)
-        if not wait or not opening.startswith(b"HTTP/1.1 200 "):
+        wait = ENGINE_WAIT.search(CHUNK_BOUNDARY.sub(b"", opening))
+        if not opening.startswith(b"HTTP/1.1 200 ") or (not wait and opening.endswith(LAST_CHUNK)):
             raise BenchmarkError(f"a reply is not an engine's stream:\n{opening.decode('latin-1')}")
-        if b"data: {" not in opening:
+        if not wait:
             return False
         self.timings.first_token_s.append(time.monotonic() - sent_s)
         self.timings.in_engine_s.append(float(wait[1]))
@@ -124,8 +125,7 @@ class Player:
 
         exchange.ending = (exchange.ending + piece[-ENDING_BYTES:])[-ENDING_BYTES:]
         if exchange.ending.endswith(LAST_CHUNK):
-            # A balancer may end a chunk anywhere.
-            if b"data: [DONE]" not in re.sub(rb"\r\n[0-9a-f]+\r\n", b"", exchange.ending):
+            if b"data: [DONE]" not in CHUNK_BOUNDARY.sub(b"", exchange.ending):
                 raise BenchmarkError(f"a stream ended without [DONE]: {piece[-300:]!r}")
             self.selector.unregister(exchange.connection)
             self.idle.append((exchange.connection, time.monotonic()))

@@ -108,9 +108,9 @@ static void write_choices(struct buffer *out, const struct sim_completion *compl
 {
     buffer_append_text(out, "\"choices\":[{\"index\":0,");
     if (completion->is_chat)
-        buffer_printf(out, "\"%s\":{%s\"content\":\"",
-                      completion->is_streamed ? "delta" : "message",
-                      first == 0 ? "\"role\":\"assistant\"," : "");
+        buffer_append_text(out, completion->is_streamed
+                                    ? "\"delta\":{\"content\":\""
+                                    : "\"message\":{\"role\":\"assistant\",\"content\":\"");
     else
         buffer_append_text(out, "\"text\":\"");
 
@@ -145,10 +145,25 @@ static void write_transfer(struct buffer *out, const struct sim_job *job)
                             "\"remote_port\":0,\"tp_size\":1}");
 }
 
-void sim_completion_write_events(struct buffer *out, const struct sim_completion *completion)
+/* vLLM gives a chat's role in an event of its own, which it sends along with the first token. */
+static void write_role_event(struct buffer *out, const struct sim_completion *completion)
 {
     buffer_append_text(out, "data: ");
     begin_object(out, completion);
+    buffer_append_text(out, "\"choices\":[{\"index\":0,\"delta\":{\"role\":\"assistant\","
+                            "\"content\":\"\"},\"finish_reason\":null}]}\n\n");
+}
+
+void sim_completion_write_events(struct buffer *out, const struct sim_completion *completion)
+{
+    bool is_first = completion->job.generated_tokens == 1;
+    if (is_first && completion->is_chat)
+        write_role_event(out, completion);
+
+    buffer_append_text(out, "data: ");
+    begin_object(out, completion);
+    if (is_first)
+        buffer_printf(out, "\"simulated_wait_seconds\":%.6f,", completion->wait_s);
     write_choices(out, completion, completion->job.generated_tokens - 1);
     buffer_append_text(out, "}\n\n");
     if (!is_finished(completion))

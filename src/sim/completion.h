@@ -11,6 +11,7 @@ struct sim_completion {
     struct buffer hashes;
     uint64_t id;
     uint64_t created_unix_s;
+    double wait_s; /* The model's own time to first token, free of any delay on the way. */
     bool is_chat;
     bool is_streamed;
     bool streams_usage;

@@ -85,23 +85,19 @@ static void free_order(struct order *order)
     free(order);
 }
 
-/* The header gives the model's own time to first token, free of any delay on the way. */
-static void begin_stream(const struct order *order)
+/* vLLM sends a stream's head before it queues the request, so the head is no sign of progress. */
+static void begin_stream(struct http_exchange *exchange)
 {
-    struct buffer *head = http_reply_begin(order->exchange, 200, NO_SLICE);
-    http_write_header(head, "content-type", SLICE("text/event-stream"));
-    buffer_printf(head, "x-simulated-wait-seconds: %.6f\r\n",
-                  order->server->step_end_s - order->arrived_s);
-    http_reply_end_head(order->exchange, -1);
+    struct buffer *head = http_reply_begin(exchange, 200, NO_SLICE);
+    http_write_header(head, "content-type", SLICE("text/event-stream; charset=utf-8"));
+    http_reply_end_head(exchange, -1);
+    http_reply_write(exchange, &SLICE(""), 1);
 }
 
 /* An engine does not wait for a slow client; what piles up is bounded by the reply's length. */
 static void stream_token(struct order *order, bool last)
 {
     uint32_t earlier_tokens = order->completion.job.generated_tokens - 1;
-    if (earlier_tokens == 0)
-        begin_stream(order);
-
     struct buffer *events = &order->unsent_events;
     sim_completion_write_events(events, &order->completion);
     if (!last && earlier_tokens % order->server->tokens_per_write != 0)
@@ -119,6 +115,7 @@ static void on_token(struct sim_job *job, bool last)
 {
     struct order *order = CONTAINER_OF(job, struct order, completion.job);
     if (job->generated_tokens == 1) {
+        order->completion.wait_s = order->server->step_end_s - order->arrived_s;
         order->server->first_tokens++;
         order->server->first_tokens_late_s += clock_now_s() - order->server->step_end_s;
     }
@@ -167,6 +164,8 @@ static void take_order(struct sim_server *server, struct http_exchange *exchange
     }
 
     http_exchange_watch(exchange, &events, order);
+    if (order->completion.is_streamed)
+        begin_stream(exchange);
     if (!server->is_stepping) {
         server->step_end_s = order->arrived_s;
         begin_step(server);

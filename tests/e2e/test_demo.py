@@ -96,7 +96,8 @@ def test_a_stream_has_an_event_for_each_token_and_usage_if_asked(demo, usage):
     options = {"stream": True, "max_tokens": 3, "stream_options": {"include_usage": usage}}
     body = demo.post(CHAT, HELLO | options).body
     assert body.endswith(DONE)
-    events = [json.loads(data) for data in re.findall(rb"data: (\{.*)", body)]
+    role, *events = [json.loads(data) for data in re.findall(rb"data: (\{.*)", body)]
+    assert role["choices"][0]["delta"]["role"] == "assistant"
     assert [event["choices"][0]["finish_reason"] for event in events[:3]] == [None, None, "length"]
     assert ["usage" in event for event in events] == [False] * 3 + [True] * usage
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import CHAT, DONE, Client, Metrics, Process, chat, prose, run_kvroute
+from harness import CHAT, DONE, Client, Metrics, Process, chat, prose, request_bytes, run_kvroute
 from harness.router import BINARY, REPOSITORY
 from replaying.prompts import Arrival, spread
 
@@ -29,8 +29,11 @@ def clients(tmp_path, cleanup):
 def test_each_engine_has_its_own_cache_and_streams_every_token(clients):
     body = chat(prose(1, 5000), model="simulated", max_tokens=10, stream=True)
     for client in (clients[0], clients[0], clients[1]):
-        reply = client.post(CHAT, body)
-        assert reply.body.count(b"data: {") == 10 and reply.body.endswith(DONE)
+        client.send(request_bytes("POST", CHAT, body))
+        reply = client.read_head()
+        role, first = (json.loads(reply.next_event().removeprefix(b"data: ")) for _ in range(2))
+        assert role["choices"][0]["delta"] == {"role": "assistant", "content": ""}
+        assert reply.body.count(b"data: {") == 9 and reply.body.endswith(DONE)
 
     pages = [Metrics(client.request("GET", "/metrics").body.decode()) for client in clients]
     assert [page.value("vllm:prefix_cache_hits_total") for page in pages] == [1024, 0]
@@ -38,8 +41,21 @@ def test_each_engine_has_its_own_cache_and_streams_every_token(clients):
     assert pages[0].value("vllm:cache_config_info", num_gpu_blocks="16") == 1
 
     # One step of 12 ms and 1,252 tokens at 12,000 a second, a hundred times as fast.
-    waited = float(reply.headers.get("x-simulated-wait-seconds"))
+    waited = first["simulated_wait_seconds"]
     assert waited == pytest.approx((0.012 + 1252 / 12000) / 100, abs=2e-6)
+
+
+def test_a_streams_head_comes_before_its_prefill_as_vllms_does(tmp_path, cleanup):
+    # At this speed the prefill would take several minutes.
+    flags = ["--engines", 1, "--engine-speeds", 0.01]
+    engines = Process([BINARY, "engines", *flags], tmp_path / "log")
+    cleanup.callback(engines.terminate)
+    port = int(engines.wait_for_output(r"^http://127.0.0.1:(\d+)\n")[1])
+
+    with Client("127.0.0.1", port) as client:
+        body = chat(prose(1, 200_000), model="simulated", stream=True)
+        client.send(request_bytes("POST", CHAT, body))
+        assert client.read_head().status == 200
 
 
 def test_rendered_ids_share_what_the_prompts_share(clients):

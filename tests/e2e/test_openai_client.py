@@ -76,7 +76,7 @@ def test_stored_responses_across_engines(start_engine, start_router):
         )
         name = last.response.id
         assert client.responses.retrieve(name).previous_response_id == first.id
-        assert [e.response.id for e in client.responses.retrieve(name, stream=True)] == [name] * 2
+        assert [e.response.id for e in client.responses.retrieve(name, stream=True)] == [name] * 3
         assert list(client.responses.input_items.list(name)) == []
         assert client.responses.cancel(name).status == "cancelled"
         client.responses.delete(name)

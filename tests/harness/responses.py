@@ -45,9 +45,9 @@ class Store:
         if not streamed:
             return exchange.reply(response)
         exchange.start_stream()
-        exchange.send(b": waiting\n\n")
-        names = ["response.created", "response.completed"]
-        return exchange.finish(*(event({"type": n, "response": response}, n) for n in names))
+        exchange.send(b": waiting\n\n")  # vLLM sends no comment here, but a proxy before it may.
+        names = ["response.created", "response.in_progress", "response.completed"]
+        return exchange.finish(*(event({"response": response, "type": n}, n) for n in names))
 
     def _refuse(self, exchange, name):
         exchange.reply({"error": {"message": f"Response with id '{name}' not found."}}, 404)
