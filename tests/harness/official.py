@@ -1,5 +1,6 @@
-"""The official OpenAI client. Apart from the rest, as it is slow to import."""
+"""The official clients. They are apart from the rest, as they are slow to import."""
 
+import anthropic
 import openai
 
 
@@ -11,4 +12,15 @@ def openai_client(server, timeout=15):
         max_retries=0,
         timeout=timeout,
         http_client=openai.DefaultHttpxClient(trust_env=False),
+    )
+
+
+def anthropic_client(server, timeout=15):
+    """Like `openai_client`, for the Messages API."""
+    return anthropic.Anthropic(
+        base_url=server.url,
+        api_key="client-key",
+        max_retries=0,
+        timeout=timeout,
+        http_client=anthropic.DefaultHttpxClient(trust_env=False),
     )

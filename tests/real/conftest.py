@@ -2,12 +2,13 @@
 
 import shutil
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 
 import pytest
 import to_gguf
+import whole_vllm
 from cluster import Cluster
 from huggingface_hub import snapshot_download
 from llama_server import LlamaServer
@@ -78,6 +79,53 @@ def start_llamas(llama_program, weights, cleanup, tmp_path):
         return servers
 
     return start
+
+
+@pytest.fixture(scope="session")
+def launch_vllms(tmp_path_factory):
+    """Starts whole vLLMs side by side, which last until `stack` closes."""
+    program = whole_vllm.install()
+    files = whole_vllm.CHECKPOINT_FILES
+    checkpoint = snapshot_download(CHECKPOINT, allow_patterns=files, cache_dir=CACHE / "hub")
+
+    def launch(stack, number, **options):
+        engines = []
+        for _ in range(number):
+            log_path = tmp_path_factory.mktemp("vllm") / "vllm.log"
+            engine = whole_vllm.WholeVllm(program, checkpoint, log_path, **options)
+            engines.append(stack.enter_context(closing(engine)))
+        for engine in engines:
+            engine.wait_until_ready()
+        return engines
+
+    return launch
+
+
+@pytest.fixture
+def start_vllms(launch_vllms, cleanup):
+    """Starts whole vLLMs for one test that needs its own `flags` or `environment`."""
+    return lambda number, **options: launch_vllms(cleanup, number, **options)
+
+
+@pytest.fixture(scope="session")
+def shared_vllms(launch_vllms):
+    with ExitStack() as stack:
+        yield launch_vllms(stack, 2)
+
+
+@pytest.fixture
+def vllms(shared_vllms):
+    """Two healthy whole vLLMs with empty caches and quick scripted steps.
+
+    All tests share them, since a start takes half a minute. A test may leave one dead or paused.
+    """
+    for engine in shared_vllms:
+        engine.set_step_times(whole_vllm.QUICK_STEPS)
+        if not engine.is_healthy():
+            engine.restart()
+        assert engine.request("POST", "/resume").status == 200
+        engine.reset_cache()
+    return shared_vllms
 
 
 @pytest.fixture
