@@ -25,7 +25,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of requests fail through no fault of the client."
+          summary: "{{ $value | humanizePercentage }} of requests end in a server error."
 
       - alert: KvrouteEngineUnhealthy
         expr: min by (job, server) (vllm:healthy_pods_total) == 0
@@ -34,12 +34,31 @@ groups:
         annotations:
           summary: "{{ $labels.server }} fails its probes."
 
+      # The breaker of an engine that has recovered stays open until a request tries the engine.
       - alert: KvrouteBreakerOpen
-        expr: max by (job, worker) (vllm_router_cb_state) > 0
+        expr: |
+          max by (job, worker) (vllm_router_cb_state) > 0
+            and on (job, worker) rate(vllm_router_cb_state_transitions_total{to="open"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.worker }} keeps failing requests."
+
+      # Retries hide these faults from clients, and an engine may have them for only some requests.
+      - alert: KvrouteEngineAtFault
+        expr: sum by (job, server, kind) (rate(kvroute_engine_faults_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} keeps failing requests that its peers serve ({{ $labels.kind }})."
+
+      - alert: KvrouteRequestQuarantined
+        expr: |
+          sum by (job) (vllm_router_request_errors_total{error_type="quarantined"}
+            unless vllm_router_request_errors_total offset 10m == vllm_router_request_errors_total) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A request has brought down two engines. The router's log has its id.
 
       # A busy router with objectives always holds a few requests, by design.
       - alert: KvrouteQueueing

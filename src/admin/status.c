@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "metrics/metrics.h"
 #include "placement/feed.h"
+#include "placement/judge.h"
 
 #include <math.h>
 
@@ -30,9 +31,11 @@ static const char *describe_state(const struct engine *engine)
         return "unhealthy";
     if (engine->asleep)
         return "asleep";
+    if (engine->unreachable)
+        return "unreachable";
     if (engine->breaker.state != BREAKER_CLOSED)
-        return "breaker_open";
-    return engine->unreachable ? "unreachable" : "ready";
+        return breaker_is_due(&engine->breaker, clock_now_s()) ? "awaiting_trial" : "breaker_open";
+    return judge_is_failing(engine, clock_now_s()) ? "failing" : "ready";
 }
 
 static void write_feed(const struct feed_state *feed, struct buffer *out)

@@ -13,3 +13,12 @@ void api_write_error(struct buffer *out, const struct api_error *error);
 
 /* The same as an event, to end a stream that has begun. */
 void api_write_error_event(struct buffer *out, const struct api_error *error, bool anthropic);
+
+/* What an engine's error reply or error event says, in any of the APIs' shapes. */
+struct engine_error {
+    int status; /* Zero if the error names none. */
+    char message[1024];
+};
+
+/* Text that is not such an error becomes the message. */
+struct engine_error api_read_error(struct slice text);

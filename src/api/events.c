@@ -47,31 +47,107 @@ struct slice event_framer_take(struct event_framer *framer, struct slice piece, 
     return joined->failed || framer->held.failed ? NO_SLICE : ready;
 }
 
-uint32_t events_count(struct slice events)
+static bool is_among(struct slice name, const char *const *names)
 {
-    uint32_t count = 0;
-    while (events.length > 0)
-        count += slice_starts_with(slice_cut(&events, '\n'), "data:");
-    return count;
-}
-
-bool events_carry_output(struct slice events)
-{
-    static const char *const preambles[] = {"response.created", "response.queued",
-                                            "response.in_progress", "ping"};
-    bool is_preamble = false;
-    while (events.length > 0) {
-        struct slice line = slice_trim(slice_cut(&events, '\n'));
-        if (line.length == 0) {
-            is_preamble = false;
-        } else if (slice_skip(&line, "event:")) {
-            for (size_t i = 0; i < COUNT_OF(preambles); i++)
-                is_preamble |= slice_is(slice_trim(line), preambles[i]);
-        } else if (line.data[0] != ':' && !is_preamble) {
+    for (; *names; names++) {
+        if (slice_is(name, *names))
             return true;
-        }
     }
     return false;
+}
+
+static enum event_kind kind_by_name(struct slice name)
+{
+    static const char *const errors[] = {"error", "response.failed", NULL};
+    static const char *const preambles[] = {"response.created",
+                                            "response.queued",
+                                            "response.in_progress",
+                                            "message_start",
+                                            "ping",
+                                            NULL};
+    static const char *const closings[] = {"message_stop", "response.completed",
+                                           "response.incomplete", NULL};
+    if (is_among(name, errors))
+        return EVENT_ERROR;
+    if (is_among(name, preambles))
+        return EVENT_PREAMBLE;
+    return is_among(name, closings) ? EVENT_CLOSING : EVENT_OUTPUT;
+}
+
+/* Skips white space and then that text, and says whether the text was there. */
+FOLDED bool skip_token(struct slice *rest, const char *token)
+{
+    while (rest->length > 0 && is_white_space(rest->data[0]))
+        *rest = slice_after(*rest, 1);
+    return slice_skip(rest, token);
+}
+
+/* Engines say in an event's first member what kind it is, so no token's event has to be parsed. */
+static enum event_kind kind_by_data(struct slice data)
+{
+    if (!skip_token(&data, "{"))
+        return slice_is(data, "[DONE]") ? EVENT_CLOSING : EVENT_OUTPUT;
+    if (skip_token(&data, "\"error\"") && skip_token(&data, ":"))
+        return skip_token(&data, "null") ? EVENT_OUTPUT : EVENT_ERROR;
+
+    bool is_typed = skip_token(&data, "\"type\"") || skip_token(&data, "\"object\"");
+    if (is_typed && skip_token(&data, ":") && skip_token(&data, "\""))
+        return kind_by_name(slice_cut(&data, '"'));
+    return EVENT_OUTPUT;
+}
+
+/* A line ends with LF, CR or CR LF. */
+static struct slice take_line(struct slice *text)
+{
+    struct slice rest = *text;
+    struct slice line = slice_cut(&rest, '\n');
+    const char *carriage_return = memchr(line.data, '\r', line.length);
+    if (carriage_return && carriage_return + 1 < slice_end(line))
+        rest = slice_between(carriage_return + 1, slice_end(*text));
+    *text = rest.data ? rest : slice_after(*text, text->length);
+    return carriage_return ? slice_between(line.data, carriage_return) : line;
+}
+
+bool event_take(struct slice *events, struct event *event)
+{
+    if (events->length == 0)
+        return false;
+
+    const char *start = events->data;
+    *event = (struct event){EVENT_COMMENT};
+    for (struct slice line; events->length > 0 && (line = take_line(events)).length > 0;) {
+        if (line.data[0] != ':')
+            event->kind = EVENT_PREAMBLE;
+        if (slice_skip(&line, "data:")) {
+            if (!event->data.data)
+                event->data = slice_trim(line);
+        } else if (slice_skip(&line, "event:")) {
+            event->name = slice_trim(line);
+        } else if (slice_skip(&line, "error:")) { /* As older versions of llama.cpp write it. */
+            event->name = SLICE("error");
+            event->data = slice_trim(line);
+        }
+    }
+
+    event->text = slice_between(start, events->data);
+    if (event->data.data) {
+        event->kind = event->name.data ? kind_by_name(event->name) : EVENT_OUTPUT;
+        if (event->kind == EVENT_OUTPUT)
+            event->kind = kind_by_data(event->data);
+    }
+    return true;
+}
+
+struct event_summary events_summarise(struct slice events)
+{
+    struct event_summary summary = {0};
+    for (struct event event; event_take(&events, &event);) {
+        summary.outputs += event.kind == EVENT_OUTPUT;
+        summary.has_closing |= event.kind == EVENT_CLOSING;
+        if (event.kind == EVENT_ERROR && !summary.error.data)
+            summary.error = event.data;
+    }
+    return summary;
 }
 
 void event_framer_free(struct event_framer *framer)

@@ -29,8 +29,30 @@ static inline bool event_framer_is_midway(const struct event_framer *framer)
 
 void event_framer_free(struct event_framer *framer);
 
-/* How many of these events have data. Engines send one for each token, or for each step. */
-uint32_t events_count(struct slice events);
+enum event_kind {
+    EVENT_COMMENT,  /* Comments and blank lines only. */
+    EVENT_PREAMBLE, /* Word that the request was accepted, or an event without data. */
+    EVENT_OUTPUT,
+    EVENT_CLOSING, /* Output that ends the reply, at which the official clients hang up. */
+    EVENT_ERROR,
+};
 
-/* Whether any of these events is more than a comment, or word that the request was accepted. */
-bool events_carry_output(struct slice events);
+/* Its slices borrow the stream's text. */
+struct event {
+    enum event_kind kind;
+    struct slice text; /* The whole event, with the blank line that ends it. */
+    struct slice name;
+    struct slice data; /* The first data line; absent if there is none. */
+};
+
+/* Takes the next event from text that holds whole events. False means that none is left. */
+bool event_take(struct slice *events, struct event *event);
+
+/* What a run of whole events holds. */
+struct event_summary {
+    uint32_t outputs; /* Engines send one for each token, or for each step. */
+    bool has_closing;
+    struct slice error; /* The data of the first error event; absent if there is none. */
+};
+
+struct event_summary events_summarise(struct slice events);

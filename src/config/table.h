@@ -359,10 +359,10 @@
       "Life of an idle client connection. Keep it above that of any balancer in front.", \
       .minimum = 0.001) \
     X(seconds, first_byte_timeout_s, "first-byte-timeout", "600", \
-      "Time allowed until a reply's body begins; 0 means no limit. Unless given, it applies to " \
+      "Time allowed until a reply's first output; 0 means no limit. Unless given, it applies to " \
       "streamed requests only.") \
     X(seconds, idle_timeout_s, "idle-timeout", "300", \
-      "Time that an engine may be silent after that; 0 means no limit.") \
+      "Time allowed between one output and the next; 0 means no limit.") \
     \
     SECTION("Overload") \
     X(integer, requests_max, "max-concurrent-requests", "32768", \
@@ -373,7 +373,7 @@
     X(integer, engine_requests_max, "max-engine-requests", NULL, \
       "Requests at once on each engine, or on each rank of one.") \
     X(integer, queue_size, "queue-size", "100", \
-      "Requests that may wait for one of those limits; 0 means none.") \
+      "Requests that may wait for the router's limits, and for each model's engines; 0 means none.") \
     X(seconds, queue_timeout_s, "queue-timeout-secs", "60", "How long each may wait.") \
     X(seconds, priority_step_s, "queue-priority-step", "5", \
       "The wait that is worth one step of priority in the queue.") \
@@ -388,10 +388,11 @@
       "Never try a second engine, even if the first could not be reached.") \
     X(integer, attempts_max, "retry-max-retries", "5", \
       "Attempts in all, not counting connections that could not be made. With " \
-      "production-stack's flags, it applies only if given.", .minimum = 1) \
+      "production-stack's flags, an error status is retried only if this flag is given.", \
+      .minimum = 1) \
     X(integer, reroutes_max, "max-instance-failover-reroute-attempts", NULL, \
-      "The same, less one. By itself it does not retry an error status under production-stack's " \
-      "flags.") \
+      "Attempts after the first. This overrides --retry-max-retries, but does not make an error " \
+      "status a reason to retry.") \
     X(integer, backoff_ms, "retry-initial-backoff-ms", "50", "Wait before the first retry.") \
     X(integer, backoff_ms_max, "retry-max-backoff-ms", "30000", "Longest wait.") \
     X(number, backoff_multiplier, "retry-backoff-multiplier", "1.5", "Growth of the wait.", \
@@ -401,12 +402,14 @@
       "Retries allowed for each request, over the whole fleet, beyond a small reserve.") \
     X(toggle, disable_breaker, "disable-circuit-breaker", NULL, "Never open the breaker.", \
       .needs_restart = true) \
-    X(integer, breaker_failures, "cb-failure-threshold", "10", \
-      "Failed requests in a row that open an engine's breaker.", .minimum = 1) \
-    X(seconds, breaker_open_s, "cb-timeout-duration-secs", "60", \
-      "Time until it is tried again, with one request at a time.", .minimum = 0.001) \
-    X(integer, breaker_successes, "cb-success-threshold", "3", \
-      "Good trials in a row that close it.", .minimum = 1) \
+    X(integer, breaker_failures, "cb-failure-threshold", "3", \
+      "Faults in a row that open an engine's breaker. If this flag is given, a server error " \
+      "counts as a fault unless a peer fails the same request.", .minimum = 1) \
+    X(seconds, breaker_open_s, "cb-timeout-duration-secs", "2", \
+      "Time until an engine whose breaker is open is tried again, with one request at a time.", \
+      .minimum = 0.001) \
+    X(integer, breaker_successes, "cb-success-threshold", "1", \
+      "Good trials in a row that close the breaker.", .minimum = 1) \
     \
     SECTION("Recording traffic") \
     X(text, recording_path, "record-trace", NULL, \

@@ -11,6 +11,9 @@
 /* An engine that is down is probed this often at least, so that its return is seen soon. */
 static const double recovery_pause_s = 1;
 
+/* An engine whose replies made progress this shortly before a failed probe is still working. */
+static const double quiet_min_s = 5;
+
 /* Listings are a good part of the cost of watching a large fleet, and seldom bring news. */
 enum {
     LARGE_FLEET_ENGINES = 200,
@@ -131,6 +134,19 @@ static void on_models(void *owner, const struct http_fetched *result)
     rest(watch);
 }
 
+/*
+ * Requests would wait for many minutes on an engine that has frozen. They stay on one that still
+ * makes progress, and on one that refuses connections, which may be finishing them before it exits.
+ */
+static void release_requests(struct watch *watch, enum http_failure failure)
+{
+    struct engine *engine = watch->engine;
+    bool is_quiet = engine->record.output_s < MAX(engine->down_s, watch->probed_s - quiet_min_s);
+    engine->is_unresponsive = !engine->healthy && failure != HTTP_FAILURE_REFUSED && is_quiet;
+    if (engine->is_unresponsive && watch->was_ever_healthy)
+        fleet_announce_change(engine->fleet);
+}
+
 static void on_health(void *owner, const struct http_fetched *result)
 {
     struct watch *watch = owner;
@@ -144,6 +160,7 @@ static void on_health(void *owner, const struct http_fetched *result)
 
     /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
     if (fetch_was_answered(result)) {
+        watch->engine->is_down = watch->engine->is_unresponsive = false;
         watch->probes_since_listing++;
         bool lists = wants_listing(watch);
         if (watch->engine->declared || !lists)
@@ -157,8 +174,11 @@ static void on_health(void *owner, const struct http_fetched *result)
 
     char status[32];
     snprintf(status, sizeof status, "its probe got status %d", result->status);
-    if (result->failure != HTTP_FAILURE_LOCAL)
+    if (result->failure != HTTP_FAILURE_LOCAL) {
+        engine_found_down(watch->engine, watch->probed_s);
         judge(watch, result->cause ? result->cause : status);
+        release_requests(watch, result->failure);
+    }
     rest(watch);
 }
 
@@ -170,6 +190,7 @@ void probe_run(void *owner)
     if (watch->probe.is_urgent)
         watch->listed_identity = 0;
     watch->probe.is_urgent = false;
+    watch->probed_s = clock_now_s();
 
     /* An old connection that still works does not show that a new one can be made. */
     struct stream *kept;

@@ -26,6 +26,7 @@ struct watch {
     struct cycle probe;
     bool was_well;           /* At the last probe, so the next is a whole interval away. */
     int64_t contrary_probes; /* In a row, against the present verdict. */
+    double probed_s;         /* When the latest probe was sent. */
     bool was_ever_healthy;
     bool has_listed;
     uint64_t listed_identity;

@@ -81,6 +81,12 @@ double engine_figure(const struct engine *engine, enum figure figure, double now
     return now_s < engine->figures_expire_s ? engine->figures[figure] : NAN;
 }
 
+void engine_found_down(struct engine *engine, double since_s)
+{
+    if (!atomic_exchange(&engine->is_down, true))
+        engine->down_s = since_s;
+}
+
 void engine_reached(struct engine *engine)
 {
     if (engine->unreachable && atomic_exchange(&engine->unreachable, false))
@@ -89,6 +95,7 @@ void engine_reached(struct engine *engine)
 
 void engine_not_reached(struct engine *engine, bool refused)
 {
+    engine_found_down(engine, clock_now_s());
     bool news = !atomic_exchange(&engine->unreachable, true) && engine->healthy;
 
     /* On every refusal, since the attempt that met it has just been recorded as held. */

@@ -172,12 +172,41 @@ enum breaker_state {
     BREAKER_HALF_OPEN,
 };
 
+/* The kinds of fault that a breaker tells apart, since each needs a different trial. */
+enum fault {
+    FAULT_ERROR,
+    FAULT_REFUSAL,
+    FAULT_STALL,
+    FAULT_BROKEN_REPLY,
+};
+
 /* Changed only under the placement lock. */
 struct breaker {
     _Atomic enum breaker_state state;
-    _Atomic bool on_trial;
-    _Atomic double retries_s;
-    int64_t streak; /* Of failures while closed, and of successes while half open. */
+    _Atomic double next_trial_s;
+    int64_t streak;   /* Of faults while closed, and of good trials while half open. */
+    enum fault fault; /* The latest. */
+};
+
+/* An engine's recent record, as placement/judge.c keeps it under the placement lock. */
+struct track_record {
+    double attempts; /* In these two counts, recent attempts weigh most. */
+    double failures;
+    double doubt;     /* The evidence that the engine fails more often than its peers. */
+    double doubted_s; /* When that evidence began to gather. */
+
+    _Atomic double output_s; /* When any reply last made progress. Set without the lock too. */
+    double served_s;         /* When a reply last began or ended well. */
+    double finished_s;       /* When a reply last ended well. */
+    double failed_s;
+    double fault_s;
+    double warned_s;
+
+    /* Errors, losses and stalls since the last success, and about when the latest came. */
+    _Atomic uint32_t breakdowns;
+    _Atomic double broken_s;
+
+    _Atomic uint32_t risky_requests; /* Those in flight that may have brought down a peer. */
 };
 
 /* What an engine goes by in production-stack's routes. Under the fleet's lock. */
@@ -216,7 +245,15 @@ struct engine {
     _Atomic double figures[FIGURE_COUNT]; /* Read by engine_figure. */
     _Atomic double figures_expire_s;
 
+    /* Whether the engine's last probe or connection failed, and when such failures began. */
+    _Atomic bool is_down;
+    _Atomic double down_s;
+
+    /* The engine is unhealthy and its replies make no progress, so requests should leave it. */
+    _Atomic bool is_unresponsive;
+
     struct breaker breaker;
+    struct track_record record;
     _Atomic double returned_s; /* When it joined or recovered; zero if it was there at the start. */
 
     _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
@@ -246,6 +283,12 @@ static inline struct engine *engine_retain(struct engine *engine)
     return engine;
 }
 
+/* Never zero, and never reused, even for an engine that comes back at the same URL. */
+static inline uint64_t engine_id(const struct engine *engine)
+{
+    return engine->targets[0]->joined;
+}
+
 /* The target that holds a data-parallel rank's cache. It changes when ranks become known. */
 struct target *engine_target(struct engine *engine, uint32_t rank);
 
@@ -265,6 +308,9 @@ void engine_found_asleep(struct engine *engine, bool asleep, uint64_t sleep_sett
 
 /* NAN if the engine does not give it, or has not lately. */
 double engine_figure(const struct engine *engine, enum figure figure, double now_s);
+
+/* Starts an outage at that time, unless one is under way. A good probe ends the outage. */
+void engine_found_down(struct engine *engine, double since_s);
 
 void engine_reached(struct engine *engine);
 

@@ -14,6 +14,7 @@ struct fleet *fleet_create(uint32_t cache_tokens)
         return NULL;
     }
     pthread_mutex_init(&fleet->lock, NULL);
+    list_init(&fleet->listeners);
     fleet->cache_tokens = cache_tokens;
     fleet->view_is_stale = true;
     return fleet;
@@ -117,6 +118,30 @@ void fleet_remove(struct engine *engine)
     /* Not left to the last release, since an old view or a long stream can put that off. */
     metrics_forget(engine->url.text);
     engine_release(engine);
+}
+
+void fleet_listen(struct fleet *fleet, struct fleet_listener *listener)
+{
+    pthread_mutex_lock(&fleet->lock);
+    list_append(&fleet->listeners, &listener->link);
+    pthread_mutex_unlock(&fleet->lock);
+}
+
+void fleet_stop_listening(struct fleet *fleet, struct fleet_listener *listener)
+{
+    pthread_mutex_lock(&fleet->lock);
+    list_remove(&listener->link);
+    pthread_mutex_unlock(&fleet->lock);
+}
+
+void fleet_announce_change(struct fleet *fleet)
+{
+    pthread_mutex_lock(&fleet->lock);
+    LIST_EACH (link, &fleet->listeners) {
+        struct fleet_listener *listener = CONTAINER_OF(link, struct fleet_listener, link);
+        listener->changed(listener);
+    }
+    pthread_mutex_unlock(&fleet->lock);
 }
 
 struct fleet_view *fleet_view(struct fleet *fleet)

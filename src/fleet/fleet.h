@@ -66,5 +66,15 @@ void fleet_write_base_model(const struct engine *engine, struct buffer *out);
 /* Appends the engine's own card for the model. False means that it has none. */
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);
 
+/* Embedded in whatever wants to hear that an engine's availability has changed. */
+struct fleet_listener {
+    struct list link;
+    void (*changed)(struct fleet_listener *listener); /* On any thread, under the fleet's lock. */
+};
+
+void fleet_listen(struct fleet *fleet, struct fleet_listener *listener);
+void fleet_stop_listening(struct fleet *fleet, struct fleet_listener *listener);
+void fleet_announce_change(struct fleet *fleet);
+
 /* The caller releases it. NULL means out of memory. */
 struct fleet_view *fleet_view(struct fleet *fleet);

@@ -18,6 +18,8 @@ struct fleet {
     struct model *unknown;
     _Atomic bool slot_taken[TARGETS_MAX];
 
+    struct list listeners;
+
     /* Rebuilt when next asked for, so that a burst of changes costs one build. */
     struct fleet_view *view;
     bool view_is_stale;

@@ -7,6 +7,10 @@
 /* A larger body is sent at once, while it is still in the processor's cache. */
 #define DEFERRED_BYTES_MAX (64 * KIB)
 
+/* How soon after our last write a close, or a reset, can still have crossed it. */
+static const double crossing_close_s = 0.1;
+static const double crossing_reset_s = 1;
+
 struct http_call {
     struct http_pool *pool;
     struct http_call_plan plan;
@@ -17,6 +21,7 @@ struct http_call {
     struct stream *stream;
     struct http_reader reader;
     double deadline_s;
+    double written_s;
     size_t written;
     const char *fault; /* Found behind good bytes, and reported after them. */
 
@@ -25,7 +30,8 @@ struct http_call {
     bool asks_head_only;
     bool body_has_begun;
     bool sent;
-    bool may_be_stale; /* The connection was pooled, and nothing has come from it. */
+    bool may_be_stale;       /* The connection was pooled, and nothing has come from it. */
+    bool may_have_been_read; /* By the server, on a pooled connection that then closed. */
     bool reusable;
     bool ends_at_close;
 };
@@ -88,6 +94,18 @@ static void set_deadline(struct http_call *call, bool paused)
     stream_set_deadline(call->stream, call->fault ? 0 : left_s);
 }
 
+void http_call_progress(struct http_call *call)
+{
+    call->body_has_begun = true;
+    set_deadline(call, false);
+}
+
+void http_call_hurry(struct http_call *call, double limit_s)
+{
+    call->deadline_s = MIN(call->deadline_s, loop_now_s(call->pool->loop) + limit_s);
+    set_deadline(call, false);
+}
+
 static void on_writable(void *owner)
 {
     struct http_call *call = owner;
@@ -107,6 +125,7 @@ static void on_writable(void *owner)
     ssize_t written = stream_write(call->stream, parts, count);
     if (written > 0)
         call->written += (size_t)written;
+    call->written_s = loop_now_s(call->pool->loop);
     call->sent = written == (ssize_t)left;
     stream_want_write(call->stream, written >= 0 && !call->sent);
 }
@@ -149,9 +168,8 @@ static void take_body(struct http_call *call, const struct http_head *head, stru
 
     if (result == HTTP_READ_INVALID)
         call->fault = call->reader.fault;
-    call->body_has_begun |= body.length > 0;
-    if (body.length > 0 || call->fault)
-        set_deadline(call, false);
+    if (call->fault || (body.length > 0 && !call->plan.owner_judges_progress))
+        http_call_progress(call);
     if (head || body.length > 0)
         call->events->received(call->owner, head, body, false);
 }
@@ -181,6 +199,18 @@ static void take_head(struct http_call *call, struct http_input input)
 
 static bool start_dial(struct http_call *call);
 
+/*
+ * Whether the server closed an idle connection just as we used it, and so never read the request.
+ * That is certain if its kernel did not acknowledge our bytes. A server that closes with bytes
+ * unread resets the connection, though some first send an orderly close.
+ */
+static bool close_crossed_request(const struct http_call *call, bool orderly)
+{
+    double waited_s = loop_now_s(call->pool->loop) - call->written_s;
+    return call->may_be_stale && (!call->sent || stream_has_unacknowledged_bytes(call->stream) ||
+                                  waited_s < (orderly ? crossing_close_s : crossing_reset_s));
+}
+
 static void take_close(struct http_call *call, bool orderly)
 {
     const char *cause = orderly ? "the connection was closed" : stream_fault(call->stream);
@@ -189,10 +219,10 @@ static void take_close(struct http_call *call, bool orderly)
     } else if (!call->reader.in_body && stream_was_rejected(call->stream)) {
         /* In TLS 1.3 the server judges our certificate after our side of the handshake is over. */
         fail(call, HTTP_FAILURE_CONNECT, cause);
-    } else if (!call->may_be_stale) {
+    } else if (!close_crossed_request(call, orderly)) {
         fail(call, HTTP_FAILURE_CLOSED, cause);
     } else {
-        /* The server's close of an idle connection crossed our request. */
+        call->may_have_been_read = call->sent && !stream_has_unacknowledged_bytes(call->stream);
         stream_close(call->stream);
         call->stream = NULL;
         if (!start_dial(call))
@@ -238,6 +268,7 @@ static void send_on(struct http_call *call, struct stream *stream, bool pooled)
     call->stream = stream;
     call->may_be_stale = pooled;
     call->written = 0;
+    call->sent = false;
     stream_own(stream, &events, call);
     stream_want_read(stream, true);
     set_deadline(call, false);
@@ -255,6 +286,8 @@ static void on_dialled(void *owner, struct stream *stream, enum http_failure fai
     call->dial = NULL;
     if (stream)
         send_on(call, stream, false);
+    else if (call->may_have_been_read && http_failed_to_connect(failure))
+        fail(call, HTTP_FAILURE_CLOSED, "the connection was closed");
     else
         fail(call, failure, cause);
 }

@@ -26,6 +26,10 @@ struct http_call_plan {
     size_t body_parts;
 
     struct http_timeouts timeouts;
+
+    /* If set, the first-byte and idle limits go by http_call_progress, and not by the body's bytes.
+     */
+    bool owner_judges_progress;
 };
 
 /* Neither is called from inside an http_call function. */
@@ -49,6 +53,11 @@ void http_begin_request(struct buffer *head, struct slice method, const struct u
 /* NULL means out of memory. */
 struct http_call *http_call_start(struct http_pool *pool, const struct http_call_plan *plan,
                                   const struct http_call_events *events, void *owner);
+
+void http_call_progress(struct http_call *call);
+
+/* Brings the total time limit forward, to no more than this long from now. */
+void http_call_hurry(struct http_call *call, double limit_s);
 
 /* While paused nothing is read, so the server is slowed by TCP. */
 void http_call_pause(struct http_call *call, bool paused);

@@ -10,6 +10,7 @@ const char *http_failure_name(enum http_failure failure)
         [HTTP_FAILURE_CLOSED] = "connection_lost",
         [HTTP_FAILURE_MALFORMED] = "malformed_reply",
         [HTTP_FAILURE_TIMEOUT] = "timeout",
+        [HTTP_FAILURE_ERROR_EVENT] = "error_event",
         [HTTP_FAILURE_LOCAL] = "router_exhausted",
     };
     return names[failure];

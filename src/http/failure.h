@@ -11,7 +11,8 @@ enum http_failure {
     HTTP_FAILURE_CLOSED,
     HTTP_FAILURE_MALFORMED,
     HTTP_FAILURE_TIMEOUT,
-    HTTP_FAILURE_LOCAL, /* We ran out of memory or descriptors; the server is not to blame. */
+    HTTP_FAILURE_ERROR_EVENT, /* Only the owner of a call can find this one, in a stream. */
+    HTTP_FAILURE_LOCAL,       /* We ran out of memory or descriptors; the server is not to blame. */
 };
 
 static inline bool http_failed_to_connect(enum http_failure failure)

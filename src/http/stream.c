@@ -4,9 +4,11 @@
 #include "http/tls.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -344,4 +346,10 @@ char *stream_scratch(void)
 {
     static _Thread_local char scratch[STREAM_SCRATCH_BYTES];
     return scratch;
+}
+
+bool stream_has_unacknowledged_bytes(const struct stream *stream)
+{
+    int bytes;
+    return ioctl(stream_descriptor(stream), SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }

@@ -83,6 +83,9 @@ ssize_t stream_write(struct stream *stream, const struct slice *parts, size_t co
 const char *stream_fault(const struct stream *stream);
 bool stream_was_rejected(const struct stream *stream);
 
+/* Whether the peer's kernel has yet to acknowledge some of what was written. */
+bool stream_has_unacknowledged_bytes(const struct stream *stream);
+
 /* Tells the peer that nothing more will be written and, under TLS, whether it has the `whole`. */
 void stream_finish_writing(struct stream *stream, bool whole);
 

@@ -69,8 +69,11 @@
       "The circuit breaker: 0 closed, 1 open, 2 half open.") \
     X(BREAKER_TRANSITIONS, COUNTER, "vllm_router_cb_state_transitions_total", "worker,from,to", \
       "Changes of that state.") \
+    X(ENGINE_FAULTS, COUNTER, "kvroute_engine_faults_total", "server,kind", \
+      "Failures that were found to be the engine's fault and not the request's. The kinds are " \
+      "refused, error, lost and stalled.") \
     X(ATTEMPT_ERRORS, COUNTER, "vllm:request_errors_total", "server,model,error_type", \
-      "Attempts that got no whole reply from the engine.") \
+      "Attempts that got no whole reply from the engine, or an error event in their stream.") \
     X(ATTEMPT_SECONDS, STACK_HISTOGRAM, "vllm:request_latency_seconds", "server,model,status", \
       "Time from dispatch to the end of each attempt.") \
     X(FIRST_TOKEN_SECONDS, HISTOGRAM, "kvroute_time_to_first_token_seconds", "server,model", \

@@ -37,9 +37,12 @@ static struct contender describe(const struct survey *survey, const struct polic
         .target = target,
         .source = survey->needs & NEEDS_CACHE ? survey->sources[position] : NULL,
         .cached_tokens = candidate->cached_tokens,
-        .in_flight = candidate->in_flight,
+        .in_flight = candidate->in_flight - candidate->failure_requests,
+        .failure_requests = candidate->failure_requests,
+        .failure_tokens = (uint32_t)candidate->failure_tokens,
         .unseen_tokens = policy->has_costs ? candidate->unseen_tokens : 0,
-        .backlog_tokens = policy->ignores_load ? NAN : candidate->backlog_tokens,
+        .backlog_tokens =
+            policy->ignores_load ? NAN : candidate->backlog_tokens - candidate->failure_tokens,
         .cost_s = policy->has_costs ? survey->query.costs_s[position] : NAN,
     };
     if (policy->ignores_load)

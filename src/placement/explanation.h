@@ -13,6 +13,7 @@
     X(BREAKER, "breaker_open") \
     X(UNREACHABLE, "unreachable") \
     X(FAILED, "failed_this_request") \
+    X(AVOIDED, "avoided_after_failure") \
     X(NO_ENGINE_ID, "bootstrap_pending") \
     X(FULL, "at_request_limit") \
     X(ROLE, "other_role") \
@@ -35,6 +36,8 @@ struct contender {
     uint32_t cached_tokens;
     uint32_t in_flight;
     uint32_t unseen_tokens;
+    uint32_t failure_requests; /* These two are the charge for failures, apart from the load. */
+    uint32_t failure_tokens;
     double backlog_tokens; /* These two are NAN if the policy has no use for them. */
     double cost_s;
 };

@@ -27,20 +27,42 @@ static enum exclusion find_obstacle(const struct placement_request *request,
         return EXCLUSION_UNHEALTHY;
     if (engine->asleep || engine->sleep_calls > 0)
         return EXCLUSION_ASLEEP;
-    if (!breaker_admits(&engine->breaker, request->now_s))
-        return EXCLUSION_BREAKER;
     return request->needs_engine_id && !target->has_engine_id ? EXCLUSION_NO_ENGINE_ID
                                                               : EXCLUSION_NONE;
 }
 
-static enum exclusion judge(const struct options *options, const struct placement_request *request,
-                            const struct target *target, bool is_last_resort)
+/* Reasons to pass an engine over while there is another, from the weakest to the strongest. */
+static const enum exclusion misgivings[] = {EXCLUSION_AVOIDED, EXCLUSION_BREAKER,
+                                            EXCLUSION_UNREACHABLE};
+
+static bool is_avoided(const struct placement_request *request, const struct engine *engine)
 {
+    const struct precedent *precedent = &request->precedent;
+    for (uint32_t i = 0; i < precedent->avoided_count; i++) {
+        if (precedent->avoided[i] == engine_id(engine))
+            return true;
+    }
+    if (precedent->may_be_fatal && engine->record.risky_requests > 0)
+        return true;
+    uint64_t passed_over = request->pool->model->passed_over[request->role];
+    return passed_over != 0 && passed_over == engine_id(engine);
+}
+
+/* `ignored` has a bit for each misgiving that no longer counts. */
+static enum exclusion find_exclusion(const struct options *options,
+                                     const struct placement_request *request,
+                                     const struct target *target, unsigned ignored)
+{
+    const struct engine *engine = target->engine;
     enum exclusion obstacle = find_obstacle(request, target);
     if (obstacle != EXCLUSION_NONE)
         return obstacle;
-    if (target->engine->unreachable && !is_last_resort)
+    if (!(ignored & 1U << EXCLUSION_UNREACHABLE) && engine->unreachable)
         return EXCLUSION_UNREACHABLE;
+    if (!(ignored & 1U << EXCLUSION_BREAKER) && !breaker_admits(&engine->breaker, request->now_s))
+        return EXCLUSION_BREAKER;
+    if (!(ignored & 1U << EXCLUSION_AVOIDED) && is_avoided(request, engine))
+        return EXCLUSION_AVOIDED;
     return target_has_room(options, target) ? EXCLUSION_NONE : EXCLUSION_FULL;
 }
 
@@ -48,7 +70,7 @@ enum exclusion placement_exclusion(const struct placement *placement,
                                    const struct placement_request *request,
                                    const struct target *target)
 {
-    return judge(placement->options, request, target, false);
+    return find_exclusion(placement->options, request, target, 0);
 }
 
 bool placement_has_candidate(const struct placement_request *request)
@@ -63,7 +85,8 @@ bool placement_has_candidate(const struct placement_request *request)
 bool placement_has_room(const struct placement *placement, const struct placement_request *request)
 {
     for (size_t i = 0; i < request->pool->count; i++) {
-        if (judge(placement->options, request, request->pool->targets[i], true) == EXCLUSION_NONE)
+        if (find_exclusion(placement->options, request, request->pool->targets[i], ~0U) ==
+            EXCLUSION_NONE)
             return true;
     }
     return false;
@@ -71,14 +94,14 @@ bool placement_has_room(const struct placement *placement, const struct placemen
 
 /* Returns a bit for each exclusion that it met. */
 static unsigned gather(struct survey *survey, const struct placement_request *request,
-                       const struct pool *pool, bool is_last_resort)
+                       const struct pool *pool, unsigned ignored)
 {
     unsigned met = 0;
     size_t count = 0;
     explanation_begin(request->explanation);
     for (size_t i = 0; i < pool->count; i++) {
         struct target *target = pool->targets[i];
-        enum exclusion exclusion = judge(survey->query.options, request, target, is_last_resort);
+        enum exclusion exclusion = find_exclusion(survey->query.options, request, target, ignored);
         met |= 1U << exclusion;
         if (exclusion != EXCLUSION_NONE) {
             explanation_exclude(request->explanation, target, exclusion);
@@ -98,11 +121,14 @@ enum placement_result survey_filter(struct survey *survey, const struct placemen
                                     const struct pool *pool)
 {
     const unsigned available = 1U << EXCLUSION_NONE | 1U << EXCLUSION_FULL;
-    unsigned met = gather(survey, request, pool, false);
-
-    /* Engines that could not be reached become candidates only if no other is available. */
-    if (!(met & available) && (met & 1U << EXCLUSION_UNREACHABLE))
-        met = gather(survey, request, pool, true);
+    unsigned ignored = 0;
+    unsigned met = gather(survey, request, pool, ignored);
+    for (size_t i = 0; i < COUNT_OF(misgivings) && !(met & available); i++) {
+        ignored |= 1U << misgivings[i];
+        if (met & ignored)
+            met = gather(survey, request, pool, ignored);
+    }
+    survey->ignores_breakers = ignored & 1U << EXCLUSION_BREAKER;
 
     if (request->explanation) {
         uint32_t *excluded = request->explanation->excluded;

@@ -1,11 +1,8 @@
 #include "placement/lease.h"
 
 #include "placement/activity.h"
+#include "placement/judge.h"
 #include "placement/outbox.h"
-
-#include <math.h>
-
-static const double failure_half_life_s = 5;
 
 /* Replies catch up in a break from prefill, which so makes up for this many times its length. */
 static const double break_worth = 2.5;
@@ -86,10 +83,13 @@ static void join_backlog(struct load *load, struct lease *lease, double now_s)
 void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms)
 {
     engine_retain(lease->target->engine);
+    model_retain(lease->model);
     lease->lessor = lessor;
     lease->granted_s = terms->now_s;
     lease->prefilling = true;
-    lease->is_trial = breaker_enter(lease->target->engine);
+    lease->is_trial = breaker_enter(lease->target->engine, lessor->options, terms->now_s);
+    if (lease->may_be_fatal)
+        lease->target->engine->record.risky_requests++;
     lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
     lease->branch = join_branch(lessor, terms->branch_hash);
     lease->streamed = terms->streamed;
@@ -198,6 +198,7 @@ void lease_prefilled(struct lease *lease, double now_s)
     if (lease->backlog_tokens > 0)
         time_prefill(load, lease, now_s);
     end_prefill(lease, now_s);
+    judge_success(lease, false, now_s);
     if (lease->streamed && lease->lessor->options->tpot_objective_s > 0)
         time_reply(load, lease, now_s);
     pthread_mutex_unlock(&lease->lessor->lock);
@@ -224,27 +225,6 @@ void lease_decoded(struct lease *lease, uint32_t tokens, double now_s)
     atomic_store_explicit(&lease->later_tokens, lease->later_tokens + tokens, memory_order_relaxed);
 }
 
-double load_recent_failures(struct load *load, double now_s)
-{
-    double failures = load->failures * exp2(MIN(load->failed_s - now_s, 0) / failure_half_life_s);
-    if (failures < 0.05)
-        load->failures = failures = 0;
-    return failures;
-}
-
-static void record_verdict(const struct lease *lease, enum verdict verdict, double now_s)
-{
-    struct load *load = &lease->target->load;
-    if (verdict == VERDICT_FAILURE || verdict == VERDICT_BUSY) {
-        load->failures = load_recent_failures(load, now_s) + 1;
-        load->failed_s = now_s;
-    } else if (verdict == VERDICT_SUCCESS) {
-        load->failures /= 2; /* A few failures among many successes should move no conversation. */
-        activity_record(lease, now_s);
-    }
-    breaker_record(lease->target->engine, lease->lessor->options, verdict, lease->is_trial, now_s);
-}
-
 void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 {
     if (!lease->target)
@@ -261,11 +241,16 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     lease->target->load.context_tokens -= lease->prompt_tokens;
     if (lease->branch)
         lease->branch->leases--;
-    record_verdict(lease, verdict, now_s);
+    if (verdict == VERDICT_SUCCESS) {
+        judge_success(lease, true, now_s);
+        activity_record(lease, now_s);
+    }
+    judge_end(lease, now_s);
     pthread_mutex_unlock(&lease->lessor->lock);
 
     if (lease->lessor->outbox)
         outbox_add_change(lease->lessor->outbox, lease);
     engine_release(lease->target->engine);
+    model_release(lease->model);
     *lease = (struct lease){0};
 }

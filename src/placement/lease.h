@@ -2,6 +2,7 @@
 #pragma once
 
 #include "placement/breaker.h"
+#include "placement/failure_log.h"
 #include "placement/pace.h"
 #include "placement/reuse.h"
 #include "policy/decision.h"
@@ -24,6 +25,8 @@ struct lessor {
         uint32_t leases;
     } branches[BRANCH_SLOTS];
 
+    struct failure_log failures;
+
     /* With --shared-state: where changes are noted, and the other replicas' branches. Else NULL. */
     struct outbox *outbox;
     const struct branch *peer_branches;
@@ -38,6 +41,13 @@ struct lease {
     uint32_t cached_tokens; /* As predicted. */
     bool may_hold_more;     /* Than that, so the prefill's time says nothing of speed. */
     struct reuse reuse;
+
+    /* What the judge needs to know of the request. The lease holds a reference to the model. */
+    struct model *model;
+    enum role role;
+    uint64_t fingerprint;
+    bool is_pinned;
+    bool may_be_fatal;
 
     /* Its holder sets these two, for a stream. */
     double first_token_s;
@@ -74,7 +84,6 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
 void lessor_note_use(struct lessor *lessor, struct load *load, double now_s); /* By any replica. */
 uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
 double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
-double load_recent_failures(struct load *load, double now_s);
 double load_streak_tokens(const struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
@@ -85,8 +94,16 @@ void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct p
 /* A good reply's first token has come, so the prefill is over. Later calls do nothing. */
 void lease_prefilled(struct lease *lease, double now_s);
 
+/* A reply has made progress. Takes no lock, and seldom writes to what other threads share. */
+static inline void lease_progressed(const struct lease *lease, double now_s)
+{
+    _Atomic double *output_s = &lease->target->engine->record.output_s;
+    if (now_s > atomic_load_explicit(output_s, memory_order_relaxed) + 0.1)
+        atomic_store_explicit(output_s, now_s, memory_order_relaxed);
+}
+
 /* More tokens have come, for a lease that `is_timed`. Takes no lock. */
 void lease_decoded(struct lease *lease, uint32_t tokens, double now_s);
 
-/* Does nothing if the lease is not held. */
+/* Does nothing if the lease is not held. A failure goes to judge_failure first. */
 void lease_return(struct lease *lease, enum verdict verdict, double now_s);

@@ -1,6 +1,8 @@
 /* How busy each candidate is taken to be: by our own leases, and by what we only estimate. */
 #include "placement/survey.h"
 
+#include "placement/judge.h"
+
 /* An engine's metrics count other clients' requests without giving their size. */
 static const double foreign_prompt_tokens = 1000;
 
@@ -53,9 +55,11 @@ void survey_unseen_load(struct survey *survey)
 static void add_failures(struct candidate *candidate, double failures)
 {
     uint32_t requests = (uint32_t)(failures * failure_requests + 0.5);
+    candidate->failure_requests = requests;
+    candidate->failure_tokens = failures * failure_backlog_tokens;
     candidate->own_in_flight += requests;
     candidate->recent_requests += requests;
-    candidate->backlog_tokens += failures * failure_backlog_tokens;
+    candidate->backlog_tokens += candidate->failure_tokens;
 }
 
 void survey_own_load(struct survey *survey, const struct lessor *lessor,
@@ -76,10 +80,8 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor,
         candidate->prefilling =
             load->backlogged + (target->peers.backlog_tokens > 0 ? target->peers.prefilling : 0);
         candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
-        if (load->failed_s < target->engine->returned_s)
-            load->failures = 0; /* They were an earlier process's, or have been made good. */
-        if (load->failures > 0)
-            add_failures(candidate, load_recent_failures(load, now_s));
+        if (load->failures > 0 && !breaker_is_due(&target->engine->breaker, now_s))
+            add_failures(candidate, judge_failure_charge(target, now_s));
         candidate->in_flight += candidate->own_in_flight;
         candidate->backlog_tokens += (double)(load->backlog_tokens + target->peers.backlog_tokens);
         candidate->context_tokens += (double)(load->context_tokens + target->peers.context_tokens);

@@ -144,8 +144,9 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     }
 
     struct target *target = survey->targets[choice.candidate];
-    bool granted = target_has_room(placement->options, target) &&
-                   breaker_admits(&target->engine->breaker, request->now_s);
+    bool granted =
+        target_has_room(placement->options, target) &&
+        (survey->ignores_breakers || breaker_admits(&target->engine->breaker, request->now_s));
     if (granted) {
         *lease = (struct lease){
             .target = target,
@@ -153,6 +154,11 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .prompt_tokens = survey->query.prompt_tokens,
             .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
             .may_hold_more = survey->candidates[choice.candidate].doubtful_tokens > 0,
+            .model = request->pool->model,
+            .role = request->role,
+            .fingerprint = request->fingerprint,
+            .is_pinned = request->is_pinned,
+            .may_be_fatal = request->precedent.may_be_fatal,
             .arrived_s = request->hold ? request->hold->arrived_s : request->now_s,
             .stamp = history_clock(placement->history) + 1,
         };
@@ -163,7 +169,11 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
                                     request->now_s};
         lessor_grant(lessor, lease, &terms);
-        if (has_session && !request->is_pinned) {
+
+        /* A session keeps its engine when one request is sent elsewhere for comparison. */
+        _Atomic uint64_t *passed_over = &request->pool->model->passed_over[request->role];
+        bool is_diverted = *passed_over != 0 && atomic_exchange(passed_over, 0) != 0;
+        if (has_session && !request->is_pinned && !is_diverted) {
             struct seat_key key = seat_key_of(request);
             sessions_seat(placement->sessions, &key, target, request->now_s);
         }

@@ -14,6 +14,7 @@
 #include "placement/explanation.h"
 #include "placement/hold.h"
 #include "placement/lease.h"
+#include "placement/quarantine.h"
 #include "placement/shortlist.h"
 #include "policy/policy.h"
 
@@ -77,6 +78,9 @@ struct placement_request {
     bool is_retry;
     const struct engine *const *failed; /* Compared, and never followed. */
     size_t failed_count;
+
+    uint64_t fingerprint; /* Of the request and its role, or zero to keep no record of failures. */
+    struct precedent precedent;
 
     struct explanation *explanation; /* May be NULL. Filled in whatever the result. */
     bool is_rehearsal;               /* It changes nothing, and the lease is not held. */

@@ -14,6 +14,7 @@ struct survey {
     uint64_t branch_hash;
     struct history_trail trail;
     size_t chosen;
+    bool ignores_breakers; /* No engine whose breaker admits the request is available. */
 };
 
 static inline bool target_has_room(const struct options *options, const struct target *target)

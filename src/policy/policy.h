@@ -22,6 +22,10 @@ struct candidate {
     double backlog_tokens;
     double context_tokens;
 
+    /* The parts of `in_flight` and `backlog_tokens` that are a charge for recent failures. */
+    uint32_t failure_requests;
+    double failure_tokens;
+
     uint32_t unseen_tokens; /* A charge for what other replicas may be placing on it just now. */
 
     double token_s;       /* What it takes to prefill a token. */

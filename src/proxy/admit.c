@@ -16,6 +16,7 @@ struct waiter {
     struct alarm *alarm;
     double since_s; /* When its patience began, which may have been at another gate. */
     double joined_s;
+    enum role role; /* Of the engine that it waits for. */
 };
 
 static struct queue *queue_of(const struct request *request)
@@ -130,7 +131,11 @@ static bool join_queue(struct request *request, const void *gate, double since_s
     if (!waiter)
         return false;
     *waiter = (struct waiter){
-        .entry = {.gate = gate, turn_of(request), request->proxy->loop, {.run = on_call}},
+        .entry.gate = gate,
+        .entry.model = gate == router_gate(request) ? NULL : request->model,
+        .entry.turn = turn_of(request),
+        .entry.loop = request->proxy->loop,
+        .entry.call.run = on_call,
         .request = request,
         .alarm = alarm_create(request->proxy->loop, on_alarm, waiter),
         .since_s = since_s,
@@ -201,8 +206,12 @@ void request_admit(struct request *request)
         return;
     }
 
+    if (request->inspection.streamed && request->endpoint != &endpoint_other &&
+        request->endpoint->output_limit != LIMIT_NONE)
+        heartbeat_start(request);
+
     if (!must_yield(request, router_gate(request)) && limiter_enter(&router->limiter)) {
-        request->admitted = true;
+        request->admitted = request->has_slot = true;
         retry_budget_earn(&router->retry_budget);
         request_leave_queue(request);
         request_steer(request);
@@ -218,8 +227,9 @@ void request_admit(struct request *request)
 
 void request_release_admission(struct request *request)
 {
-    if (!request->admitted)
+    if (!request->has_slot)
         return;
+    request->has_slot = false;
     limiter_leave(&request->proxy->router->limiter);
     queue_call_first(queue_of(request), router_gate(request));
 }
@@ -232,8 +242,12 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
 
     enum wait wait = wait_at(request, engine_gate(request, role),
                              engines_are_full ? options->queue_timeout_s : options->engine_wait_s);
-    if (wait == WAIT_BEGUN)
+    if (wait == WAIT_BEGUN) {
+        /* Otherwise requests for a model without engines would use up those of other models. */
+        request->waiter->role = role;
+        request_release_admission(request);
         return;
+    }
     if (engines_are_full)
         request_fail(request, OUTCOME_OVERLOADED, "every %s is at --max-engine-requests, and %s",
                      kinds[role], wait_endings[wait]);
@@ -246,4 +260,23 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
                      kinds[role], SLICE_PRINT(model));
     else
         request_fail(request, OUTCOME_NO_ENGINE, "no %s is healthy", kinds[role]);
+}
+
+bool request_regain_slot(struct request *request)
+{
+    if (!request->has_slot)
+        request->has_slot = limiter_enter_again(&request->proxy->router->limiter);
+    if (request->has_slot)
+        return true;
+
+    const struct options *options = request->proxy->router->options;
+    enum role role = request->waiter ? request->waiter->role : request->leg.role;
+    enum wait wait = wait_at(request, engine_gate(request, role),
+                             MAX(options->queue_timeout_s, options->engine_wait_s));
+    if (wait == WAIT_BEGUN)
+        request->waiter->role = role;
+    else
+        request_fail(request, OUTCOME_OVERLOADED,
+                     "the router is at its limit of concurrency, and %s", wait_endings[wait]);
+    return false;
 }

@@ -7,6 +7,8 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
 {
     struct request *request = leg->request;
     bool is_pinned = pool && leg_is_pinned(leg);
+    uint64_t fingerprint = request_fingerprint(request, leg->role);
+    double now_s = clock_now_s();
     return (struct placement_request){
         .pool = is_pinned ? pin_narrow(&request->pin, pool) : pool,
         .role = leg->role,
@@ -14,12 +16,15 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .key = &request->inspection.key,
         .exact = request->exact,
         .streamed = request->inspection.streamed || leg->role == ROLE_PREFILL,
-        .now_s = clock_now_s(),
+        .now_s = now_s,
         .hold = request->connector ? NULL : &request->hold,
         .is_pinned = is_pinned,
         .is_retry = leg->attempts > 0,
         .failed = (const void *)leg->failed.data,
         .failed_count = leg->failed.length / sizeof(struct engine *),
+        .fingerprint = fingerprint,
+        .precedent =
+            quarantine_recall(&request->proxy->router->placement->lessor, fingerprint, now_s),
         .is_rehearsal = request->is_rehearsal,
     };
 }
@@ -96,7 +101,7 @@ void request_dispatch(struct request *request)
         request_out_of_memory(request);
     else if (request->is_rehearsal)
         request_rehearse(request, request_pool(request, view));
-    else
+    else if (request_vet(request, view) && request_regain_slot(request))
         dispatch(request, request_pool(request, view));
     fleet_view_release(view);
 }

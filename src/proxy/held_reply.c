@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* Every stream is held briefly, and must not fail because uploads have taken the whole budget. */
+#define FREE_BYTES_MAX (16 * KIB)
+
 static struct slice move_slice(struct slice slice, const struct buffer *from, const char *to)
 {
     return (struct slice){to + (slice.data - from->data), slice.length};
@@ -23,9 +26,10 @@ struct held_reply *held_reply_create(const struct http_head *head, struct budget
 
 bool held_reply_append(struct held_reply *reply, struct slice body, bool last)
 {
-    if (!budget_take(reply->budget, body.length))
+    size_t charge = reply->body.length + body.length > FREE_BYTES_MAX ? body.length : 0;
+    if (!budget_take(reply->budget, charge))
         return false;
-    reply->charged_bytes += body.length;
+    reply->charged_bytes += charge;
     reply->whole = last;
     buffer_append(&reply->body, body);
     return !reply->body.failed;

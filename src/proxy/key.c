@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define INLINE_BYTES_MAX MIB
+#define FINGERPRINT_END_BYTES (2 * KIB)
 
 /* The parser keeps four bytes for each byte that could start a token. */
 enum {
@@ -40,9 +41,30 @@ static enum body_format find_format(const struct request *request, struct slice 
     return BODY_OPAQUE;
 }
 
+/*
+ * The key has already hashed the prompt, so the two ends of a long body stand for the rest. The
+ * credentials count too, since an engine may accept one copy of a body and refuse another for them.
+ */
+static uint64_t find_fingerprint(const struct request *request)
+{
+    const struct http_request *incoming = &request->incoming;
+    const struct routing_key *key = &request->inspection.key;
+    struct slice body = buffer_slice(&incoming->body);
+    uint64_t hash = hash_bytes(incoming->path, body.length);
+    hash = hash_bytes(http_head_find(&incoming->head, "authorization"), hash);
+    if (key->count == 0 || body.length <= 2 * FINGERPRINT_END_BYTES)
+        return hash_bytes(body, hash);
+
+    hash = hash_bytes(slice_first(body, FINGERPRINT_END_BYTES), hash);
+    hash = hash_bytes(slice_after(body, body.length - FINGERPRINT_END_BYTES), hash);
+    return hash_chain(hash, key->blocks[key->count - 1].hash);
+}
+
 static void inspect(struct keying *keying)
 {
-    keying->status = inspect_body(&keying->input, &keying->request->inspection, &keying->problem);
+    struct request *request = keying->request;
+    keying->status = inspect_body(&keying->input, &request->inspection, &keying->problem);
+    request->fingerprint = find_fingerprint(request);
 }
 
 static void inspect_on_helper(uv_work_t *work)

@@ -1,12 +1,10 @@
-/* The send step: one attempt at one engine, up to the point where its reply is believed. */
+/* The send step: one attempt at one engine. */
 #include "proxy/request.h"
 
 #include "base/clock.h"
 #include "http/forward.h"
 
 #include <inttypes.h>
-
-#define HELD_BYTES_MAX (256 * MIB)
 
 _Static_assert((int)SPLICE_PARTS_MAX <= (int)HTTP_BODY_PARTS_MAX, "an edited body fits one write");
 
@@ -86,45 +84,9 @@ static struct http_timeouts find_timeouts(const struct leg *leg)
     };
 }
 
-static bool should_hold(const struct leg *leg, int status)
-{
-    const struct target *target = leg->lease.target;
-    bool rank_is_in_doubt = status == 400 && target->rank != NO_RANK;
-    return leg->request->split || rank_is_in_doubt || status_is_retryable(leg->request, status);
-}
-
-static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
-{
-    struct leg *leg = owner;
-    struct request *request = leg->request;
-    if (last)
-        leg->call = NULL;
-    if (head) {
-        leg->status = head->status;
-        engine_reached(leg->lease.target->engine);
-    }
-
-    if (head ? !should_hold(leg, head->status) : !leg->held) {
-        relay_receive(request, head, body, last);
-        return;
-    }
-
-    if (head)
-        leg->held = held_reply_create(head, &request->proxy->router->body_budget);
-    if (!leg->held || !held_reply_append(leg->held, body, last))
-        request_fail(request, OUTCOME_EXHAUSTED,
-                     "the router has no room for the engine's reply (--max-buffered-bytes)");
-    else if (leg->held->body.length > HELD_BYTES_MAX)
-        request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine's reply is over 256 MiB");
-    else if (leg->held->head.status < 300)
-        split_received(leg);
-    else if (last)
-        leg_refused(leg);
-}
-
 bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
 {
-    static const struct http_call_events events = {on_received, leg_failed};
+    static const struct http_call_events events = {leg_received, leg_failed};
     struct request *request = leg->request;
     const struct lease *lease = &leg->lease;
 
@@ -133,6 +95,7 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->sent_rank = target_rank_number(lease->target);
     leg->started_s = clock_now_s();
     leg->status = 0;
+    request->is_vetted = false;
     observe_attempt(leg);
 
     if (write_body(leg, edits)) {
@@ -140,6 +103,7 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
             .url = &lease->target->engine->url,
             .head = write_head(leg, wire_id),
             .timeouts = find_timeouts(leg),
+            .owner_judges_progress = true,
         };
         plan.body = splice_parts(&leg->body, &plan.body_parts);
         leg->call = http_call_start(&request->proxy->pool, &plan, &events, leg);
@@ -150,21 +114,16 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     return false;
 }
 
-enum verdict verdict_of_status(int status)
-{
-    if (status < 400)
-        return VERDICT_SUCCESS;
-    if (status == 429 || status == 408)
-        return VERDICT_BUSY;
-    return status < 500 || status == 501 ? VERDICT_CLIENT_FAULT : VERDICT_FAILURE;
-}
-
 void leg_end_attempt(struct leg *leg, enum verdict verdict)
 {
     http_call_cancel(leg->call);
     held_reply_destroy(leg->held);
     leg->call = NULL;
     leg->held = NULL;
+    event_framer_free(&leg->framer);
+    leg->framer = (struct event_framer){0};
+    leg->error_status = 0;
+    leg->is_events = leg->has_output = false;
     if (!leg->lease.target)
         return;
     /* A lease that was never used frees no room that anyone waiting had not seen. */

@@ -43,6 +43,11 @@ bool limiter_enter(struct limiter *limiter)
     return false;
 }
 
+bool limiter_enter_again(struct limiter *limiter)
+{
+    return budget_take(&limiter->slots, 1);
+}
+
 void limiter_leave(struct limiter *limiter)
 {
     budget_return(&limiter->slots, 1);

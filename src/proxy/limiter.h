@@ -22,4 +22,8 @@ void limiter_init(struct limiter *limiter, const struct options *options);
 void limiter_set(struct limiter *limiter, const struct options *options);
 
 bool limiter_enter(struct limiter *limiter);
+
+/* For a request that has left for a while. The rate limit has already counted it. */
+bool limiter_enter_again(struct limiter *limiter);
+
 void limiter_leave(struct limiter *limiter);

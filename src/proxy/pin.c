@@ -99,9 +99,8 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
     }
 
     /* Where nothing listens, the process has gone, and its responses with it. */
-    bool has_denied = answer->status == 0
-                          ? answer->failure == HTTP_FAILURE_REFUSED
-                          : verdict_of_status(answer->status) == VERDICT_CLIENT_FAULT;
+    bool has_denied = answer->status == 0 ? answer->failure == HTTP_FAILURE_REFUSED
+                                          : verdict_of_status(answer->status) == VERDICT_REFUSED;
     request->pin.search->is_in_doubt |= !has_denied;
     return true;
 }

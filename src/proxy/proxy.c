@@ -1,5 +1,5 @@
 /* Setting up and taking down what requests share. */
-#include "proxy/proxy.h"
+#include "proxy/request.h"
 
 #include "base/clock.h"
 
@@ -109,6 +109,20 @@ void router_free(struct router *router)
     fleet_destroy(router->fleet);
 }
 
+static void on_fleet_change(struct task *task)
+{
+    struct proxy *proxy = CONTAINER_OF(task, struct proxy, fleet_change);
+    proxy->has_fleet_change = false;
+    requests_leave_unresponsive(proxy);
+}
+
+static void post_fleet_change(struct fleet_listener *listener)
+{
+    struct proxy *proxy = CONTAINER_OF(listener, struct proxy, listener);
+    if (!atomic_exchange(&proxy->has_fleet_change, true))
+        loop_post(proxy->loop, &proxy->fleet_change);
+}
+
 void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
 {
     *proxy = (struct proxy){
@@ -117,7 +131,12 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
         .placer = {.placement = router->placement, .random = {random_seed()}},
         .tokenizer = {&proxy->pool, router->token_memory, router->options},
         .random = {random_seed()},
+        .listener.changed = post_fleet_change,
+        .fleet_change.run = on_fleet_change,
     };
+    list_init(&proxy->requests);
+    list_init(&proxy->silent);
+    fleet_listen(router->fleet, &proxy->listener);
     book_open(&proxy->book, &router->journal);
     list_init(&proxy->tokenizer.errands);
     http_pool_init(&proxy->pool, loop, router->options->pool_idle_timeout_s);
@@ -125,6 +144,8 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
 
 void proxy_stop(struct proxy *proxy)
 {
+    fleet_stop_listening(proxy->router->fleet, &proxy->listener);
+    alarm_destroy(proxy->heartbeat);
     tokenizer_stop(&proxy->tokenizer);
     http_pool_empty(&proxy->pool);
 }

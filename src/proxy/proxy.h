@@ -84,6 +84,14 @@ struct proxy {
     struct placer placer;
     struct book book;
     struct random random;
+
+    struct list requests;
+    struct list silent; /* Streams that wait for output, in the order of their next heartbeats. */
+    struct alarm *heartbeat;
+
+    struct fleet_listener listener;
+    struct task fleet_change;
+    _Atomic bool has_fleet_change;
 };
 
 void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop);

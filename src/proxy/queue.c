@@ -15,7 +15,10 @@ static struct queue_entry *entry_of(struct list *link)
 bool queue_join(struct queue *queue, struct queue_entry *entry)
 {
     pthread_mutex_lock(&queue->lock);
-    bool has_room = queue->count < queue->capacity;
+    size_t alike = 0;
+    LIST_EACH (link, &queue->entries)
+        alike += entry_of(link)->model == entry->model;
+    bool has_room = alike < queue->capacity;
     if (has_room) {
         struct list *before = queue->entries.previous;
         while (before != &queue->entries && entry_of(before)->turn > entry->turn)

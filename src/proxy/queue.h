@@ -19,8 +19,9 @@ struct queue {
 /* Belongs to its loop's thread. */
 struct queue_entry {
     struct list link;
-    const void *gate; /* Any address that names what it waits for. */
-    double turn;      /* Smaller goes first. */
+    const void *gate;          /* Any address that names what it waits for. */
+    const struct model *model; /* Each model has its own room in the queue, and so has NULL. */
+    double turn;               /* Smaller goes first. */
 
     struct loop *loop;
     struct task call; /* Run when it may be able to go. It must then call queue_answer. */

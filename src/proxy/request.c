@@ -32,6 +32,7 @@ bool request_back_from_helper(struct request *request)
 static void on_client_drained(void *owner)
 {
     struct request *request = owner;
+    request->relay.is_backed_up = false;
     if (request->relay.status != 0)
         http_call_pause(request->leg.call, false);
 }
@@ -65,6 +66,8 @@ static void begin(struct proxy *proxy, struct http_exchange *exchange,
         .is_rehearsal = is_rehearsal,
         .leg.request = request,
     };
+    list_append(&proxy->requests, &request->link);
+    list_init(&request->relay.silent);
     request->hold.arrived_s = request->arrived_s;
     request_id_assign(&request->id, &request->incoming, proxy->router->options, &proxy->random);
     observe_arrival(request);
@@ -84,8 +87,19 @@ void proxy_rehearse(struct proxy *proxy, struct http_exchange *exchange,
     begin(proxy, exchange, endpoint, true);
 }
 
+void requests_leave_unresponsive(struct proxy *proxy)
+{
+    LIST_EACH (link, &proxy->requests) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        if (!leg_leave_unresponsive(split_open_prefill(request)))
+            leg_leave_unresponsive(&request->leg);
+    }
+}
+
 void request_free_input(struct request *request)
 {
+    heartbeat_stop(request);
+    vetting_free(request);
     split_free(request);
     pin_free(&request->pin);
     lookup_free(request->lookup);
@@ -112,7 +126,7 @@ void request_settle(struct request *request, enum outcome outcome)
 void request_destroy(struct request *request)
 {
     buffer_free(&request->leg.failed);
-    event_framer_free(&request->relay.framer);
+    list_remove(&request->link);
     usage_reader_free(&request->relay.usage);
     model_release(request->model);
     free(request);
@@ -133,7 +147,7 @@ void request_fail(struct request *request, enum outcome outcome, const char *for
 
     int status = ending_of(outcome).own_status;
     request_settle(request, outcome);
-    if (request->relay.status == 0)
+    if (request->relay.status == 0 && !request->relay.has_early_head)
         respond_error_as(&request->id, request->exchange, status, message);
     else
         relay_break(request, status, message);

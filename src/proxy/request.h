@@ -41,7 +41,12 @@ struct leg {
     struct held_reply *held;
     double started_s; /* Zero unless this attempt has been sent. */
     int sent_rank;
-    int status; /* Of the engine's reply; zero until it comes. */
+    int status;       /* Of the engine's reply; zero until it comes. */
+    int error_status; /* What the first error event in its stream stands for, or zero. */
+    bool is_events;
+    bool ends_at_close;
+    bool has_output;
+    struct event_framer framer;
     struct attempt_record *noted;
 
     uint32_t attempts;
@@ -66,14 +71,21 @@ struct pin {
 };
 
 struct relay {
-    int status; /* Zero until the client has been given a head. */
+    int status; /* Zero until the client is bound to one reply, after which nothing is retried. */
+    int error_status; /* What the first error event in that reply stands for, or zero. */
     double began_s;
+
+    /* A stream that waits for its first output may be sent a head and comments in the meantime. */
+    struct list silent;
+    double heartbeat_s;
+    bool has_early_head;
+    bool is_backed_up;
+
     bool events;
-    bool readable; /* Text that may hold usage. */
-    bool open_ended;
+    bool mid_event;      /* The client has been sent only the start of a very long event. */
+    bool readable;       /* Text that may hold usage. */
     bool opens_response; /* The id of a response that the engine may store is still to come. */
     bool said_done;      /* The client has been sent the stream's closing event. */
-    struct event_framer framer;
     struct usage_reader usage;
 
     /* Of a split request. */
@@ -82,6 +94,7 @@ struct relay {
 };
 
 struct request {
+    struct list link; /* Among its loop's open requests. */
     struct proxy *proxy;
     struct http_exchange *exchange; /* NULL once the client has left. */
     const struct endpoint *endpoint;
@@ -96,11 +109,14 @@ struct request {
     struct split *split;
     struct setback setback;
     struct pin pin;
+    struct vetting *vetting;
 
     bool on_helper;     /* A helper thread is reading the request, and nothing may free it. */
     bool may_ask_feeds; /* They held something when the request came. */
     bool is_rehearsal;
     bool admitted;
+    bool has_slot;  /* Under --max-concurrent-requests. It is given up to wait for an engine. */
+    bool is_vetted; /* For its next attempt. */
     struct waiter *waiter;
     struct hold hold;
 
@@ -108,6 +124,7 @@ struct request {
     struct model *model;
     const struct connector *connector; /* The router's, when the request came. */
     unsigned needs;
+    uint64_t fingerprint;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     struct reuse reuse;
     struct observation observed;
@@ -135,7 +152,16 @@ void request_fail(struct request *request, enum outcome outcome, const char *for
     PRINTF_LIKE(3);
 void request_out_of_memory(struct request *request);
 
+/* Moves the requests that wait in vain on an engine which has been found unresponsive. */
+void requests_leave_unresponsive(struct proxy *proxy);
+
 /* key.c */
+
+/* Tells this request, in that role, from all but its own copies. Never zero. */
+static inline uint64_t request_fingerprint(const struct request *request, enum role role)
+{
+    return MAX(hash_chain(request->fingerprint, role), 1);
+}
 
 void request_key(struct request *request);
 
@@ -159,6 +185,9 @@ void request_wait_for_engine(struct request *request, enum role role, bool engin
 
 /* Dispatches again at the time that placement gave, on holding the request. */
 void request_hold(struct request *request);
+
+/* After a wait for an engine. False means that the request waits on, or has finished. */
+bool request_regain_slot(struct request *request);
 
 void request_leave_queue(struct request *request);
 void request_release_admission(struct request *request);
@@ -185,7 +214,8 @@ void pin_free(struct pin *pin);
 /* providers/send.c */
 
 void request_send_to_provider(struct request *request);
-void request_failed_at_provider(void *owner, enum http_failure failure, const char *cause);
+void request_failed_at_provider(struct request *request, enum http_failure failure,
+                                const char *cause);
 
 /* lookup.c */
 
@@ -222,11 +252,36 @@ bool leg_send(struct leg *leg, struct edits *edits, const char *wire_id);
 /* Counts the attempt, closes its connection if that is still open, and returns its lease. */
 void leg_end_attempt(struct leg *leg, enum verdict verdict);
 
-enum verdict verdict_of_status(int status);
+/* receive.c */
+
+void leg_received(void *owner, const struct http_head *head, struct slice body, bool last);
+bool head_opens_events(const struct http_head *head);
+int status_of_error_event(struct slice data);
+
+/* heartbeat.c. None of these finishes the request. */
+
+void heartbeat_start(struct request *request);
+void heartbeat_stop(struct request *request);
+
+/* Sends the comment, after `head` or else a head of our own if the client has none yet. */
+void heartbeat_send(struct request *request, const struct http_head *head, struct slice comment);
+
+/* vet.c */
+
+/* False means that the request will be dispatched again later, or has finished. */
+bool request_vet(struct request *request, const struct fleet_view *view);
+void vetting_free(struct request *request);
 
 /* retry.c */
 
-bool status_is_retryable(const struct request *request, int status);
+/* Ends the attempt of a reply that has reached the client, and has the judge note any failure. */
+void leg_finish(struct leg *leg);
+
+/* The client has left. Ends the attempt as a stall, if that is what the client gave up on. */
+void leg_abandon(struct leg *leg);
+
+/* Moves the leg if its engine is unresponsive, and says whether it did. Accepts NULL. */
+bool leg_leave_unresponsive(struct leg *leg);
 
 /* The attempt has ended in a held error reply, or in no reply. */
 void leg_refused(struct leg *leg);
@@ -251,10 +306,16 @@ void split_received(struct leg *leg);
 /* Undoes whatever cannot outlive that leg's attempt. */
 void split_unwind(struct leg *leg);
 
+/* NULL unless the request has a prefill leg that is under way. */
+struct leg *split_open_prefill(const struct request *request);
+
 void split_free(struct request *request);
 
 /* relay.c */
 
+void relay_comment(struct request *request, const struct http_head *head, struct slice comment);
+
+/* `body` is whole events, if the reply is a stream of events. */
 void relay_receive(struct request *request, const struct http_head *head, struct slice body,
                    bool last);
 

@@ -4,27 +4,56 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
+#include "placement/judge.h"
 
 #include <math.h>
 
-bool status_is_retryable(const struct request *request, int status)
+static bool status_is_retryable(const struct options *options, int status)
 {
     /* In production-stack any status is final, and only those who ask for more get more. */
-    const struct options *options = request->proxy->router->options;
-    if (options->disable_retries ||
-        (options->dialect == DIALECT_PRODUCTION_STACK && !options->given[OPTION_attempts_max]))
+    if (options->dialect == DIALECT_PRODUCTION_STACK && !options->given[OPTION_attempts_max])
         return false;
     return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
 }
 
 static int64_t retries_allowed(const struct options *options)
 {
-    if (options->given[OPTION_reroutes_max])
-        return options->reroutes_max;
+    return options->given[OPTION_reroutes_max] ? options->reroutes_max : options->attempts_max - 1;
+}
 
-    /* In a split fleet a dead engine must not take the other leg's work with it. */
-    bool asked = options->given[OPTION_attempts_max] || options->split;
-    return options->dialect == DIALECT_VLLM_ROUTER || asked ? options->attempts_max - 1 : 0;
+/* An error event comes after the engine has accepted the request, so a server error is a loss. */
+static enum verdict verdict_of_reply(const struct leg *leg)
+{
+    if (leg->error_status == 0)
+        return leg->status < 400 && leg->status >= 300 ? VERDICT_REFUSED
+                                                       : verdict_of_status(leg->status);
+    enum verdict verdict = verdict_of_status(leg->error_status);
+    return verdict == VERDICT_ERROR ? VERDICT_LOST : verdict;
+}
+
+/* Has the judge weigh the failure, and ends the attempt. */
+static struct ruling end_in_failure(struct leg *leg, enum verdict verdict, enum recourse recourse)
+{
+    struct failed_attempt attempt = {verdict, leg->request->relay.status != 0, recourse};
+    struct ruling ruling = judge_failure(&leg->lease, attempt, clock_now_s());
+    leg_end_attempt(leg, verdict);
+    return ruling;
+}
+
+void leg_finish(struct leg *leg)
+{
+    enum verdict verdict = verdict_of_reply(leg);
+    if (leg->lease.target && verdict != VERDICT_SUCCESS)
+        end_in_failure(leg, verdict, RECOURSE_NONE);
+    else
+        leg_end_attempt(leg, verdict);
+}
+
+void leg_abandon(struct leg *leg)
+{
+    if (leg->lease.target && leg->started_s > 0 && !leg->has_output &&
+        judge_finds_stall(&leg->lease, leg->started_s, leg->body.length, clock_now_s()))
+        end_in_failure(leg, VERDICT_STALLED, RECOURSE_NONE);
 }
 
 bool request_report_setback(struct request *request)
@@ -93,45 +122,73 @@ static bool could_go_elsewhere(const struct leg *leg, double wait_s)
            (can_skip_prefill || leg_has_candidate(leg));
 }
 
-/* `harmless` means that no engine saw the attempt, so another adds nothing to the fleet's load. */
-static void try_elsewhere(struct leg *leg, enum verdict verdict, bool harmless)
+static void remember_engine(struct leg *leg)
+{
+    const struct engine *engine = leg->lease.target->engine;
+    buffer_append(&leg->failed, (struct slice){(const char *)&engine, sizeof(struct engine *)});
+}
+
+static void count_retry(struct leg *leg)
+{
+    metrics_count(METRIC_RETRIES, LABELS(leg->request->endpoint->route));
+    split_unwind(leg);
+}
+
+/* No engine saw the attempt, so another adds nothing to the fleet's load and costs no budget. */
+static void connect_elsewhere(struct leg *leg)
+{
+    remember_engine(leg);
+    leg_end_attempt(leg, VERDICT_NONE);
+    if (!could_go_elsewhere(leg, 0)) {
+        request_report_setback(leg->request);
+        return;
+    }
+    count_retry(leg);
+    request_dispatch(leg->request);
+}
+
+static void try_elsewhere(struct leg *leg, enum verdict verdict, enum recourse recourse)
 {
     struct request *request = leg->request;
     struct router *router = request->proxy->router;
-    const struct engine *engine = leg->lease.target->engine;
-    buffer_append(&leg->failed, (struct slice){(const char *)&engine, sizeof(struct engine *)});
-    leg_end_attempt(leg, verdict);
+    remember_engine(leg);
 
-    double wait_s = harmless ? 0 : choose_backoff_s(request);
-    if (!could_go_elsewhere(leg, wait_s)) {
-        request_report_setback(request);
-        return;
-    }
-
-    struct labels route = LABELS(request->endpoint->route);
-    if (!harmless && (request->setback.retries >= retries_allowed(router->options) ||
-                      !retry_budget_take(&router->retry_budget, clock_now_s()))) {
-        if (retries_allowed(router->options) > 0)
-            metrics_count(METRIC_RETRIES_EXHAUSTED, route);
-        request_report_setback(request);
-        return;
-    }
-
-    metrics_count(METRIC_RETRIES, route);
-    split_unwind(leg);
-    if (harmless)
-        request_dispatch(request);
-    else
+    double wait_s = choose_backoff_s(request);
+    bool could_go = could_go_elsewhere(leg, wait_s);
+    bool has_attempts = request->setback.retries < retries_allowed(router->options);
+    struct ruling ruling =
+        end_in_failure(leg, verdict, could_go && has_attempts ? recourse : RECOURSE_NONE);
+    if (ruling.should_retry &&
+        retry_budget_take(&router->retry_budget, ruling.blames_engine, clock_now_s())) {
+        count_retry(leg);
         back_off(request, wait_s);
+        return;
+    }
+
+    bool was_due = ruling.should_retry || (could_go && recourse == RECOURSE_RETRY);
+    if (was_due && retries_allowed(router->options) > 0)
+        metrics_count(METRIC_RETRIES_EXHAUSTED, LABELS(request->endpoint->route));
+    request_report_setback(request);
 }
 
 void leg_failed(void *owner, enum http_failure failure, const char *cause)
 {
     struct leg *leg = owner;
     struct request *request = leg->request;
-    struct engine *engine = leg->lease.target->engine;
+    leg->call = NULL;
+
+    /* The engine has already said what went wrong, and only its closing event is missing. */
+    if (leg->error_status != 0 && leg->held) {
+        leg->held->whole = true;
+        leg_refused(leg);
+        return;
+    }
 
     observe_failure(leg, failure, cause);
+    if (request->provider) {
+        request_failed_at_provider(request, failure, cause);
+        return;
+    }
 
     /* An engine's own word is worth more to the client than a later failure to reach another. */
     bool unconnected = http_failed_to_connect(failure);
@@ -141,15 +198,32 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     }
     request->setback.failure = failure;
     request->setback.cause = cause;
-    leg->call = NULL;
 
-    /* Probes, not the breaker, decide when an unreachable engine is back. */
-    if (unconnected)
-        engine_not_reached(engine, failure == HTTP_FAILURE_REFUSED);
-    if (failure == HTTP_FAILURE_LOCAL)
+    if (failure == HTTP_FAILURE_LOCAL) {
         request_report_setback(request);
-    else
-        try_elsewhere(leg, unconnected ? VERDICT_NONE : VERDICT_FAILURE, unconnected);
+    } else if (unconnected) {
+        /* Probes, not the breaker, decide when an unreachable engine is back. */
+        engine_not_reached(leg->lease.target->engine, failure == HTTP_FAILURE_REFUSED);
+        connect_elsewhere(leg);
+    } else {
+        try_elsewhere(leg, failure == HTTP_FAILURE_TIMEOUT ? VERDICT_STALLED : VERDICT_LOST,
+                      RECOURSE_RETRY);
+    }
+}
+
+bool leg_leave_unresponsive(struct leg *leg)
+{
+    if (!leg || !leg->call || !leg->lease.target || !leg->lease.target->engine->is_unresponsive)
+        return false;
+
+    /* A request that has nowhere else to go is better off waiting. */
+    const struct request *request = leg->request;
+    if (request->setback.retries >= retries_allowed(request->proxy->router->options) ||
+        !could_go_elsewhere(leg, 0))
+        return false;
+    http_call_cancel(leg->call);
+    leg_failed(leg, HTTP_FAILURE_TIMEOUT, "it gave no output, and was found unhealthy");
+    return true;
 }
 
 /* A server that fronts only its own ranks numbers them from zero, whatever its metrics say. */
@@ -176,19 +250,21 @@ void leg_refused(struct leg *leg)
 {
     struct request *request = leg->request;
     struct held_reply *reply = leg->held;
-    enum verdict verdict = verdict_of_status(reply->head.status);
+    enum verdict verdict = verdict_of_reply(leg);
     leg->held = NULL;
     held_reply_destroy(request->setback.refusal);
     request->setback.refusal = reply;
 
-    if (status_is_retryable(request, reply->head.status)) {
-        try_elsewhere(leg, verdict, false);
+    if (request->provider) {
+        request_report_setback(request);
     } else if (renumber_ranks(leg, reply)) {
         leg_end_attempt(leg, VERDICT_NONE);
         split_unwind(leg);
         request_dispatch(request);
     } else {
-        leg_end_attempt(leg, verdict);
-        request_report_setback(request);
+        bool is_retryable = leg->error_status != 0
+                                ? verdict != VERDICT_REFUSED
+                                : status_is_retryable(request->proxy->router->options, leg->status);
+        try_elsewhere(leg, verdict, is_retryable ? RECOURSE_RETRY : RECOURSE_IF_SUSPECT);
     }
 }

@@ -14,7 +14,7 @@ void retry_budget_init(struct retry_budget *budget, double share)
     pthread_mutex_init(&budget->lock, NULL);
 }
 
-bool retry_budget_take(struct retry_budget *budget, double now_s)
+bool retry_budget_take(struct retry_budget *budget, bool may_overdraw, double now_s)
 {
     pthread_mutex_lock(&budget->lock);
     double earned = budget->share * (double)atomic_exchange(&budget->requests, 0) +
@@ -22,7 +22,7 @@ bool retry_budget_take(struct retry_budget *budget, double now_s)
     budget->balance = MIN(budget->balance + earned, balance_max);
     budget->balanced_s = now_s;
 
-    bool granted = budget->balance >= 1;
+    bool granted = budget->balance + (may_overdraw ? balance_max : 0) >= 1;
     budget->balance -= granted;
     pthread_mutex_unlock(&budget->lock);
     return granted;

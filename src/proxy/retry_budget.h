@@ -21,4 +21,8 @@ static inline void retry_budget_earn(struct retry_budget *budget)
     atomic_fetch_add_explicit(&budget->requests, 1, memory_order_relaxed);
 }
 
-bool retry_budget_take(struct retry_budget *budget, double now_s);
+/*
+ * A retry that an engine's fault made necessary may overdraw the budget, so that bad requests,
+ * which fail everywhere, cannot use up the retries of good ones.
+ */
+bool retry_budget_take(struct retry_budget *budget, bool may_overdraw, double now_s);

@@ -46,6 +46,12 @@ void split_free(struct request *request)
     request->split = NULL;
 }
 
+struct leg *split_open_prefill(const struct request *request)
+{
+    struct split *split = request->split;
+    return split && split->prefill.call ? &split->prefill : NULL;
+}
+
 void split_unwind(struct leg *leg)
 {
     struct split *split = leg->request->split;
@@ -262,7 +268,7 @@ static void offer_decode_reply(struct request *request)
 {
     struct leg *leg = &request->leg;
     struct held_reply *reply = leg->held;
-    if (!reply || reply->head.status >= 300)
+    if (!leg->has_output)
         return;
 
     struct slice type = http_head_find(&reply->head, "content-type");

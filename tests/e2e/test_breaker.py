@@ -1,6 +1,7 @@
 """Keeping traffic from an engine that fails, and giving it back by degrees."""
 
 from collections import Counter
+from itertools import count
 
 import pytest
 
@@ -51,10 +52,8 @@ def test_failures_in_a_row_open_the_breaker(engine, start_router, fleet):
     statuses = [500, 503, 200, 502, 504, 500]
     assert states_after(router, engine, statuses) == [CLOSED] * 5 + [OPEN]
 
-    response = router.post(CHAT, HELLO)
-    assert_error(response, 503, "healthy")
-    assert response.headers.get("retry-after")
-    assert len(engine.exchanges) == len(statuses)
+    # The model has no other engine, so this one is still tried.
+    assert states_after(router, engine, [200]) == [CLOSED]
 
 
 def test_the_breaker_can_be_switched_off(engine, start_router):
@@ -113,30 +112,42 @@ def test_an_open_breaker_keeps_traffic_away_though_probes_pass(start_engines, st
     assert (len(bad.exchanges), len(good.exchanges)) == (2, 12)
 
 
-def test_a_half_open_breaker_allows_one_trial_at_a_time(start_engine, start_router, fleet):
+def test_a_half_open_breaker_allows_one_trial_at_a_time(start_engines, start_router, fleet):
+    def send_to_the_engine():
+        for _ in range(2):
+            client = router.begin(CHAT, chat(f"request {next(numbers)}"))
+            if (exchange := next_exchange([engine, peer])).engine is engine:
+                return client, exchange
+            client.read_response()
+        raise AssertionError("round robin passed the engine over")
+
     def begin_trial():
         engine.wait_for_probes("/health", 2)  # They lie further apart than the breaker stays open.
-        client = router.begin(CHAT, HELLO)
-        exchange = engine.next_exchange()
+        trial = send_to_the_engine()
         assert state(router, engine) == HALF_OPEN
-        for other in [router.begin(CHAT, HELLO) for _ in range(4)]:
-            assert_error(other.read_response(), 503)
-        return client, exchange
+        for _ in range(4):
+            router.served_by(CHAT, HELLO)
+            assert next_exchange([engine, peer]).engine is peer
+        return trial
 
-    engine = start_engine(script=hold)
+    numbers = count()
+    engine, peer = start_engines(2)
+    engine.script = hold
     router = start_router(
-        fleet(engine),
+        fleet(engine, peer),
+        policy="roundrobin",
         threads=3,
+        disable_retries=True,
         cb_failure_threshold=1,
         cb_success_threshold=2,
         cb_timeout_duration_secs=0.001,
         health_check_interval_secs=0.005,
     )
-    client = router.begin(CHAT, HELLO)
-    engine.next_exchange().reply({}, 500)
+    client, exchange = send_to_the_engine()
+    exchange.reply({}, 500)
     client.read_response()
 
-    # A trial whose client leaves decides nothing, and makes way for the next.
+    # A trial whose client leaves makes way for the next.
     client, exchange = begin_trial()
     client.close()
     router.wait_until_idle()
@@ -148,12 +159,9 @@ def test_a_half_open_breaker_allows_one_trial_at_a_time(start_engine, start_rout
         assert state(router, engine) == expected
 
     changes = router.metrics().select("vllm_router_cb_state_transitions_total")
-    assert {(s.labels["from"], s.labels["to"]): s.value for s in changes} == {
-        ("closed", "open"): 1,
-        ("open", "half_open"): 2,
-        ("half_open", "open"): 1,
-        ("half_open", "closed"): 1,
-    }
+    counts = {(s.labels["from"], s.labels["to"]): s.value for s in changes}
+    assert counts["closed", "open"] == counts["half_open", "closed"] == 1
+    assert counts["open", "half_open"] == counts["half_open", "open"] + 1
 
 
 def test_a_reply_from_before_the_breaker_opened_is_no_trial(start_engine, start_router):

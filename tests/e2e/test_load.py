@@ -38,7 +38,9 @@ def test_a_stream_counts_as_prefill_and_then_as_decoding(start_engine, start_rou
     client = router.begin(CHAT, chat("hello", stream=True))
     exchange = engine.next_exchange()
     exchange.start_stream()  # vLLM sends its head before the prefill, so that is no token.
+    exchange.send(b": keep-alive\n\n")
     response = client.read_head()
+    response.next_event()
     expect(prefill=1, decoding=0)
     exchange.send(token("one"))
     response.next_event()

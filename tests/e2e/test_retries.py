@@ -99,7 +99,8 @@ def test_a_refusal_outweighs_a_later_failure_to_connect(start_engines, start_rou
         (worker_urls, {}, 5, 5),
         (worker_urls, {"retry_max_retries": 2}, 2, 2),
         (worker_urls, {"disable_retries": True}, 1, 1),
-        (static_backends, {}, 1, 1),
+        (static_backends, {}, 1, 5),
+        (static_backends, {"max_instance_failover_reroute_attempts": 0}, 1, 1),
         (static_backends, {"max_instance_failover_reroute_attempts": 2}, 1, 3),
         (static_backends, {"retry_max_retries": 3}, 3, 3),
     ],
@@ -204,13 +205,15 @@ def test_retries_stay_within_the_fleets_budget(start_engines, start_router, shar
     assert router.metrics().total("vllm_router_retries_exhausted_total") == requests - retries
 
 
-def test_nothing_is_retried_once_the_client_has_a_head(start_engines, start_router):
+def test_nothing_is_retried_once_the_client_has_output(start_engines, start_router):
     engines = start_engines(2, script=hold)
     router = start_router(worker_urls(*engines))
     client = router.begin(CHAT, chat("hello", stream=True))
     exchange = next_exchange(engines)
     exchange.start_stream()
+    exchange.send(token("one"))
     response = client.read_head()
+    assert response.next_event() == token("one")
     exchange.drop()
     assert response.next_event().startswith(b'data: {"error":')
     assert response.body == b""

@@ -29,7 +29,7 @@ def engine(start_engine):
 def test_each_event_is_seen_before_the_next_is_sent(engine, start_router, policy):
     router = start_router(worker_urls(engine), policy=policy)
     content_type = "text/event-stream; charset=utf-8"
-    exchange, response, _ = open_stream(router, engine, first=None, content_type=content_type)
+    exchange, response, _ = open_stream(router, engine, content_type=content_type)
     assert response.headers.get("content-type") == content_type
     for sent in [
         token("one"),
@@ -46,7 +46,7 @@ def test_each_event_is_seen_before_the_next_is_sent(engine, start_router, policy
 
 @pytest.mark.parametrize("ending", [b"\n\n", b"\r\n\r\n"])
 def test_an_event_may_be_split_anywhere(engine, router, ending):
-    exchange, response, _ = open_stream(router, engine, first=None)
+    exchange, response, _ = open_stream(router, engine)
     whole = 'data: {"text": "é"}'.encode() + ending
     for split in range(1, len(whole)):
         exchange.send(whole + whole[:split])
@@ -56,7 +56,7 @@ def test_an_event_may_be_split_anywhere(engine, router, ending):
 
 
 def test_a_last_event_with_no_blank_line_is_delivered(engine, router):
-    exchange, response, _ = open_stream(router, engine, first=None)
+    exchange, response, _ = open_stream(router, engine)
     exchange.finish(token("one"), b"data: [DONE]\n")
     assert response.body == token("one") + b"data: [DONE]\n"
 
@@ -71,7 +71,7 @@ def test_other_chunked_replies_are_relayed_as_they_come(engine, router):
 
 @pytest.mark.parametrize("unfinished", [b"", b'data: {"choices": [{"del'])
 def test_a_broken_stream_ends_with_an_error_event(engine, router, unfinished):
-    exchange, response, _ = open_stream(router, engine, first=None)
+    exchange, response, _ = open_stream(router, engine)
     sent = [token(word) for word in ("one", "two", "three")]
     exchange.send(b"".join(sent) + unfinished)
     exchange.drop()
@@ -104,10 +104,9 @@ def test_a_client_that_leaves_closes_the_engines_connection(engine, start_router
         exchange = engine.next_exchange()
         if moment != "before the head":
             exchange.start_stream()
-            response = client.read_head()
         if moment == "mid-stream":
             exchange.send(token("one"))
-            response.next_event()
+            client.read_head().next_event()
         client.close()
         exchange.wait_until_abandoned()
 

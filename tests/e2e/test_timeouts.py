@@ -51,8 +51,7 @@ def test_a_late_first_byte_is_tried_elsewhere_and_then_causes_a_504(
 def test_a_head_is_no_first_byte(start_engine, start_router):
     engine = start_engine(script=lambda exchange: exchange.start_stream())
     response = start_router(worker_urls(engine), first_byte_timeout=SHORT).post(CHAT, STREAMED)
-    assert response.status == 200
-    assert_timed_out(response, "first byte")
+    assert_error(response, 504, "first byte")
 
 
 def test_the_first_byte_limit_ends_with_the_first_byte(start_engine, start_router):

@@ -115,7 +115,7 @@ def test_a_departed_engines_series_go_though_a_request_is_open_on_it(start_engin
 
 def test_dispatches_and_their_outcomes_are_counted_by_worker(start_engines, start_router):
     well, ill = start_engines(2)
-    ill.script = reply_with(status=503)
+    ill.script = reply_with(status=500)
     router = start_router(worker_urls(well, ill), policy="round_robin", retry_initial_backoff_ms=1)
     for _ in range(4):
         router.served_by(CHAT, chat("hello"))

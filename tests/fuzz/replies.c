@@ -110,7 +110,8 @@ static void check_cuts(struct slice reply, const struct usage *prefill)
     struct usage usage = relay(reply, CUT_NOWHERE, prefill, &expected);
     bool well_formed = is_json_stream(reply);
     INVARIANT(!well_formed || is_json_stream(buffer_slice(&expected)));
-    INVARIANT(events_carry_output(reply) == events_carry_output(buffer_slice(&expected)) ||
+    INVARIANT(events_summarise(reply).outputs ==
+                  events_summarise(buffer_slice(&expected)).outputs ||
               !well_formed);
 
     for (enum cutting cutting = CUT_FINELY; cutting < CUTTING_COUNT; cutting++) {

@@ -124,6 +124,10 @@ class Engine:
                 link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 while self._stays_open(link):
                     self._dispatch(Exchange(self, link, stream))
+                # A server that closes with a request unread resets the connection.
+                link.closed_by = link.closed_by or "engine"
+                self._links.discard(link)
+                return
             except (ConnectionError, ssl.SSLError):
                 link.close(by="router")
             except Exception as fault:

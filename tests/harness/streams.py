@@ -15,7 +15,7 @@ class Stream(NamedTuple):
 
 
 def open_stream(router, engine, first="Hello", **head):
-    """Returns once the client has the head, and the token `first` if there is one.
+    """Returns once the client has the head, and the token `first`.
 
     The engine holds this request, and all that follow.
     """
@@ -23,9 +23,7 @@ def open_stream(router, engine, first="Hello", **head):
     client = router.begin(CHAT, chat("hello", stream=True))
     exchange = engine.next_exchange()
     exchange.start_stream(**head)
-    if first:
-        exchange.send(token(first))
+    exchange.send(token(first))
     response = client.read_head()
-    if first:
-        assert response.next_event() == token(first)
+    assert response.next_event() == token(first)
     return Stream(exchange, response, client)

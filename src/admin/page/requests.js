@@ -4,7 +4,8 @@ import { address, count, duration, find, make, share, words } from "./view.js";
 
 /**
  * @typedef {{url: string, chosen: boolean, cached_tokens: number | null, source: string | null,
- *   in_flight: number, backlog_tokens: number | null, cost: number | null}} Candidate
+ *   in_flight: number, backlog_tokens: number | null, cost: number | null,
+ *   failure_charge_requests?: number, failure_charge_tokens?: number}} Candidate
  * @typedef {{role: string, engine: string | null, algorithm: string, decision: string,
  *   reason: string, candidate_count: number, candidates: Candidate[],
  *   left_out: {url: string, why: string}[], left_out_counts: Record<string, number>,
@@ -65,9 +66,15 @@ function explainAttempt(attempt, index, all) {
 
   const how = `${attempt.algorithm}, ${attempt.decision}, ${words(attempt.reason)}`;
   const among = `, among ${attempt.candidate_count}. ${describeResult(attempt)}.`;
+  const charges = attempt.candidates.filter((one) => one.failure_charge_tokens).map((one) =>
+    `${address(one.url)} has failed lately, so its cost includes a charge of ` +
+    `${count(one.failure_charge_requests ?? 0)} requests and ` +
+    `${count(one.failure_charge_tokens ?? 0)} backlog tokens on top of the load shown.`
+  );
   return [
     make("h3", "", `${title}: ${how}`, make("small", "", among)),
     candidateTable(attempt),
+    ...charges.map((text) => make("p", "quiet", text)),
     ...leftOut,
   ];
 }

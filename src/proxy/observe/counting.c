@@ -66,7 +66,7 @@ void count_attempt_end(const struct leg *leg, enum verdict verdict, double now_s
 {
     const char *server = leg->lease.target->engine->url.text;
     const char *status = verdict == VERDICT_SUCCESS ? "success" : "error";
-    const char *breaker_outcome = verdict == VERDICT_FAILURE ? "failure" : "success";
+    const char *breaker_outcome = verdict_is_breakdown(verdict) ? "failure" : "success";
     metrics_record(METRIC_ATTEMPT_SECONDS,
                    LABELS(server, leg->request->model->name, status,
                           verdict == VERDICT_NONE ? NULL : breaker_outcome),
@@ -133,7 +133,8 @@ void count_end(const struct request *request, struct ending ending, int status)
     const struct relay *relay = &request->relay;
     const char *route = request->endpoint->route;
     count_in_flight(request, -1);
-    if (relay->status != 0 && relay->status < 300 && request->endpoint->prefills)
+    if (relay->status != 0 && relay->status < 300 && relay->error_status == 0 &&
+        request->endpoint->prefills)
         count_prompt_tokens(request);
 
     if (request->proxy->router->connector) {

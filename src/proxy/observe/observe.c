@@ -107,10 +107,9 @@ void observe_first_token(struct request *request, double now_s)
         note_first_token(request, now_s);
 }
 
-void observe_events(struct request *request, struct slice events)
+void observe_outputs(struct request *request, uint32_t count)
 {
-    if (request->observed.recording)
-        request->observed.events += events_count(events);
+    request->observed.outputs += count;
 }
 
 void observe_usage(const struct request *request)
@@ -118,11 +117,11 @@ void observe_usage(const struct request *request)
     count_usage(request);
 }
 
-/* Failing the engine's count, one for each event but the closing one. */
+/* Failing the engine's count, one for each event of output. */
 static uint32_t output_tokens(const struct request *request)
 {
     uint32_t reported = request->relay.usage.usage.output_tokens;
-    return reported > 0 ? reported : MAX(request->observed.events, 1) - request->relay.said_done;
+    return reported > 0 ? reported : MAX(request->observed.outputs, 1);
 }
 
 void observe_end(struct request *request, struct ending ending)
@@ -145,7 +144,7 @@ void observe_end(struct request *request, struct ending ending)
         trace_end(request, ending, status);
 
     /* What a request that got no reply would have generated is unknown, so it is left out. */
-    if (observed->recording && relay->status / 100 == 2)
+    if (observed->recording && relay->status / 100 == 2 && relay->error_status == 0)
         recording_finish(observed->recording, output_tokens(request));
     else
         free(observed->recording);

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "http/failure.h"
-#include "placement/breaker.h"
+#include "placement/verdict.h"
 #include "proxy/observe/record.h"
 #include "proxy/outcome.h"
 
@@ -27,7 +27,7 @@ struct observation {
     struct buffer access_line;
     struct trace *trace;         /* NULL unless it is traced. */
     struct recording *recording; /* NULL without --record-trace. */
-    uint32_t events;             /* Of the reply, counted only for that. */
+    uint32_t outputs;            /* Events of the reply that carried output. */
 };
 
 void observe_arrival(struct request *request);
@@ -50,7 +50,7 @@ void observe_backoff(const struct request *request, double wait_s);
 /* The reply that the client gets. */
 void observe_head(const struct request *request, struct buffer *headers);
 void observe_first_token(struct request *request, double now_s);
-void observe_events(struct request *request, struct slice events);
+void observe_outputs(struct request *request, uint32_t count);
 void observe_usage(const struct request *request);
 
 void observe_end(struct request *request, struct ending ending);

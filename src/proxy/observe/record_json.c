@@ -29,6 +29,10 @@ static void write_contenders(const struct explanation *explanation, const char *
         json_add_number(out, "backlog_tokens", round(contender->backlog_tokens));
         if (contender->unseen_tokens > 0)
             json_add_number(out, "other_replica_tokens", contender->unseen_tokens);
+        if (contender->failure_tokens > 0) {
+            json_add_number(out, "failure_charge_requests", contender->failure_requests);
+            json_add_number(out, "failure_charge_tokens", contender->failure_tokens);
+        }
         json_add_number(out, "cost", contender->cost_s);
         buffer_append_byte(out, '}');
     }

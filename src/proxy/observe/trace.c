@@ -182,7 +182,7 @@ void trace_attempt_end(const struct leg *leg)
         return;
     traced->is_attempting = false;
     traced->ended_unix_s = now_unix_s(leg->request->observed.trace);
-    traced->status = leg->request->provider ? leg->request->relay.status : leg->status;
+    traced->status = leg->status;
     if (traced->status != 0)
         describe_status(&traced->attempt, leg->request, traced->status);
     end_as_attempt(leg->request, traced, &traced->attempt);

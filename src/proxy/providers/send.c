@@ -21,20 +21,11 @@ static struct buffer write_head(const struct request *request)
     return head;
 }
 
-static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
+void request_failed_at_provider(struct request *request, enum http_failure failure,
+                                const char *cause)
 {
-    struct request *request = owner;
-    if (last)
-        request->leg.call = NULL;
-    relay_receive(request, head, body, last);
-}
-
-void request_failed_at_provider(void *owner, enum http_failure failure, const char *cause)
-{
-    struct request *request = owner;
     const struct provider *provider = request->provider;
-    request->leg.call = NULL;
-    observe_failure(&request->leg, failure, cause);
+    leg_end_attempt(&request->leg, VERDICT_NONE);
 
     double deadline_s = request->arrived_s + request->proxy->router->options->request_timeout_s;
     if (failure == HTTP_FAILURE_LOCAL)
@@ -52,12 +43,13 @@ void request_failed_at_provider(void *owner, enum http_failure failure, const ch
 
 void request_send_to_provider(struct request *request)
 {
-    static const struct http_call_events events = {on_received, request_failed_at_provider};
+    static const struct http_call_events events = {leg_received, leg_failed};
     const struct provider *provider = request->provider;
     struct leg *leg = &request->leg;
     double deadline_s = request->arrived_s + request->proxy->router->options->request_timeout_s;
 
     leg->attempts++;
+    leg->status = 0;
     observe_attempt(leg);
     if (splice_make(&leg->body, &request->inspection.outline, NULL, 0)) {
         struct http_call_plan plan = {
@@ -67,9 +59,10 @@ void request_send_to_provider(struct request *request)
             .timeouts.first_byte_s = provider->timeout_s,
             .timeouts.idle_s = provider->timeout_s,
             .timeouts.total_s = deadline_s - clock_now_s(),
+            .owner_judges_progress = true,
         };
         plan.body = splice_parts(&leg->body, &plan.body_parts);
-        leg->call = http_call_start(&request->proxy->pool, &plan, &events, request);
+        leg->call = http_call_start(&request->proxy->pool, &plan, &events, leg);
     }
     if (!leg->call)
         request_out_of_memory(request);

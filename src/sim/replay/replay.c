@@ -151,7 +151,7 @@ static void send(struct flight *flight)
 
     struct problem too_long;
     if (!sim_engine_submit(station->engine, &flight->job, &too_long))
-        land(flight, VERDICT_CLIENT_FAULT);
+        land(flight, VERDICT_NONE);
     else if (!station->is_stepping)
         step(station);
 }

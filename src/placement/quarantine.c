@@ -1,0 +1,98 @@
+#include "placement/quarantine.h"
+
+/* An engine that goes down this soon after failing a request is taken to have died of it. */
+static const double death_delay_s = 20;
+
+/* Long enough for a client's own retries, and short enough to bring a conversation home again. */
+static const double avoidance_s = 10;
+
+struct precedent quarantine_recall(struct lessor *lessor, uint64_t fingerprint, double now_s)
+{
+    struct precedent precedent = {0};
+    if (!failure_log_may_have(&lessor->failures, fingerprint))
+        return precedent;
+
+    pthread_mutex_lock(&lessor->lock);
+    const struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    for (uint32_t i = 0; earlier && i < earlier->count; i++) {
+        const struct failure *failure = &earlier->items[i];
+        if (!verdict_is_breakdown(failure->verdict) || now_s > failure->ended_s + avoidance_s)
+            continue;
+        precedent.avoided[precedent.avoided_count++] = failure->engine_id;
+        precedent.may_be_fatal |= failure->aftermath != AFTERMATH_HARMLESS;
+    }
+    pthread_mutex_unlock(&lessor->lock);
+    return precedent;
+}
+
+/* Settles the aftermath where the fleet already shows it. Returns the engine, if it is still there.
+ */
+static struct engine *follow_up(struct failure *failure, const struct fleet_view *view,
+                                double now_s)
+{
+    struct target *target = pool_find(&view->everyone, failure->slot);
+    struct engine *engine = target && target->joined == failure->joined ? target->engine : NULL;
+    if (failure->aftermath != AFTERMATH_UNKNOWN)
+        return engine;
+
+    double latest_s = failure->ended_s + death_delay_s;
+    double down_s = engine ? engine->down_s : now_s;
+    if (down_s >= failure->sent_s && down_s <= latest_s)
+        failure->aftermath = AFTERMATH_FATAL;
+    else if (now_s > latest_s || !engine->healthy || engine->unreachable)
+        failure->aftermath = AFTERMATH_HARMLESS;
+    return engine;
+}
+
+static struct quarantine_check review(struct failures *earlier, const struct fleet_view *view,
+                                      double now_s)
+{
+    struct quarantine_check check = {0};
+    uint32_t deaths = 0;
+    double previous_s = 0;
+    for (uint32_t i = 0; i < earlier->count; i++) {
+        struct failure *failure = &earlier->items[i];
+        struct engine *engine = follow_up(failure, view, now_s);
+
+        /* Copies of a request that were lost at one moment met one event, whatever its cause. */
+        if (failure->aftermath == AFTERMATH_HARMLESS || failure->sent_s < previous_s)
+            continue;
+        previous_s = failure->ended_s;
+        if (failure->aftermath == AFTERMATH_FATAL)
+            deaths++;
+        else
+            check.doubtful[check.doubtful_count++] = engine;
+    }
+
+    check.is_quarantined = deaths >= ENGINES_KILLED_MAX;
+    if (check.is_quarantined || deaths + check.doubtful_count < ENGINES_KILLED_MAX)
+        check.doubtful_count = 0;
+    return check;
+}
+
+struct quarantine_check quarantine_check(struct lessor *lessor, const struct fleet_view *view,
+                                         uint64_t fingerprint, double now_s)
+{
+    if (!failure_log_may_have(&lessor->failures, fingerprint))
+        return (struct quarantine_check){0};
+
+    pthread_mutex_lock(&lessor->lock);
+    struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    struct quarantine_check check =
+        earlier ? review(earlier, view, now_s) : (struct quarantine_check){0};
+    pthread_mutex_unlock(&lessor->lock);
+    return check;
+}
+
+void quarantine_learn(struct lessor *lessor, uint64_t fingerprint, const struct engine *engine,
+                      bool is_alive, double now_s)
+{
+    pthread_mutex_lock(&lessor->lock);
+    struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    for (uint32_t i = 0; earlier && i < earlier->count; i++) {
+        struct failure *failure = &earlier->items[i];
+        if (failure->engine_id == engine_id(engine) && failure->aftermath == AFTERMATH_UNKNOWN)
+            failure->aftermath = is_alive ? AFTERMATH_HARMLESS : AFTERMATH_FATAL;
+    }
+    pthread_mutex_unlock(&lessor->lock);
+}

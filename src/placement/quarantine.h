@@ -1,0 +1,40 @@
+/*
+ * What a request's earlier failures mean for its next attempt. The request avoids the engines that
+ * have just failed it. If two engines went down as soon as they had it, it gets no third.
+ */
+#pragma once
+
+#include "fleet/view.h"
+#include "placement/lease.h"
+
+enum {
+    ENGINES_KILLED_MAX = 2
+};
+
+/* All zeros for a request that has not failed lately. */
+struct precedent {
+    uint32_t avoided_count;
+    uint64_t avoided[FAILURES_KEPT_MAX]; /* By engine_id. */
+
+    /* The request may have brought an engine down, and so is kept apart from others like it. */
+    bool may_be_fatal;
+};
+
+/* Everything here takes the placement lock, and only if the request has failed lately. */
+struct precedent quarantine_recall(struct lessor *lessor, uint64_t fingerprint, double now_s);
+
+/* With neither a verdict nor an engine to ask, the request may go on. */
+struct quarantine_check {
+    bool is_quarantined;
+
+    /* Engines whose health decides the matter. They are borrowed from the view. */
+    uint32_t doubtful_count;
+    struct engine *doubtful[FAILURES_KEPT_MAX];
+};
+
+struct quarantine_check quarantine_check(struct lessor *lessor, const struct fleet_view *view,
+                                         uint64_t fingerprint, double now_s);
+
+/* Takes in whether one of those engines has answered a probe as a sound engine does. */
+void quarantine_learn(struct lessor *lessor, uint64_t fingerprint, const struct engine *engine,
+                      bool is_alive, double now_s);
