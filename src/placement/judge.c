@@ -381,7 +381,8 @@ void judge_success(struct lease *lease, bool is_whole, double now_s)
     struct lessor *lessor = lease->lessor;
     struct engine *engine = lease->target->engine;
     struct track_record *record = &engine->record;
-    record->served_s = record->output_s = now_s;
+    record->served_s = now_s;
+    record->output_s = now_s;
 
     struct failures *earlier = failure_log_find(&lessor->failures, lease->fingerprint, now_s);
     if (earlier)

@@ -39,7 +39,7 @@ static struct engine *follow_up(struct failure *failure, const struct fleet_view
     double down_s = engine ? engine->down_s : now_s;
     if (down_s >= failure->sent_s && down_s <= latest_s)
         failure->aftermath = AFTERMATH_FATAL;
-    else if (now_s > latest_s || !engine->healthy || engine->unreachable)
+    else if (now_s > latest_s || !engine || !engine->healthy || engine->unreachable)
         failure->aftermath = AFTERMATH_HARMLESS;
     return engine;
 }

@@ -122,6 +122,15 @@ static void take(struct leg *leg, const struct http_head *head, struct slice tex
         await_output(leg, head, text, last);
 }
 
+/* The four APIs that generate text all end their streams with a closing event. */
+static bool lacks_closing_event(const struct leg *leg)
+{
+    const struct request *request = leg->request;
+    return request->relay.status != 0 && !request->relay.said_done &&
+           request->relay.error_status == 0 && request->endpoint->output_limit != LIMIT_NONE &&
+           slice_starts_with(slice_of(request->endpoint->route), "/v1/");
+}
+
 void leg_received(void *owner, const struct http_head *head, struct slice body, bool last)
 {
     struct leg *leg = owner;
@@ -134,9 +143,14 @@ void leg_received(void *owner, const struct http_head *head, struct slice body, 
         return;
     }
 
-    /* Where only a close ends the reply, half an event is the one sign that it was cut. */
+    /* Where only a close ends the reply, the events are the one sign of whether it was cut. */
     if (last && body.length == 0 && leg->ends_at_close && event_framer_is_midway(&leg->framer)) {
         leg_failed(leg, HTTP_FAILURE_CLOSED, "it stopped in the middle of an event");
+        return;
+    }
+
+    if (last && body.length == 0 && leg->ends_at_close && lacks_closing_event(leg)) {
+        leg_failed(leg, HTTP_FAILURE_CLOSED, "it stopped before its closing event");
         return;
     }
 

@@ -41,7 +41,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {job: r, severity: critical}
-            exp_annotations: {summary: 10% of requests fail through no fault of the client.}
+            exp_annotations: {summary: 10% of requests end in a server error.}
 
   - name: troubles that last, and ones that pass
     interval: 1m
@@ -50,6 +50,9 @@ tests:
       - {series: 'vllm:healthy_pods_total{job="r",server="loading"}', values: 0x5 1x7}
       - {series: 'vllm_router_cb_state{job="r",worker="ill"}', values: 1 1 2 1 1 2 1 1 2 1 1 2 1}
       - {series: 'vllm_router_cb_state{job="r",worker="well"}', values: 1 2 0x10}
+      - {series: 'vllm_router_cb_state{job="r",worker="untried"}', values: 1x12}
+      - {series: 'vllm_router_cb_state_transitions_total{job="r",worker="ill",from="half_open",to="open"}', values: 0+9x12}
+      - {series: 'vllm_router_cb_state_transitions_total{job="r",worker="untried",from="closed",to="open"}', values: 1x12}
       - {series: 'kvroute_requests_queued{job="r"}', values: 3x12}
       - {series: 'kvroute_requests_queued{job="bursty"}', values: 9x5 0 9x6}
       - {series: 'kvroute_requests_queued{job="planning"}', values: 2x12}
@@ -72,6 +75,30 @@ tests:
         exp_alerts:
           - exp_labels: {job: r, severity: warning}
             exp_annotations: {summary: "Requests keep waiting in the router. Add engines, or raise the limits."}
+
+  - name: an engine that keeps being at fault, and one that was so once
+    interval: 1m
+    input_series:
+      - {series: 'kvroute_engine_faults_total{job="r",server="ill",kind="refused"}', values: 0+2x20}
+      - {series: 'kvroute_engine_faults_total{job="r",server="well",kind="lost"}', values: 0 1x19}
+    alert_rule_test:
+      - alertname: KvrouteEngineAtFault
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: r, server: ill, kind: refused, severity: warning}
+            exp_annotations: {summary: ill keeps failing requests that its peers serve (refused).}
+
+  - name: the first quarantined request fires at once, and not for ever
+    interval: 1m
+    input_series:
+      - {series: 'vllm_router_request_errors_total{job="r",error_type="quarantined"}', values: _x3 1x20}
+    alert_rule_test:
+      - alertname: KvrouteRequestQuarantined
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: r, severity: warning}
+            exp_annotations: {summary: "A request has brought down two engines. The router's log has its id."}
+      - {alertname: KvrouteRequestQuarantined, eval_time: 20m}
 
   - name: each cause of misses has its own advice
     interval: 1m
