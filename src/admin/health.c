@@ -77,7 +77,7 @@ void admin_health(struct proxy *proxy, struct http_exchange *exchange)
     bool is_for_client = client_is_known(proxy->router, http_exchange_request(exchange));
 
     /* production-stack's manifests use this as a liveness probe, so engines play no part. */
-    if (proxy->router->options->dialect == DIALECT_PRODUCTION_STACK) {
+    if (proxy->router->options->health_ignores_engines) {
         buffer_append_text(&body, "{\"status\":\"healthy\"");
         if (is_for_client && options_path(proxy->router->options)) {
             buffer_append_text(&body, ",\"dynamic_config\":");

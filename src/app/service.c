@@ -58,15 +58,10 @@ struct service {
     struct problem problem;
 };
 
-static bool asks_for_metrics_port(const struct options *options)
-{
-    return options->given[OPTION_prometheus_host] || options->given[OPTION_prometheus_port];
-}
-
 /* Whether the router may go on. Two on one host would both want the default port. */
 static bool forgo_metrics_port(struct service *service, const struct problem *problem)
 {
-    if (asks_for_metrics_port(service->router.options))
+    if (service->router.options->requires_metrics_port)
         return false;
     log_warning("%s; /metrics is only on the main port (--prometheus-port)", problem->message);
     http_listener_close(service->metrics_listener);
@@ -158,7 +153,7 @@ static bool claim_ports(struct service *service, struct problem *problem)
     service->listener = claim_port(options, options->host, options->port, problem);
     if (!service->listener)
         return false;
-    if (!asks_for_metrics_port(options) && options->dialect != DIALECT_VLLM_ROUTER)
+    if (!options->opens_metrics_port)
         return true;
 
     service->metrics_listener =

@@ -157,7 +157,7 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         !options_complete(router, problem))
         return false;
 
-    if (!router->given[OPTION_engine_cache_tokens])
+    if (!router->trusts_cache_tokens)
         router->engine_cache_tokens = flags->kv_tokens;
     if (flags->workload)
         simulation->workload = workload_find(flags->workload);

@@ -51,6 +51,8 @@ void options_exchange(struct options *live, struct options *other,
     SWAP(live->notices, other->notices);
     SWAP(live->file_hash, other->file_hash);
     SWAP(live->is_file_blank, other->is_file_blank);
+    options_derive(live);
+    options_derive(other);
 }
 
 void options_free_compared(struct options *other, const struct option_changes *changes)

@@ -306,6 +306,7 @@ bool options_complete(struct options *options, struct problem *problem)
     notice_unread(options);
     notice_other_policies(options);
     limit_bodies(options);
+    options_derive(options);
 
     if (!check_host("--host", options->host, problem) ||
         !check_host("--prometheus-host", options->prometheus_host, problem) ||

@@ -49,10 +49,50 @@ struct options {
 #define AS_FIELD(kind, field, ...) option_##kind field;
     OPTIONS(AS_FIELD, NO_SECTION)
 #undef AS_FIELD
+
+    /* The next three groups follow from the options above. derived.c sets them. */
+    bool learns_models;             /* A model that no engine lists is tried on the engines. */
+    bool requires_model;            /* A body that names no model is refused. */
+    bool refuses_unknown_engine_id; /* Otherwise a ?id= that names no engine is ignored. */
+    bool answers_cors;              /* Otherwise the engines answer for themselves. */
+    bool reads_other_id_headers;    /* Besides x-request-id. */
+    bool makes_uuid_request_ids;    /* Otherwise a new id has the endpoint's prefix. */
+    bool sends_request_id;          /* Engines get the router's id if the client sent none. */
+    bool retries_statuses;          /* An engine's error status can be a reason to retry. */
+    int64_t retries_max;            /* Attempts after the first. */
+    bool always_limits_first_byte;  /* Otherwise only streamed requests have that timeout. */
+    double requests_burst;
+    int64_t urgent_below_priority;
+    const char *connector_name; /* A --kv-connector, or a routing logic that implies one. */
+    bool may_skip_prefill;      /* See `direct_tokens_max`. */
+    bool breaker_adapts;        /* The breaker chooses its own open time and number of trials. */
+    bool breaker_counts_server_errors;
+
+    bool uses_k8s_flags; /* The --k8s-* flags select the pods, and --selector does not. */
+    bool labels_sleeping_pods;
+    bool pods_must_list_models; /* The selector may be empty, and match pods that are no engines. */
+    double monitor_query_timeout_s; /* For a model listing, or a question about sleep. */
+    double monitor_idle_timeout_s;
+    bool trusts_cache_tokens; /* `engine_cache_tokens` is the operator's figure, and no guess. */
+    bool requires_lmcache_controller;
+    bool opens_lmcache_reply_port;
+    bool opens_lmcache_heartbeat_port;
+    bool checks_lmcache_seed;
+
+    bool opens_metrics_port;
+    bool requires_metrics_port; /* Otherwise the router goes on if the port is taken. */
+    bool health_ignores_engines;
+    bool logs_routing;
+    bool uses_legacy_span_names; /* Such as http.method in place of http.request.method. */
+    bool overrides_otel_service; /* The flag beats OTEL_RESOURCE_ATTRIBUTES. */
+    bool overrides_otel_sampler; /* The flag beats OTEL_TRACES_SAMPLER. */
+
+    bool split; /* Engines are either prefill or decode engines. */
+
+    /* Only config/ reads these three. Other code gets a named setting above. */
     bool given[OPTION_COUNT]; /* By a flag or by the file. */
     struct option_origin origins[OPTION_COUNT];
     enum dialect dialect;
-    bool split; /* Engines are either prefill or decode engines. */
 
     struct buffer notices; /* A line for each setting that was accepted but may surprise. */
     uint64_t file_hash;

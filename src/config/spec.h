@@ -110,11 +110,12 @@ void option_write_key(struct buffer *out, const char *flag);
 /* Puts keys and variables in place of flags, and returns the line of the first key, or 0. */
 size_t options_rename_flags(const struct options *options, struct problem *problem);
 
-/* The steps of options_complete, from defaults.c and foreign.c */
+/* The steps of options_complete, from defaults.c, foreign.c and derived.c */
 
 bool option_fill_default(struct options *options, enum option option, struct problem *problem);
 bool options_fill_defaults(struct options *options, struct problem *problem);
 bool options_fill_split_key(struct options *options, struct problem *problem);
 bool options_check_foreign(struct options *options, struct problem *problem);
+void options_derive(struct options *options);
 
 void options_notice(struct options *options, const char *format, ...) PRINTF_LIKE(2);

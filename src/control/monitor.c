@@ -19,9 +19,6 @@ static const double shortage_pause_s = 1;
 /* The longest that a new engine's first probe waits for the scrape that shows if it sleeps. */
 static const double scrape_head_start_s = 1;
 
-/* Spans the gaps between those calls, and ends before the 5 s after which engines hang up. */
-static const double connection_life_s = 4;
-
 void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_fetch_done *done)
 {
     struct monitor *monitor = cycle->watch->monitor;
@@ -35,13 +32,6 @@ void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_f
     cycle->fetch = http_fetch_start(&monitor->pool, &plan, done, cycle->watch);
     if (!cycle->fetch)
         cycle_rest(cycle, shortage_pause_s);
-}
-
-double watch_query_timeout_s(const struct watch *watch)
-{
-    const struct options *options = watch->monitor->options;
-    return options->given[OPTION_query_timeout_s] ? options->query_timeout_s
-                                                  : options->health_timeout_s;
 }
 
 double cycle_wait_s(const struct cycle *cycle, double interval_s)
@@ -137,10 +127,7 @@ void monitor_init(struct monitor *monitor, struct loop *loop, const struct optio
 
 void monitor_follow_options(struct monitor *monitor)
 {
-    const struct options *options = monitor->options;
-    monitor->pool.idle_timeout_s = options->given[OPTION_pool_idle_timeout_s]
-                                       ? options->pool_idle_timeout_s
-                                       : connection_life_s;
+    monitor->pool.idle_timeout_s = monitor->options->monitor_idle_timeout_s;
 }
 
 void monitor_forget(struct monitor *monitor, const struct engine *engine)

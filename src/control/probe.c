@@ -96,11 +96,10 @@ static void learn_models(struct engine *engine, struct slice page)
     buffer_free(&storage);
 }
 
-/* production-stack's selector may be empty, and so match pods that are not engines at all. */
 static bool must_list(const struct watch *watch)
 {
     return watch->engine->sources == 1U << SOURCE_KUBERNETES &&
-           watch->monitor->options->dialect == DIALECT_PRODUCTION_STACK;
+           watch->monitor->options->pods_must_list_models;
 }
 
 static void on_models(void *owner, const struct http_fetched *result)
@@ -166,7 +165,8 @@ static void on_health(void *owner, const struct http_fetched *result)
         if (watch->engine->declared || !lists)
             judge(watch, NULL);
         if (lists)
-            cycle_fetch(&watch->probe, "/v1/models", watch_query_timeout_s(watch), on_models);
+            cycle_fetch(&watch->probe, "/v1/models",
+                        watch->monitor->options->monitor_query_timeout_s, on_models);
         else
             rest(watch);
         return;

@@ -136,11 +136,11 @@ static void follow_up(struct watch *watch, const struct engine_stats *stats)
 {
     struct engine *engine = watch->engine;
     uint64_t identity = engine->targets[0]->identity;
-    double timeout_s = watch_query_timeout_s(watch);
+    double timeout_s = watch->monitor->options->monitor_query_timeout_s;
 
     /* Its slots are not all that llama.cpp may keep, so a size that was given is better. */
     bool wants_slots = stats->make == MAKE_LLAMA_CPP && watch->gave_slots != identity &&
-                       !watch->monitor->options->given[OPTION_engine_cache_tokens];
+                       !watch->monitor->options->trusts_cache_tokens;
     bool may_sleep = stats->make == MAKE_VLLM || stats->make == MAKE_UNKNOWN || engine->asleep;
 
     /* The metrics of some vLLM releases say "awake" once any part of it has been woken. */

@@ -63,9 +63,6 @@ static inline bool fetch_was_answered(const struct http_fetched *result)
 /* Asks the engine for `path`. `done` is given the watch, and must clear `cycle->fetch`. */
 void cycle_fetch(struct cycle *cycle, const char *path, double timeout_s, http_fetch_done *done);
 
-/* For a model listing, or a question about sleep. */
-double watch_query_timeout_s(const struct watch *watch);
-
 /* The time until its next turn, which is about one interval. */
 double cycle_wait_s(const struct cycle *cycle, double interval_s);
 

@@ -23,12 +23,6 @@ static void change_state(struct engine *engine, enum breaker_state state)
     breaker->streak = 0;
 }
 
-/* Once the operator sets a time or a number of trials, the breaker follows exactly those. */
-static bool adapts(const struct options *options)
-{
-    return !options->given[OPTION_breaker_open_s] && !options->given[OPTION_breaker_successes];
-}
-
 bool breaker_enter(struct engine *engine, const struct options *options, double now_s)
 {
     struct breaker *breaker = &engine->breaker;
@@ -38,7 +32,7 @@ bool breaker_enter(struct engine *engine, const struct options *options, double 
         change_state(engine, BREAKER_HALF_OPEN);
 
     /* On an engine that stalls, a trial that has not failed yet is no good sign. */
-    bool may_overlap = adapts(options) && breaker->fault != FAULT_STALL;
+    bool may_overlap = options->breaker_adapts && breaker->fault != FAULT_STALL;
     breaker->next_trial_s = may_overlap ? now_s + trial_turn_s : INFINITY;
     return true;
 }
@@ -76,7 +70,7 @@ void breaker_fail_trial(struct engine *engine, const struct options *options, do
         return;
 
     /* A trial that stalled has already kept the engine out for as long as it lasted. */
-    bool is_brief = adapts(options) && breaker->fault == FAULT_STALL;
+    bool is_brief = options->breaker_adapts && breaker->fault == FAULT_STALL;
     breaker->next_trial_s = now_s + (is_brief ? trial_turn_s : options->breaker_open_s);
     change_state(engine, BREAKER_OPEN);
 }

@@ -212,7 +212,7 @@ static bool is_fault_by_itself(const struct failure *failure, const struct peers
 {
     if (failure->was_suspect)
         return true;
-    if (options->given[OPTION_breaker_failures])
+    if (options->breaker_counts_server_errors)
         return verdict_is_breakdown(failure->verdict);
     return (failure->verdict == VERDICT_LOST || failure->verdict == VERDICT_STALLED) &&
            peers->count > 0 && peers->failure_share < 0.5;

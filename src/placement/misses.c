@@ -30,7 +30,7 @@ static enum use find_why_gone(const struct survey *survey, const struct placemen
         /* With no sign of one, it has left, unless a decode engine can have done without. */
         if (prefilled.stamp > 0)
             trail = &prefilled;
-        else if (!request->is_pinned && !placement->options->given[OPTION_direct_tokens_max])
+        else if (!request->is_pinned && !placement->options->may_skip_prefill)
             return USE_LOST;
     }
 

@@ -212,7 +212,7 @@ static enum placement_result survey_pool(struct placer *placer,
     };
     if (request->role == ROLE_PREFILL)
         survey->query.stage = STAGE_PREFILL;
-    if (request->role == ROLE_DECODE && options->given[OPTION_direct_tokens_max])
+    if (request->role == ROLE_DECODE && options->may_skip_prefill)
         survey->needs |= NEEDS_CACHE;
     if (options->explain_misses && !request->prefilled)
         survey->needs |= NEEDS_CACHE;

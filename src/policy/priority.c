@@ -3,10 +3,7 @@
 
 static struct choice choose(const struct policy_query *query)
 {
-    const struct options *options = query->options;
-    int64_t threshold = options->given[OPTION_priority_threshold] ? options->priority_threshold
-                                                                  : options->priority_default;
-    if (query->key->priority < threshold)
+    if (query->key->priority < query->options->urgent_below_priority)
         return (struct choice){least_loaded(query, 0), DECISION_PRIMARY, REASON_PRIORITY};
     return (struct choice){query->turn % query->count, DECISION_FALLBACK, REASON_ROUND_ROBIN};
 }

@@ -82,7 +82,7 @@ const struct pool *request_pool(const struct request *request, const struct flee
         return &view->everyone;
 
     const struct pool *pool = fleet_view_find(view, request->inspection.model);
-    bool learns_models = request->proxy->router->options->dialect == DIALECT_VLLM_ROUTER;
+    bool learns_models = request->proxy->router->options->learns_models;
     bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
     if (is_unlisted && learns_models && view->unlisted.count > 0)
         return &view->unlisted;
@@ -96,8 +96,7 @@ const struct pool *request_pool(const struct request *request, const struct flee
 static bool lacks_model(const struct request *request)
 {
     return request->inspection.model.length == 0 && request->incoming.body.length > 0 &&
-           request->endpoint != &endpoint_other &&
-           request->proxy->router->options->dialect == DIALECT_PRODUCTION_STACK;
+           request->endpoint != &endpoint_other && request->proxy->router->options->requires_model;
 }
 
 /* A known model that has no engine may be tried on the others, but the demand is still its own. */

@@ -15,7 +15,7 @@ static struct buffer write_head(const struct leg *leg, const char *wire_id)
     const struct http_request *incoming = &request->incoming;
     const struct target *target = leg->lease.target;
 
-    if (!wire_id && options->dialect == DIALECT_PRODUCTION_STACK &&
+    if (!wire_id && options->sends_request_id &&
         !http_head_find(&incoming->head, "x-request-id").data)
         wire_id = request->id.text;
     bool has_own_key = options->api_key && options->api_key[0] && !incoming->is_stranger;
@@ -74,8 +74,7 @@ static struct http_timeouts find_timeouts(const struct leg *leg)
     const struct options *options = request->proxy->router->options;
 
     /* The first byte of a reply that is not streamed waits for the whole generation. */
-    bool limits_first_byte =
-        request->inspection.streamed || options->given[OPTION_first_byte_timeout_s];
+    bool limits_first_byte = request->inspection.streamed || options->always_limits_first_byte;
     return (struct http_timeouts){
         .connect_s = options->connect_timeout_s,
         .first_byte_s = limits_first_byte ? options->first_byte_timeout_s : 0,

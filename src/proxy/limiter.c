@@ -4,9 +4,7 @@
 
 void limiter_set(struct limiter *limiter, const struct options *options)
 {
-    /* In vllm-project/router the limit on concurrency is the bucket's size. */
-    limiter->burst = options->given[OPTION_requests_max] ? (double)options->requests_max
-                                                         : MAX(options->requests_per_s, 1);
+    limiter->burst = options->requests_burst;
     if (limiter->rate == 0)
         limiter->tokens = limiter->burst;
     limiter->rate = options->requests_per_s;

@@ -43,8 +43,7 @@ bool request_pin_by_query(struct request *request, const struct pool *pool)
 
     /* Clients of vllm-project/router have been free to mean something else by it. */
     struct engine *engine = request->pin.engine = fleet_find_by_id(router->fleet, id);
-    if (engine ? pool_narrow(pool, engine).count > 0
-               : router->options->dialect == DIALECT_VLLM_ROUTER)
+    if (engine ? pool_narrow(pool, engine).count > 0 : !router->options->refuses_unknown_engine_id)
         return true;
 
     if (engine)

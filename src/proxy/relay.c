@@ -20,7 +20,7 @@ static void send_head(struct request *request, const struct http_head *head, int
     struct buffer *headers = http_reply_begin(request->exchange, head ? head->status : 200, reason);
     if (head)
         http_forward_headers(headers, head,
-                             cors_is_ours(request->proxy->router->options) ? id_and_cors : id_only);
+                             request->proxy->router->options->answers_cors ? id_and_cors : id_only);
     else
         buffer_append_text(headers, "content-type: text/event-stream; charset=utf-8\r\n");
     http_write_header(headers, "x-request-id", slice_of(request->id.text));

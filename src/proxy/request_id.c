@@ -5,7 +5,7 @@ static struct slice find_given(const struct http_request *request, const struct 
     static const char *const usual[] = {"x-request-id", "x-correlation-id", "x-trace-id",
                                         "request-id"};
     const char *const *names = usual;
-    size_t count = options->dialect == DIALECT_PRODUCTION_STACK ? 1 : COUNT_OF(usual);
+    size_t count = options->reads_other_id_headers ? COUNT_OF(usual) : 1;
     if (options->request_id_headers.count > 0) {
         names = (const char *const *)options->request_id_headers.items;
         count = options->request_id_headers.count;
@@ -56,7 +56,7 @@ void request_id_assign(struct request_id *id, const struct http_request *request
     struct slice given = find_given(request, options);
     if (given.length > 0 && given.length <= REQUEST_ID_BYTES_MAX)
         *(char *)mempcpy(id->text, given.data, given.length) = '\0';
-    else if (options->dialect == DIALECT_PRODUCTION_STACK)
+    else if (options->makes_uuid_request_ids)
         write_uuid(id->text, random);
     else
         write_prefixed(id->text, request->target, random);

@@ -13,6 +13,6 @@ struct request_id {
     char text[REQUEST_ID_BYTES_MAX + 1];
 };
 
-/* The client's, if it sent a usable one; else a new one in the dialect's shape. */
+/* Takes the client's id if it sent a usable one, and otherwise makes a new one. */
 void request_id_assign(struct request_id *id, const struct http_request *request,
                        const struct options *options, struct random *random);

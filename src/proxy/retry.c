@@ -10,15 +10,9 @@
 
 static bool status_is_retryable(const struct options *options, int status)
 {
-    /* In production-stack any status is final, and only those who ask for more get more. */
-    if (options->dialect == DIALECT_PRODUCTION_STACK && !options->given[OPTION_attempts_max])
+    if (!options->retries_statuses)
         return false;
     return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
-}
-
-static int64_t retries_allowed(const struct options *options)
-{
-    return options->given[OPTION_reroutes_max] ? options->reroutes_max : options->attempts_max - 1;
 }
 
 /* An error event comes after the engine has accepted the request, so a server error is a loss. */
@@ -155,7 +149,7 @@ static void try_elsewhere(struct leg *leg, enum verdict verdict, enum recourse r
 
     double wait_s = choose_backoff_s(request);
     bool could_go = could_go_elsewhere(leg, wait_s);
-    bool has_attempts = request->setback.retries < retries_allowed(router->options);
+    bool has_attempts = request->setback.retries < router->options->retries_max;
     struct ruling ruling =
         end_in_failure(leg, verdict, could_go && has_attempts ? recourse : RECOURSE_NONE);
     if (ruling.should_retry &&
@@ -166,7 +160,7 @@ static void try_elsewhere(struct leg *leg, enum verdict verdict, enum recourse r
     }
 
     bool was_due = ruling.should_retry || (could_go && recourse == RECOURSE_RETRY);
-    if (was_due && retries_allowed(router->options) > 0)
+    if (was_due && router->options->retries_max > 0)
         metrics_count(METRIC_RETRIES_EXHAUSTED, LABELS(request->endpoint->route));
     request_report_setback(request);
 }
@@ -218,7 +212,7 @@ bool leg_leave_unresponsive(struct leg *leg)
 
     /* A request that has nowhere else to go is better off waiting. */
     const struct request *request = leg->request;
-    if (request->setback.retries >= retries_allowed(request->proxy->router->options) ||
+    if (request->setback.retries >= request->proxy->router->options->retries_max ||
         !could_go_elsewhere(leg, 0))
         return false;
     http_call_cancel(leg->call);

@@ -106,8 +106,7 @@ static bool place_direct(struct request *request, struct placement_request wante
 {
     const struct options *options = request->proxy->router->options;
     wanted.uncached_tokens_max = &options->direct_tokens_max;
-    return options->given[OPTION_direct_tokens_max] &&
-           place_alone(request, &wanted) == PLACEMENT_MADE;
+    return options->may_skip_prefill && place_alone(request, &wanted) == PLACEMENT_MADE;
 }
 
 static enum placement_result place_fallback(struct request *request,

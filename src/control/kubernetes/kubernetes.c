@@ -31,8 +31,7 @@ static bool follow(struct kubernetes *kubernetes, const struct control *control)
     struct kube_client *client = &kubernetes->client;
     struct kube_members *members = &kubernetes->members;
     bool by_service = kubernetes->query.kind == DISCOVERED_SERVICES;
-    bool labels_sleep =
-        control->options->dialect == DIALECT_PRODUCTION_STACK && !control->only_looks;
+    bool labels_sleep = control->options->labels_sleeping_pods && !control->only_looks;
 
     announce(kubernetes);
     kube_query_warn(control->options);

@@ -130,7 +130,7 @@ bool kube_is_wanted(const struct options *options)
 bool kube_query_read(struct kube_query *query, const struct options *options,
                      struct problem *problem)
 {
-    bool is_stack = options->dialect == DIALECT_PRODUCTION_STACK;
+    bool is_stack = options->uses_k8s_flags;
     struct slice namespace =
         slice_trim(slice_of(is_stack ? options->k8s_namespace : options->pod_namespace));
     if ((is_stack || namespace.length > 0) && !kube_is_name(namespace, KUBE_NAMESPACE_BYTES_MAX))
@@ -183,7 +183,7 @@ static bool has_model_label(const struct strings *wanted, struct json labels)
 
 bool kube_read_roles(const struct options *options, struct json labels, unsigned *roles)
 {
-    bool is_stack = options->dialect == DIALECT_PRODUCTION_STACK;
+    bool is_stack = options->uses_k8s_flags;
     if (!options->split) {
         *roles = 1U << ROLE_WHOLE;
         return is_stack || matches(&options->selector, labels);

@@ -119,8 +119,8 @@ static bool open_channels(struct server *server, struct problem *problem)
     const struct options *options = server->control->options;
     int64_t reply_port = options->lmcache_reply_port;
     int64_t heartbeat_port = options->lmcache_heartbeat_port;
-    bool wants_requests = options->given[OPTION_lmcache_reply_port];
-    bool wants_heartbeats = options->given[OPTION_lmcache_heartbeat_port] &&
+    bool wants_requests = options->opens_lmcache_reply_port;
+    bool wants_heartbeats = options->opens_lmcache_heartbeat_port &&
                             (heartbeat_port == 0 || heartbeat_port != reply_port);
 
     if (!wants_requests)
@@ -166,9 +166,7 @@ static void advertise_heartbeats(struct server *server)
 
 static bool is_wanted(const struct control *control)
 {
-    const bool *given = control->options->given;
-    return given[OPTION_lmcache_port] || given[OPTION_lmcache_reply_port] ||
-           given[OPTION_lmcache_heartbeat_port] ||
+    return control->options->requires_lmcache_controller ||
            (control->policy_needs_feed && !kv_sources_given(control->options));
 }
 

@@ -94,11 +94,10 @@ bool lmcache_scheme(const struct options *options, struct chain_scheme *scheme, 
                        SLICE_PRINT(slice_first(seed, 100)));
 }
 
-/* PYTHONHASHSEED may be set for other reasons, so it is judged only when it comes to be used. */
 bool lmcache_scheme_check(const struct options *options, struct problem *problem)
 {
     bool seeded;
-    if (options->given[OPTION_lmcache_seed] && options->lmcache_seed[0] != '\0')
+    if (options->checks_lmcache_seed)
         return lmcache_scheme(options, &(struct chain_scheme){0}, &seeded, problem);
     return read_quirks(&options->lmcache_quirks, &(struct quirks){0}, problem);
 }

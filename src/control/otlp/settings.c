@@ -191,7 +191,7 @@ static bool read_resource(struct otlp_settings *settings, const struct options *
     gethostname(host, sizeof host - 1);
     snprintf(instance, sizeof instance, "%s-%d", host, getpid());
     bool is_named =
-        options->given[OPTION_otel_service] || from_variable("OTEL_SERVICE_NAME").value.data;
+        options->overrides_otel_service || from_variable("OTEL_SERVICE_NAME").value.data;
 
     struct {
         const char *key;
@@ -232,7 +232,7 @@ static bool read_sampler(struct sampler *sampler, const struct options *options,
 {
     *sampler = (struct sampler){.ratio = options->otel_sampling};
     struct setting name = from_variable("OTEL_TRACES_SAMPLER");
-    if (options->given[OPTION_otel_sampling] || !name.value.data)
+    if (options->overrides_otel_sampler || !name.value.data)
         return true;
 
     struct slice kind = name.value;

@@ -4,7 +4,7 @@
 
 bool cors_is_preflight(const struct options *options, const struct http_request *request)
 {
-    return slice_is(request->method, "OPTIONS") && cors_is_ours(options) &&
+    return slice_is(request->method, "OPTIONS") && options->answers_cors &&
            http_head_find(&request->head, "access-control-request-method").data;
 }
 
@@ -21,7 +21,7 @@ void cors_write_headers(const struct options *options, const struct http_request
 {
     struct slice headers = request->head.headers;
     struct slice origin =
-        cors_is_ours(options) ? http_head_find(&request->head, "origin") : NO_SLICE;
+        options->answers_cors ? http_head_find(&request->head, "origin") : NO_SLICE;
     if (!origin.data)
         return;
 

@@ -16,9 +16,8 @@ const struct connector *connector_select(const struct options *options)
     if (options->split_sglang)
         return &connector_sglang;
 
-    bool by_flag = options->split_vllm || options->given[OPTION_connector];
     for (size_t i = 0; i < COUNT_OF(connectors); i++) {
-        if (strcmp(connectors[i].name, by_flag ? options->connector : options->policy) == 0)
+        if (strcmp(connectors[i].name, options->connector_name) == 0)
             return connectors[i].connector;
     }
     return NULL;

@@ -12,7 +12,7 @@ enum {
 
 bool routing_log_is_on(const struct options *options)
 {
-    return options->dialect == DIALECT_PRODUCTION_STACK && log_wants(LOG_INFO);
+    return options->logs_routing && log_wants(LOG_INFO);
 }
 
 /* Sessions can be told apart by their API keys, and those must not reach a log. */

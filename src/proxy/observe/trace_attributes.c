@@ -6,11 +6,6 @@ enum {
     URL_BYTES_MAX = 1024
 };
 
-static bool follows_production_stack(const struct request *request)
-{
-    return request->proxy->router->options->dialect == DIALECT_PRODUCTION_STACK;
-}
-
 /* Without the query, which may hold a credential. */
 static struct slice path_as_sent(const struct request *request)
 {
@@ -71,7 +66,7 @@ void describe_request(struct span *span, struct span_start *start, const struct 
     struct slice path = path_as_sent(request);
     start->kind = SPAN_SERVER;
 
-    if (!follows_production_stack(request)) {
+    if (!request->proxy->router->options->uses_legacy_span_names) {
         begin_named(span, start, method, request);
         span_set_slice(span, "http.request.method", method);
         span_set_text(span, "http.route", request->endpoint->route);
@@ -104,7 +99,7 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
     snprintf(url, sizeof url, "%s%.*s", engine->text, SLICE_PRINT(path));
     start->kind = SPAN_CLIENT;
 
-    if (follows_production_stack(request)) {
+    if (request->proxy->router->options->uses_legacy_span_names) {
         start->name = SLICE("process_request");
         span_begin(span, start);
         span_set_slice(span, "http.method", method);
@@ -136,8 +131,8 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
 
 void describe_status(struct span *span, const struct request *request, int status)
 {
-    bool is_stack = follows_production_stack(request);
-    span_set_number(span, is_stack ? "http.status_code" : "http.response.status_code", status);
+    bool is_legacy = request->proxy->router->options->uses_legacy_span_names;
+    span_set_number(span, is_legacy ? "http.status_code" : "http.response.status_code", status);
 }
 
 static void describe_usage(struct span *span, const struct usage *usage)
@@ -153,8 +148,8 @@ static void describe_usage(struct span *span, const struct usage *usage)
 void describe_request_end(struct span *span, const struct request *request, const char *engine_url,
                           struct decision decision)
 {
-    bool is_stack = follows_production_stack(request);
-    if (!is_stack)
+    bool is_legacy = request->proxy->router->options->uses_legacy_span_names;
+    if (!is_legacy)
         span_set_number(span, "latency_ms", (int64_t)((clock_now_s() - request->arrived_s) * 1000));
     if (request->model)
         span_set_text(span, "vllm.model", request->model->name);
@@ -167,7 +162,7 @@ void describe_request_end(struct span *span, const struct request *request, cons
         span_set_text(span, "kvroute.provider", request->provider->name);
         return;
     }
-    if (is_stack)
+    if (is_legacy)
         span_set_text(span, "vllm.routing_logic", routing_logic_name(decision.algorithm));
     describe_decision(span, decision);
     span_set_number(span, "kvroute.predicted_cached_tokens", request->reuse.cached_tokens);

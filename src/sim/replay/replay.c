@@ -219,7 +219,7 @@ static bool open_station(struct run *run, size_t position)
     /* Identities are hashed, and a run must not depend on how many came before it. */
     struct target *target = engine->targets[0];
     target->identity = position + 1;
-    target->cache_is_measured = !run->experiment->options->given[OPTION_engine_cache_tokens];
+    target->cache_is_measured = !run->experiment->options->trusts_cache_tokens;
 
     struct station *station = &run->stations[target->slot];
     *station = (struct station){
