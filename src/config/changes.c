@@ -36,6 +36,9 @@ bool options_compare(const struct options *live, struct options *fresh,
         option_release(fresh, option);
         memcpy(option_field(fresh, option), option_field(live, option), kind->size);
     }
+
+    /* A derived setting may point at a string that has just been freed. */
+    options_derive(fresh);
     return check_changes(live, fresh, changes, problem);
 }
 
