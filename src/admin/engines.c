@@ -7,10 +7,10 @@
 
 static void write_engine(const struct engine *engine, struct buffer *body)
 {
-    struct nameplate plate = fleet_read_nameplate(engine);
-    buffer_printf(body, "{\"engine_id\":\"%s\",\"serving_models\":", plate.id);
+    struct engine_naming naming = fleet_read_naming(engine);
+    buffer_printf(body, "{\"engine_id\":\"%s\",\"serving_models\":", naming.id);
     fleet_write_model_names(engine, MODELS_MAX, body);
-    buffer_printf(body, ",\"created\":%" PRId64 "}", plate.created_unix_s);
+    buffer_printf(body, ",\"created\":%" PRId64 "}", naming.created_unix_s);
 }
 
 void admin_engines(struct proxy *proxy, struct http_exchange *exchange)

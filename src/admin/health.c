@@ -1,7 +1,7 @@
 #include "admin/admin.h"
 
 #include "base/json.h"
-#include "proxy/access/clients.h"
+#include "proxy/clients.h"
 #include "proxy/respond.h"
 
 static const char *role_prefix(const struct engine *engine)

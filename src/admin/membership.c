@@ -9,7 +9,7 @@
 #include "admin/admin.h"
 
 #include "base/json.h"
-#include "control/management.h"
+#include "discovery/management.h"
 #include "http/fetch.h"
 #include "proxy/respond.h"
 

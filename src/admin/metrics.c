@@ -3,7 +3,7 @@
 
 #include "admin/report.h"
 #include "base/clock.h"
-#include "control/discovery.h"
+#include "discovery/discovery.h"
 #include "metrics/host.h"
 #include "placement/activity.h"
 
@@ -52,7 +52,7 @@ static void read_figures(struct readings *readings, const struct engine *engine,
     }
 }
 
-static void read_engine(struct readings *readings, struct lessor *lessor,
+static void read_engine(struct readings *readings, struct lease_table *lease_table,
                         const struct engine *engine)
 {
     double sampled_s = 0;
@@ -67,7 +67,7 @@ static void read_engine(struct readings *readings, struct lessor *lessor,
 
     struct labels server = LABELS(engine->url.text);
     double now_s = clock_now_s();
-    read_activity(readings, server, activity_of(lessor, engine, now_s));
+    read_activity(readings, server, activity_of(lease_table, engine, now_s));
     read_figures(readings, engine, now_s);
     readings_add(readings, METRIC_HEALTHY_PODS, server,
                  engine->healthy && !fleet_has_suspended_all(engine));
@@ -97,7 +97,7 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     struct readings readings = {0};
     pthread_rwlock_rdlock(&router->settings_lock);
     for (size_t i = 0; i < view->engine_count; i++)
-        read_engine(&readings, &router->placement->lessor, view->engines[i]);
+        read_engine(&readings, &router->placement->lease_table, view->engines[i]);
 
     /* rate() sees no rise in a series that starts at 1, so an autoscaler would miss it. */
     for (size_t i = 0; i < view->pool_count; i++)

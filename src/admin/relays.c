@@ -1,7 +1,7 @@
 /* vllm-project/router's routes that pass a question, or an order, on to engines. */
 #include "admin/admin.h"
 
-#include "admin/errand.h"
+#include "admin/engine_query.h"
 
 static const char flush_path[] = "/flush_cache";
 static const double flush_timeout_s = 60;
@@ -20,20 +20,20 @@ static struct engine *first_engine(const struct fleet_view *view, enum role role
 static void relay_from_first(struct proxy *proxy, struct http_exchange *exchange, const char *path,
                              bool is_for_admins)
 {
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .is_for_admins = is_for_admins,
         .timeout_s = proxy->router->options->health_timeout_s,
-        .finished = errand_relay,
+        .finished = engine_query_relay,
     };
-    struct errand *errand = errand_start(proxy, exchange, &plan);
-    if (!errand)
+    struct engine_query *query = engine_query_start(proxy, exchange, &plan);
+    if (!query)
         return;
 
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     struct engine *engine =
         first_engine(view, proxy->router->connector ? ROLE_PREFILL : ROLE_WHOLE);
     if (engine)
-        errand_ask(errand, engine, "GET", path);
+        engine_query_ask(query, engine, "GET", path);
     fleet_view_release(view);
 }
 
@@ -55,27 +55,27 @@ void admin_health_generate(struct proxy *proxy, struct http_exchange *exchange)
         return;
     }
 
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .timeout_s = proxy->router->options->health_timeout_s,
-        .finished = errand_relay,
+        .finished = engine_query_relay,
     };
-    struct errand *errand = errand_start(proxy, exchange, &plan);
+    struct engine_query *query = engine_query_start(proxy, exchange, &plan);
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     struct engine *prefill = first_engine(view, ROLE_PREFILL);
     struct engine *decode = first_engine(view, ROLE_DECODE);
-    if (errand && prefill && decode) {
-        errand_ask(errand, prefill, "GET", path);
-        errand_ask(errand, decode, "GET", path);
+    if (query && prefill && decode) {
+        engine_query_ask(query, prefill, "GET", path);
+        engine_query_ask(query, decode, "GET", path);
     }
     fleet_view_release(view);
 }
 
-static bool on_flushed(struct errand *errand, struct engine *engine, const char *path,
+static bool on_flushed(struct engine_query *query, struct engine *engine, const char *path,
                        const struct http_fetched *answer)
 {
     /* The route is SGLang's, and vLLM has another name for it. */
     if (answer->status == 404 && path == flush_path) {
-        errand_ask(errand, engine, "POST", "/reset_prefix_cache");
+        engine_query_ask(query, engine, "POST", "/reset_prefix_cache");
         return false;
     }
     if (answer_is_success(answer))
@@ -83,29 +83,29 @@ static bool on_flushed(struct errand *errand, struct engine *engine, const char 
     return true;
 }
 
-static void report_flush(struct errand *errand)
+static void report_flush(struct engine_query *query)
 {
-    const struct http_fetched *answer = &errand->kept.answer;
+    const struct http_fetched *answer = &query->kept.answer;
     struct buffer body = {0};
-    if (errand->failures == 0)
+    if (query->failures == 0)
         buffer_append_text(&body, "Cache flushed on all servers");
     else
-        buffer_printf(&body, "Cache flush failed on %zu of %zu servers", errand->failures,
-                      errand->answers);
+        buffer_printf(&body, "Cache flush failed on %zu of %zu servers", query->failures,
+                      query->answers);
 
-    if (errand->failures > 0 && answer->status != 0)
-        buffer_printf(&body, "; %s: status %d", errand->kept.engine->url.text, answer->status);
-    else if (errand->failures > 0 && errand->kept.engine)
-        buffer_printf(&body, "; %s: %s", errand->kept.engine->url.text, answer->cause);
+    if (query->failures > 0 && answer->status != 0)
+        buffer_printf(&body, "; %s: status %d", query->kept.engine->url.text, answer->status);
+    else if (query->failures > 0 && query->kept.engine)
+        buffer_printf(&body, "; %s: %s", query->kept.engine->url.text, answer->cause);
 
-    int failure_status = errand->proxy->router->connector ? 206 : 500;
-    errand_respond(errand, errand->failures > 0 ? failure_status : 200, "text/plain; charset=utf-8",
-                   &body);
+    int failure_status = query->proxy->router->connector ? 206 : 500;
+    engine_query_respond(query, query->failures > 0 ? failure_status : 200,
+                         "text/plain; charset=utf-8", &body);
 }
 
 void admin_flush_cache(struct proxy *proxy, struct http_exchange *exchange)
 {
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .is_for_admins = true,
         .timeout_s = flush_timeout_s,
         .heard = on_flushed,
@@ -117,8 +117,8 @@ void admin_flush_cache(struct proxy *proxy, struct http_exchange *exchange)
         return;
     }
 
-    struct errand *errand = errand_start(proxy, exchange, &plan);
-    for (size_t i = 0; errand && i < view->engine_count; i++)
-        errand_ask(errand, view->engines[i], "POST", flush_path);
+    struct engine_query *query = engine_query_start(proxy, exchange, &plan);
+    for (size_t i = 0; query && i < view->engine_count; i++)
+        engine_query_ask(query, view->engines[i], "POST", flush_path);
     fleet_view_release(view);
 }

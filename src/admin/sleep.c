@@ -1,7 +1,7 @@
 /* Putting the engine that ?id= names to sleep, waking it, and asking which it is. */
 #include "admin/admin.h"
 
-#include "admin/errand.h"
+#include "admin/engine_query.h"
 #include "base/json.h"
 
 static const char is_sleeping_path[] = "/is_sleeping";
@@ -23,8 +23,8 @@ static void write_path(const struct http_request *request, struct buffer *out)
     buffer_append_byte(out, '\0');
 }
 
-static struct errand *ask_engine(struct proxy *proxy, struct http_exchange *exchange,
-                                 const char *method, const struct errand_plan *plan)
+static struct engine_query *ask_engine(struct proxy *proxy, struct http_exchange *exchange,
+                                       const char *method, const struct engine_query_plan *plan)
 {
     const struct http_request *request = http_exchange_request(exchange);
     char storage[PATH_BYTES_MAX];
@@ -37,67 +37,67 @@ static struct errand *ask_engine(struct proxy *proxy, struct http_exchange *exch
         return NULL;
     }
 
-    struct errand *errand = errand_start(proxy, exchange, plan);
-    if (!errand) {
+    struct engine_query *query = engine_query_start(proxy, exchange, plan);
+    if (!query) {
         engine_release(engine);
         return NULL;
     }
-    errand->engine = engine;
-    write_path(request, &errand->path);
-    errand_ask(errand, engine, method, errand->path.data);
-    return errand;
+    query->engine = engine;
+    write_path(request, &query->path);
+    engine_query_ask(query, engine, method, query->path.data);
+    return query;
 }
 
-static void release_engine(struct errand *errand)
+static void release_engine(struct engine_query *query)
 {
-    engine_release(errand->engine);
+    engine_release(query->engine);
 }
 
-static void report_change(struct errand *errand)
+static void report_change(struct engine_query *query)
 {
     struct buffer body = {0};
-    if (errand->failures > 0) {
-        errand_relay(errand);
+    if (query->failures > 0) {
+        engine_query_relay(query);
         return;
     }
     buffer_append_text(&body, "{\"status\":\"success\"}");
-    errand_respond(errand, 200, "application/json", &body);
+    engine_query_respond(query, 200, "application/json", &body);
 }
 
-static bool on_slept(struct errand *errand, struct engine *engine, const char *path,
+static bool on_slept(struct engine_query *query, struct engine *engine, const char *path,
                      const struct http_fetched *answer)
 {
-    (void)errand;
+    (void)query;
     (void)path;
     if (answer_is_success(answer))
         engine_set_asleep(engine, true);
     return true;
 }
 
-static void end_falling_asleep(struct errand *errand)
+static void end_falling_asleep(struct engine_query *query)
 {
-    errand->engine->sleep_calls--;
-    release_engine(errand);
+    query->engine->sleep_calls--;
+    release_engine(query);
 }
 
 void admin_sleep(struct proxy *proxy, struct http_exchange *exchange)
 {
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .is_for_admins = true,
         .timeout_s = proxy->router->options->request_timeout_s,
         .heard = on_slept,
         .finished = report_change,
         .release = end_falling_asleep,
     };
-    struct errand *errand = ask_engine(proxy, exchange, "POST", &plan);
-    if (errand)
-        errand->engine->sleep_calls++;
+    struct engine_query *query = ask_engine(proxy, exchange, "POST", &plan);
+    if (query)
+        query->engine->sleep_calls++;
 }
 
-static bool on_told_of_sleep(struct errand *errand, struct engine *engine, const char *path,
+static bool on_told_of_sleep(struct engine_query *query, struct engine *engine, const char *path,
                              const struct http_fetched *answer)
 {
-    (void)errand;
+    (void)query;
     (void)path;
     struct json root;
     json_parse(answer->status == 200 ? answer->body : SLICE("{}"), &root, NULL);
@@ -107,11 +107,11 @@ static bool on_told_of_sleep(struct errand *errand, struct engine *engine, const
     return true;
 }
 
-static bool on_woken(struct errand *errand, struct engine *engine, const char *path,
+static bool on_woken(struct engine_query *query, struct engine *engine, const char *path,
                      const struct http_fetched *answer)
 {
     if (path == is_sleeping_path) {
-        on_told_of_sleep(errand, engine, path, answer);
+        on_told_of_sleep(query, engine, path, answer);
         return false;
     }
     if (!answer_is_success(answer))
@@ -120,7 +120,7 @@ static bool on_woken(struct errand *errand, struct engine *engine, const char *p
     /* Tags wake only a part of an engine, which may be the last part or not. */
     char storage[PATH_BYTES_MAX];
     if (query_find(slice_of(path), "tags", storage).data)
-        errand_ask(errand, engine, "GET", is_sleeping_path);
+        engine_query_ask(query, engine, "GET", is_sleeping_path);
     else
         engine_set_asleep(engine, false);
     return true;
@@ -128,7 +128,7 @@ static bool on_woken(struct errand *errand, struct engine *engine, const char *p
 
 void admin_wake_up(struct proxy *proxy, struct http_exchange *exchange)
 {
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .is_for_admins = true,
         .timeout_s = proxy->router->options->request_timeout_s,
         .heard = on_woken,
@@ -140,10 +140,10 @@ void admin_wake_up(struct proxy *proxy, struct http_exchange *exchange)
 
 void admin_is_sleeping(struct proxy *proxy, struct http_exchange *exchange)
 {
-    struct errand_plan plan = {
+    struct engine_query_plan plan = {
         .timeout_s = proxy->router->options->health_timeout_s,
         .heard = on_told_of_sleep,
-        .finished = errand_relay,
+        .finished = engine_query_relay,
         .release = release_engine,
     };
     ask_engine(proxy, exchange, "GET", &plan);

@@ -52,16 +52,16 @@ static void write_target(struct router *router, const struct target *target, str
     const struct engine *engine = target->engine;
     buffer_append_byte(out, '{');
     json_add_text(out, "url", slice_of(target->name));
-    json_add_text(out, "name", slice_of(fleet_read_nameplate(engine).name));
+    json_add_text(out, "name", slice_of(fleet_read_naming(engine).name));
     json_add_text(out, "role", slice_of(describe_role(engine->roles)));
     json_add_text(out, "state", slice_of(describe_state(engine)));
     buffer_printf(out, ",\"drained\":%s", engine->drained ? "true" : "false");
     buffer_append_text(out, ",\"models\":");
     fleet_write_model_names(engine, MODELS_SHOWN_MAX, out);
 
-    pthread_mutex_lock(&router->placement->lessor.lock);
+    pthread_mutex_lock(&router->placement->lease_table.lock);
     uint32_t others = target->peers.in_flight;
-    pthread_mutex_unlock(&router->placement->lessor.lock);
+    pthread_mutex_unlock(&router->placement->lease_table.lock);
     if (target->foreign.expires_s > clock_now_s())
         others += target->foreign.running + target->foreign.waiting;
     json_add_number(out, "in_flight", target->load.in_flight);

@@ -3,7 +3,7 @@
 
 #include "base/loop.h"
 #include "config/options.h"
-#include "http/tls_context.h"
+#include "net/tls_context.h"
 
 /* Starts as all zeros. Either context is NULL if no option asks for it. */
 struct certificates {

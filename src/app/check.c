@@ -5,10 +5,11 @@
 #include "app/parts.h"
 #include "app/process.h"
 #include "base/json.h"
-#include "control/discovery.h"
-#include "control/otlp/exporter.h"
-#include "control/replicas/address.h"
+#include "discovery/discovery.h"
+#include "monitor/monitor.h"
 #include "proxy/proxy.h"
+#include "replicas/address.h"
+#include "tracing/otlp/exporter.h"
 
 #include <stdlib.h>
 

@@ -191,7 +191,7 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     }
 }
 
-static void on_failed(void *owner, enum http_failure failure, const char *cause)
+static void on_failed(void *owner, enum call_failure failure, const char *cause)
 {
     (void)failure;
     struct chat *chat = owner;

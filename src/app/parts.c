@@ -1,17 +1,17 @@
 #include "app/parts.h"
 
 #include "base/log.h"
-#include "control/bootstrap.h"
-#include "control/cache_servers.h"
-#include "control/discovery.h"
-#include "control/dns_fleet.h"
-#include "control/events/kv_events.h"
-#include "control/kubernetes/kubernetes.h"
-#include "control/lmcache/lmcache.h"
-#include "control/model_probes.h"
-#include "control/registrations.h"
-#include "control/static_fleet.h"
-#include "control/stats_log.h"
+#include "discovery/bootstrap.h"
+#include "discovery/discovery.h"
+#include "discovery/dns_fleet.h"
+#include "discovery/kubernetes/kubernetes.h"
+#include "discovery/registrations.h"
+#include "discovery/static_fleet.h"
+#include "feeds/events/kv_events.h"
+#include "feeds/lmcache/cache_servers.h"
+#include "feeds/lmcache/lmcache.h"
+#include "monitor/model_probes.h"
+#include "monitor/stats_log.h"
 
 /* Started in this order, and stopped in reverse. */
 static const struct control_part *const table[] = {

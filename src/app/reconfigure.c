@@ -1,5 +1,7 @@
 #include "app/reconfigure.h"
 
+#include "monitor/monitor.h"
+
 /* A second call undoes the first. */
 static void exchange(const struct running *running, struct options *live, struct options *other,
                      struct router *draft, const struct option_changes *changes)

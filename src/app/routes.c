@@ -1,9 +1,9 @@
 #include "app/routes.h"
 
+#include "access/cors.h"
 #include "admin/admin.h"
 #include "metrics/metrics.h"
-#include "proxy/access/clients.h"
-#include "proxy/access/cors.h"
+#include "proxy/clients.h"
 #include "proxy/respond.h"
 
 #include <stdio.h>

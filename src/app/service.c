@@ -6,11 +6,12 @@
 #include "app/worker.h"
 #include "base/log.h"
 #include "base/system.h"
-#include "control/management.h"
-#include "control/otlp/exporter.h"
-#include "control/replicas/replicas.h"
+#include "discovery/management.h"
 #include "http/listener.h"
+#include "monitor/monitor.h"
 #include "proxy/providers/listing.h"
+#include "replicas/replicas.h"
+#include "tracing/otlp/exporter.h"
 
 #include <stdlib.h>
 

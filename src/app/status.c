@@ -2,7 +2,7 @@
 #include "app/commands.h"
 #include "app/status_text.h"
 #include "http/fetch.h"
-#include "http/tls_context.h"
+#include "net/tls_context.h"
 
 #include <signal.h>
 #include <stdlib.h>

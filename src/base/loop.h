@@ -24,7 +24,7 @@ struct loop {
     struct list deferred;
     size_t deferrals; /* Since that was last run. */
 
-    struct list idle_streams; /* Kept by http/stream.c, with the longest idle first. */
+    struct list idle_streams; /* Kept by net/stream.c, with the longest idle first. */
 };
 
 bool loop_init(struct loop *loop);

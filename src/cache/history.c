@@ -199,37 +199,36 @@ static uint32_t count_homes(const struct history *history, const struct routing_
     return blocks;
 }
 
-static struct history_trail read_trail(const struct history *history, uint32_t blocks,
-                                       uint64_t last, uint64_t now)
+static struct history_hit read_hit(const struct history *history, uint32_t blocks, uint64_t last,
+                                   uint64_t now)
 {
     const struct tenancy *tenancy = &history->tenancies[slot_of(last)];
-    struct history_trail trail = {blocks, .stamp = stamp_of(last, now)};
-    bool is_current = trail.stamp >= tenancy->first_stamp;
-    trail.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
-    trail.was_evicted = is_current && trail.stamp < tenancy->horizon;
-    return trail;
+    struct history_hit hit = {blocks, .stamp = stamp_of(last, now)};
+    bool is_current = hit.stamp >= tenancy->first_stamp;
+    hit.holder = (struct holder){slot_of(last), is_current ? tenancy->identity : 0};
+    hit.was_evicted = is_current && hit.stamp < tenancy->horizon;
+    return hit;
 }
 
-struct history_trail history_trail_at(const struct history *history, const struct routing_key *key,
-                                      uint32_t blocks, uint32_t slot)
+struct history_hit history_hit_at(const struct history *history, const struct routing_key *key,
+                                  uint32_t blocks, uint32_t slot)
 {
     uint64_t home = find_entry(home_of(history, key, blocks - 1));
-    return read_trail(history, blocks, find_own_entry(history, key, blocks - 1, slot, home),
-                      history_clock(history));
+    return read_hit(history, blocks, find_own_entry(history, key, blocks - 1, slot, home),
+                    history_clock(history));
 }
 
-static struct history_trail follow(const struct history *history, const struct routing_key *key,
-                                   uint64_t now)
+static struct history_hit follow(const struct history *history, const struct routing_key *key,
+                                 uint64_t now)
 {
     uint64_t last = 0;
     uint32_t blocks = count_homes(history, key, key->count, UINT64_MAX, &last);
-    struct history_trail trail = read_trail(history, blocks, last, now);
+    struct history_hit hit = read_hit(history, blocks, last, now);
 
-    trail.shared_blocks = last & shared_bit
-                              ? trail.blocks
-                              : count_homes(history, key, trail.blocks, shared_bit, &last);
-    trail.sharer_slot = slot_of(last);
-    return trail;
+    hit.shared_blocks =
+        last & shared_bit ? hit.blocks : count_homes(history, key, hit.blocks, shared_bit, &last);
+    hit.sharer_slot = slot_of(last);
+    return hit;
 }
 
 /* A holder mostly has all that it could or nothing, so both ends are tried before the middle. */
@@ -253,25 +252,25 @@ static uint32_t count_held(const struct history *history, const struct routing_k
     return blocks;
 }
 
-struct history_trail history_match(const struct history *history, const struct routing_key *key,
-                                   struct history_match *matches, size_t count)
+struct history_hit history_match(const struct history *history, const struct routing_key *key,
+                                 struct history_match *matches, size_t count)
 {
     /* A record mostly follows, and will by then find its first buckets at hand. */
     for (uint32_t block = 0; block < MIN(key->count, PREFETCH_BLOCKS); block++)
         __builtin_prefetch(home_of(history, key, block).bucket);
 
     uint64_t now = history_clock(history);
-    struct history_trail trail = follow(history, key, now);
+    struct history_hit hit = follow(history, key, now);
 
-    for (size_t i = 0; i < count && trail.shared_blocks > 0; i++)
+    for (size_t i = 0; i < count && hit.shared_blocks > 0; i++)
         __builtin_prefetch(
-            aside_of(history, key, trail.shared_blocks - 1, matches[i].holder.slot).bucket);
+            aside_of(history, key, hit.shared_blocks - 1, matches[i].holder.slot).bucket);
     for (size_t i = 0; i < count; i++) {
-        bool is_latest = matches[i].holder.slot == trail.holder.slot;
-        matches[i].blocks = count_held(history, key, &matches[i],
-                                       is_latest ? trail.blocks : trail.shared_blocks, now);
+        bool is_latest = matches[i].holder.slot == hit.holder.slot;
+        matches[i].blocks =
+            count_held(history, key, &matches[i], is_latest ? hit.blocks : hit.shared_blocks, now);
     }
-    return trail;
+    return hit;
 }
 
 /* The way that has the address's entry, or else the one to give up for it. */

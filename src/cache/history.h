@@ -22,7 +22,7 @@ size_t history_bytes(const struct history *history);
 uint64_t history_clock(const struct history *history);
 
 /* How much of a prompt was ever sent anywhere, whether or not it is still held. */
-struct history_trail {
+struct history_hit {
     uint32_t blocks;
     uint32_t shared_blocks; /* Those of them that were sent to more than one slot. */
 
@@ -33,9 +33,9 @@ struct history_trail {
     uint32_t sharer_slot; /* Who was last sent the last shared block. */
 };
 
-/* The trail of that many leading blocks at one slot. Its stamp is zero if they never went there. */
-struct history_trail history_trail_at(const struct history *history, const struct routing_key *key,
-                                      uint32_t blocks, uint32_t slot);
+/* The hit for that many leading blocks at one slot. Its stamp is zero if they never went there. */
+struct history_hit history_hit_at(const struct history *history, const struct routing_key *key,
+                                  uint32_t blocks, uint32_t slot);
 
 struct history_match {
     struct holder holder;
@@ -43,9 +43,9 @@ struct history_match {
     uint32_t blocks; /* The result: how many of the key's leading blocks it holds. */
 };
 
-/* `count` may be zero, for the trail alone. */
-struct history_trail history_match(const struct history *history, const struct routing_key *key,
-                                   struct history_match *matches, size_t count);
+/* `count` may be zero, for the hit alone. */
+struct history_hit history_match(const struct history *history, const struct routing_key *key,
+                                 struct history_match *matches, size_t count);
 
 /* The tokens that the holder is taken to have. */
 uint64_t history_held_tokens(struct history *history, struct holder holder);

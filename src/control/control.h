@@ -1,7 +1,8 @@
 /* What the parts that run on the control loop are given. It outlives them all. */
 #pragma once
 
-#include "control/monitor.h"
+#include "base/loop.h"
+#include "fleet/fleet.h"
 #include "placement/placement.h"
 
 struct control {

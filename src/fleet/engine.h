@@ -209,8 +209,17 @@ struct track_record {
     _Atomic uint32_t risky_requests; /* Those in flight that may have brought down a peer. */
 };
 
+/* An engine stays for as long as any source names it. */
+enum engine_source {
+    SOURCE_OPTIONS,
+    SOURCE_MANAGEMENT,
+    SOURCE_REGISTRATION,
+    SOURCE_KUBERNETES,
+    SOURCE_NAMES,
+};
+
 /* What an engine goes by in production-stack's routes. Under the fleet's lock. */
-struct nameplate {
+struct engine_naming {
     char name[512]; /* Of its pod or Service, or else its URL. */
     char id[37];
     int64_t created_unix_s;
@@ -220,7 +229,7 @@ struct engine {
     struct url url;
     _Atomic size_t references;
     struct fleet *fleet;
-    struct nameplate nameplate;
+    struct engine_naming naming;
     unsigned sources;     /* A bit for each that names it. Only for the control loop. */
     uint64_t pod_process; /* As Kubernetes last described it, or zero. Likewise. */
     struct watch *watch;  /* The monitor's, or NULL. Likewise. */

@@ -41,7 +41,7 @@ static struct engine *create_engine(struct fleet *fleet, const struct url *url)
     engine->url = *url;
     engine->references = 1;
     engine->fleet = fleet;
-    engine->nameplate = nameplate_of(url->text);
+    engine->naming = engine_naming_of(url->text);
     engine->roles = 1U << ROLE_WHOLE;
     if (!target_create(engine, NO_RANK)) {
         free(engine);

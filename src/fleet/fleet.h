@@ -31,7 +31,7 @@ void fleet_set_ranks(struct engine *engine, const int *ranks, size_t count);
 
 /* Gives it the id that follows from this name, and counts it as created now. */
 void fleet_name_engine(struct engine *engine, const char *name);
-struct nameplate fleet_read_nameplate(const struct engine *engine);
+struct engine_naming fleet_read_naming(const struct engine *engine);
 
 /* The caller releases it. NULL if no engine has that id. */
 struct engine *fleet_find_by_id(struct fleet *fleet, struct slice id);

@@ -29,6 +29,6 @@ struct fleet {
 struct target *target_create(struct engine *engine, int rank);
 void target_destroy(struct target *target);
 
-struct nameplate nameplate_of(const char *name);
+struct engine_naming engine_naming_of(const char *name);
 
 void card_free(struct card *card);

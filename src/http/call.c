@@ -1,6 +1,6 @@
 #include "http/call.h"
 
-#include "http/dial.h"
+#include "net/dial.h"
 
 #include <stdlib.h>
 
@@ -59,7 +59,7 @@ void http_call_cancel(struct http_call *call)
     free(call);
 }
 
-static void fail(struct http_call *call, enum http_failure failure, const char *cause)
+static void fail(struct http_call *call, enum call_failure failure, const char *cause)
 {
     const struct http_call_events *events = call->events;
     void *owner = call->owner;
@@ -186,13 +186,13 @@ static void take_head(struct http_call *call, struct http_input input)
         buffer_free(&head.text);
         break;
     case HTTP_READ_INVALID:
-        fail(call, HTTP_FAILURE_MALFORMED, call->reader.fault);
+        fail(call, CALL_FAILURE_MALFORMED, call->reader.fault);
         break;
     case HTTP_READ_TOO_LARGE:
-        fail(call, HTTP_FAILURE_MALFORMED, "the reply's headers are too large");
+        fail(call, CALL_FAILURE_MALFORMED, "the reply's headers are too large");
         break;
     case HTTP_READ_NO_MEMORY:
-        fail(call, HTTP_FAILURE_LOCAL, "out of memory");
+        fail(call, CALL_FAILURE_LOCAL, "out of memory");
         break;
     }
 }
@@ -218,15 +218,15 @@ static void take_close(struct http_call *call, bool orderly)
         finish(call, NULL, NO_SLICE);
     } else if (!call->reader.in_body && stream_was_rejected(call->stream)) {
         /* In TLS 1.3 the server judges our certificate after our side of the handshake is over. */
-        fail(call, HTTP_FAILURE_CONNECT, cause);
+        fail(call, CALL_FAILURE_CONNECT, cause);
     } else if (!close_crossed_request(call, orderly)) {
-        fail(call, HTTP_FAILURE_CLOSED, cause);
+        fail(call, CALL_FAILURE_CLOSED, cause);
     } else {
         call->may_have_been_read = call->sent && !stream_has_unacknowledged_bytes(call->stream);
         stream_close(call->stream);
         call->stream = NULL;
         if (!start_dial(call))
-            fail(call, HTTP_FAILURE_LOCAL, "out of memory");
+            fail(call, CALL_FAILURE_LOCAL, "out of memory");
     }
 }
 
@@ -234,9 +234,9 @@ static void on_expired(void *owner)
 {
     struct http_call *call = owner;
     if (call->fault)
-        fail(call, HTTP_FAILURE_MALFORMED, call->fault);
+        fail(call, CALL_FAILURE_MALFORMED, call->fault);
     else
-        fail(call, HTTP_FAILURE_TIMEOUT, call->lateness);
+        fail(call, CALL_FAILURE_TIMEOUT, call->lateness);
 }
 
 static void on_readable(void *owner)
@@ -279,15 +279,15 @@ static void send_on(struct http_call *call, struct stream *stream, bool pooled)
         on_writable(call);
 }
 
-static void on_dialled(void *owner, struct stream *stream, enum http_failure failure,
+static void on_dialled(void *owner, struct stream *stream, enum call_failure failure,
                        const char *cause)
 {
     struct http_call *call = owner;
     call->dial = NULL;
     if (stream)
         send_on(call, stream, false);
-    else if (call->may_have_been_read && http_failed_to_connect(failure))
-        fail(call, HTTP_FAILURE_CLOSED, "the connection was closed");
+    else if (call->may_have_been_read && call_failed_to_connect(failure))
+        fail(call, CALL_FAILURE_CLOSED, "the connection was closed");
     else
         fail(call, failure, cause);
 }

@@ -1,10 +1,10 @@
 /* One request to a server, and its reply as it arrives. A call belongs to its pool's loop. */
 #pragma once
 
-#include "http/failure.h"
 #include "http/headers.h"
 #include "http/pool.h"
 #include "http/reader.h"
+#include "net/failure.h"
 
 enum {
     HTTP_BODY_PARTS_MAX = STREAM_PARTS_MAX - 1
@@ -41,7 +41,7 @@ struct http_call_events {
     void (*received)(void *owner, const struct http_head *head, struct slice body, bool last);
 
     /* The call has ended. */
-    void (*failed)(void *owner, enum http_failure failure, const char *cause);
+    void (*failed)(void *owner, enum call_failure failure, const char *cause);
 };
 
 struct http_call;

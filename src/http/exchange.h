@@ -6,7 +6,7 @@
 #pragma once
 
 #include "http/server.h"
-#include "http/stream.h"
+#include "net/stream.h"
 
 enum exchange_state {
     EXCHANGE_HEAD,

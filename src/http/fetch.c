@@ -44,15 +44,15 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     if (!fetch->discards_reply)
         buffer_append(&fetch->reply, body);
     if (fetch->reply.failed)
-        finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_LOCAL, "out of memory"});
+        finish(fetch, (struct http_fetched){.failure = CALL_FAILURE_LOCAL, "out of memory"});
     else if (fetch->reply.length > fetch->reply_bytes_max)
-        finish(fetch, (struct http_fetched){.failure = HTTP_FAILURE_MALFORMED, "it is too long"});
+        finish(fetch, (struct http_fetched){.failure = CALL_FAILURE_MALFORMED, "it is too long"});
     else if (last)
         finish(fetch, (struct http_fetched){fetch->status, fetch->is_json,
                                             .body = buffer_slice(&fetch->reply)});
 }
 
-static void on_failed(void *owner, enum http_failure failure, const char *cause)
+static void on_failed(void *owner, enum call_failure failure, const char *cause)
 {
     struct http_fetch *fetch = owner;
     fetch->call = NULL;

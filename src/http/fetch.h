@@ -21,7 +21,7 @@ struct http_fetched {
     int status; /* 0 on failure. */
     bool is_json;
     struct slice body;
-    enum http_failure failure;
+    enum call_failure failure;
     const char *cause;
 };
 

@@ -1,8 +1,8 @@
 /* nghttp2 does the framing, in memory. Its callbacks only take notes, which `advance` acts on. */
 #include "http/grpc.h"
 
-#include "http/dial.h"
 #include "http/headers.h"
+#include "net/dial.h"
 
 #include <endian.h>
 #include <nghttp2/nghttp2.h>
@@ -260,7 +260,7 @@ static bool start_session(struct grpc_channel *channel)
     return channel->session && nghttp2_submit_settings(channel->session, 0, &no_push, 1) == 0;
 }
 
-static void on_dialled(void *owner, struct stream *stream, enum http_failure failure,
+static void on_dialled(void *owner, struct stream *stream, enum call_failure failure,
                        const char *cause)
 {
     static const struct stream_events events = {.readable = on_readable, .writable = advance};

@@ -1,7 +1,7 @@
 #include "http/listener.h"
 
 #include "base/log.h"
-#include "http/stream.h"
+#include "net/stream.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/url.h"
-#include "http/stream.h"
+#include "net/stream.h"
 
 enum {
     HTTP_POOL_BUCKETS = 1024

@@ -8,7 +8,7 @@
 #include "base/loop.h"
 #include "http/headers.h"
 #include "http/reader.h"
-#include "http/tls_context.h"
+#include "net/tls_context.h"
 
 struct http_request {
     struct http_head head;

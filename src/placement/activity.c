@@ -22,7 +22,7 @@ static double value_of(struct mean mean)
 void activity_record(const struct lease *lease, double now_s)
 {
     struct load *load = &lease->target->load;
-    double window_s = lease->lessor->options->rate_window_s;
+    double window_s = lease->lease_table->options->rate_window_s;
     observe(&load->latency_s, (struct mean){now_s - lease->granted_s, 1}, window_s, now_s);
     if (lease->first_token_s == 0)
         return;
@@ -34,25 +34,26 @@ void activity_record(const struct lease *lease, double now_s)
                 now_s);
 }
 
-struct activity activity_of(struct lessor *lessor, const struct engine *engine, double now_s)
+struct activity activity_of(struct lease_table *lease_table, const struct engine *engine,
+                            double now_s)
 {
     struct activity activity = {0};
     struct mean latency_s = {0};
     struct mean decoding_s = {0};
     struct mean token_gap_s = {0};
 
-    pthread_mutex_lock(&lessor->lock);
+    pthread_mutex_lock(&lease_table->lock);
     for (size_t i = 0; i < engine->target_count; i++) {
         struct load *load = &engine->targets[i]->load;
         activity.prefilling += load->prefilling;
         activity.decoding += load->in_flight - load->prefilling;
-        activity.requests_per_s +=
-            lessor_recent_requests(lessor, &load->rate, now_s) / lessor->options->rate_window_s;
+        activity.requests_per_s += lease_table_recent_requests(lease_table, &load->rate, now_s) /
+                                   lease_table->options->rate_window_s;
         add(&latency_s, load->latency_s);
         add(&decoding_s, load->decoding_s);
         add(&token_gap_s, load->token_gap_s);
     }
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
 
     activity.latency_s = value_of(latency_s);
     activity.decoding_s = value_of(decoding_s);

@@ -15,7 +15,8 @@ struct activity {
 };
 
 /* Takes the lock. */
-struct activity activity_of(struct lessor *lessor, const struct engine *engine, double now_s);
+struct activity activity_of(struct lease_table *lease_table, const struct engine *engine,
+                            double now_s);
 
 /* Needs the lock. The lease's request has succeeded. */
 void activity_record(const struct lease *lease, double now_s);

@@ -12,7 +12,7 @@ const char *exclusion_name(enum exclusion exclusion)
 void explanation_begin(struct explanation *explanation)
 {
     if (explanation)
-        memset(explanation, 0, offsetof(struct explanation, contenders));
+        memset(explanation, 0, offsetof(struct explanation, weighed));
 }
 
 void explanation_exclude(struct explanation *explanation, const struct target *target,
@@ -23,17 +23,17 @@ void explanation_exclude(struct explanation *explanation, const struct target *t
     explanation->excluded[exclusion]++;
 
     /* In a split fleet, the other role would crowd out those that an operator is looking for. */
-    if (exclusion != EXCLUSION_ROLE && explanation->absentee_count < ABSENTEES_MAX)
-        explanation->absentees[explanation->absentee_count++] =
-            (struct absentee){target, exclusion};
+    if (exclusion != EXCLUSION_ROLE && explanation->left_out_count < LEFT_OUT_MAX)
+        explanation->left_out[explanation->left_out_count++] =
+            (struct excluded_target){target, exclusion};
 }
 
-static struct contender describe(const struct survey *survey, const struct policy *policy,
-                                 size_t position)
+static struct weighed_target describe(const struct survey *survey, const struct policy *policy,
+                                      size_t position)
 {
     const struct candidate *candidate = &survey->candidates[position];
     const struct target *target = survey->targets[position];
-    struct contender contender = {
+    struct weighed_target weighed = {
         .target = target,
         .source = survey->needs & NEEDS_CACHE ? survey->sources[position] : NULL,
         .cached_tokens = candidate->cached_tokens,
@@ -46,11 +46,11 @@ static struct contender describe(const struct survey *survey, const struct polic
         .cost_s = policy->has_costs ? survey->query.costs_s[position] : NAN,
     };
     if (policy->ignores_load)
-        contender.in_flight += target->load.in_flight + target->peers.in_flight;
-    return contender;
+        weighed.in_flight += target->load.in_flight + target->peers.in_flight;
+    return weighed;
 }
 
-static bool is_better(const struct contender *one, const struct contender *other)
+static bool is_better(const struct weighed_target *one, const struct weighed_target *other)
 {
     if (!isnan(one->cost_s))
         return one->cost_s < other->cost_s;
@@ -60,17 +60,17 @@ static bool is_better(const struct contender *one, const struct contender *other
 }
 
 /* Keeps those from `first_open` on in order. */
-static void rank(struct explanation *explanation, struct contender contender, uint32_t first_open)
+static void rank(struct explanation *explanation, struct weighed_target weighed,
+                 uint32_t first_open)
 {
-    uint32_t place = explanation->contender_count;
-    for (; place > first_open && is_better(&contender, &explanation->contenders[place - 1]);
-         place--) {
-        if (place < CONTENDERS_MAX)
-            explanation->contenders[place] = explanation->contenders[place - 1];
+    uint32_t place = explanation->weighed_count;
+    for (; place > first_open && is_better(&weighed, &explanation->weighed[place - 1]); place--) {
+        if (place < WEIGHED_MAX)
+            explanation->weighed[place] = explanation->weighed[place - 1];
     }
-    if (place < CONTENDERS_MAX)
-        explanation->contenders[place] = contender;
-    explanation->contender_count = MIN(explanation->contender_count + 1, CONTENDERS_MAX);
+    if (place < WEIGHED_MAX)
+        explanation->weighed[place] = weighed;
+    explanation->weighed_count = MIN(explanation->weighed_count + 1, WEIGHED_MAX);
 }
 
 void survey_explain(const struct survey *survey, const struct placement_request *request,
@@ -91,12 +91,12 @@ void survey_explain(const struct survey *survey, const struct placement_request 
             holder = i;
     }
     rank(explanation, describe(survey, request->policy, survey->chosen), 0);
-    if (request->policy->ignores_load && !request->is_rehearsal)
-        explanation->contenders[0].in_flight--; /* It was read after the lease was taken. */
+    if (request->policy->ignores_load && !request->is_dry_run)
+        explanation->weighed[0].in_flight--; /* It was read after the lease was taken. */
     if (holder != survey->chosen)
         rank(explanation, describe(survey, request->policy, holder), 1);
 
-    uint32_t first_open = explanation->contender_count;
+    uint32_t first_open = explanation->weighed_count;
     for (size_t i = 0; i < survey->query.count; i++) {
         if (i != survey->chosen && i != holder)
             rank(explanation, describe(survey, request->policy, i), first_open);

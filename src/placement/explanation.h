@@ -26,11 +26,11 @@ enum exclusion { EXCLUSIONS(AS_EXCLUSION) EXCLUSION_COUNT };
 /* clang-format on */
 
 enum {
-    CONTENDERS_MAX = 4,
-    ABSENTEES_MAX = 8
+    WEIGHED_MAX = 4,
+    LEFT_OUT_MAX = 8
 };
 
-struct contender {
+struct weighed_target {
     const struct target *target;
     const char *source; /* Of `cached_tokens`; NULL if it is not known to hold any. */
     uint32_t cached_tokens;
@@ -42,22 +42,22 @@ struct contender {
     double cost_s;
 };
 
-struct absentee {
+struct excluded_target {
     const struct target *target;
     enum exclusion exclusion;
 };
 
 struct explanation {
     struct decision decision;
-    bool was_looked_up; /* If not, what the contenders hold is unknown. */
+    bool was_looked_up; /* If not, what the weighed targets hold is unknown. */
     uint32_t prompt_tokens;
     uint32_t candidate_count;
     uint32_t excluded[EXCLUSION_COUNT];
 
-    uint32_t contender_count;
-    uint32_t absentee_count;
-    struct contender contenders[CONTENDERS_MAX]; /* The chosen one, and then the next best. */
-    struct absentee absentees[ABSENTEES_MAX];    /* The first of those that were left out. */
+    uint32_t weighed_count;
+    uint32_t left_out_count;
+    struct weighed_target weighed[WEIGHED_MAX];    /* The chosen one, and then the next best. */
+    struct excluded_target left_out[LEFT_OUT_MAX]; /* The first of those that were left out. */
 };
 
 const char *exclusion_name(enum exclusion exclusion);

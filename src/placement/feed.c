@@ -24,7 +24,7 @@ void feed_heard(struct placement *placement, struct target *target, bool complet
 {
     struct feed_state *feed = &target->feed;
 
-    pthread_mutex_lock(&placement->lessor.lock);
+    pthread_mutex_lock(&placement->lease_table.lock);
     uint64_t stamp = first_untold_stamp(placement, &target->load);
     if (target->peers.prefilling > 0)
         stamp = MIN(stamp, target->peers.prefill_stamp);
@@ -42,7 +42,7 @@ void feed_heard(struct placement *placement, struct target *target, bool complet
 
     feed->heard_s = now_s;
     feed->live = true;
-    pthread_mutex_unlock(&placement->lessor.lock);
+    pthread_mutex_unlock(&placement->lease_table.lock);
 }
 
 void feed_lost(struct target *target)

@@ -89,7 +89,7 @@ bool survey_hold(const struct survey *survey, const struct placement_request *re
     if (held.count == HOLDS_MAX || !(must_wait || pause_pays(survey, request->now_s)))
         return false;
 
-    if (request->is_rehearsal)
+    if (request->is_dry_run)
         return true;
 
     double look_s = MIN(MAX(busy_s, look_min * objective_s), look_max * objective_s);
@@ -102,13 +102,13 @@ bool survey_hold(const struct survey *survey, const struct placement_request *re
     return true;
 }
 
-void hold_release(struct hold *hold, struct lessor *lessor)
+void hold_release(struct hold *hold, struct lease_table *lease_table)
 {
     if (!hold || !hold->target)
         return;
-    pthread_mutex_lock(&lessor->lock);
+    pthread_mutex_lock(&lease_table->lock);
     list_remove(&hold->link);
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
     engine_release(hold->target->engine);
     hold->target = NULL;
 }

@@ -10,7 +10,7 @@ enum {
     HOLDS_MAX = 8 /* For one target. Any more go at once. */
 };
 
-struct lessor;
+struct lease_table;
 
 /* Set `arrived_s`, and leave the rest zero. Must stay at one address until it is released. */
 struct hold {
@@ -24,4 +24,4 @@ struct hold {
 };
 
 /* For a request that is held no longer, though it was not placed. Else it does nothing. */
-void hold_release(struct hold *hold, struct lessor *lessor);
+void hold_release(struct hold *hold, struct lease_table *lease_table);

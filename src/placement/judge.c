@@ -224,7 +224,7 @@ static void judge_trial(struct lease *lease, const struct failure *failure, doub
     struct engine *engine = lease->target->engine;
     if (verdict_is_breakdown(failure->verdict) ||
         (failure->verdict == VERDICT_REFUSED && engine->breaker.fault == FAULT_REFUSAL)) {
-        breaker_fail_trial(engine, lease->lessor->options, now_s);
+        breaker_fail_trial(engine, lease->lease_table->options, now_s);
         lease->is_trial = false;
     }
 }
@@ -232,7 +232,7 @@ static void judge_trial(struct lease *lease, const struct failure *failure, doub
 static struct ruling weigh_evidence(struct lease *lease, struct failure *failure,
                                     enum recourse recourse, const struct fleet_view *view)
 {
-    struct lessor *lessor = lease->lessor;
+    struct lease_table *lease_table = lease->lease_table;
     struct target *target = lease->target;
     struct track_record *record = &target->engine->record;
     double now_s = failure->ended_s;
@@ -243,7 +243,7 @@ static struct ruling weigh_evidence(struct lease *lease, struct failure *failure
     if (!is_repeat)
         count_attempt(record, true);
 
-    struct failures *earlier = failure_log_find(&lessor->failures, lease->fingerprint, now_s);
+    struct failures *earlier = failure_log_find(&lease_table->failures, lease->fingerprint, now_s);
     if (compare_with_earlier(view, earlier, failure))
         return (struct ruling){.should_retry = recourse == RECOURSE_RETRY};
 
@@ -266,8 +266,8 @@ static struct ruling weigh_evidence(struct lease *lease, struct failure *failure
         .blames_engine = failure->was_suspect || failure->verdict == VERDICT_STALLED ||
                          failure->verdict == VERDICT_LOST,
     };
-    if (!ruling.should_retry && is_fault_by_itself(failure, &peers, lessor->options))
-        blame_engine(target, failure, lessor->options, now_s);
+    if (!ruling.should_retry && is_fault_by_itself(failure, &peers, lease_table->options))
+        blame_engine(target, failure, lease_table->options, now_s);
     return ruling;
 }
 
@@ -287,7 +287,7 @@ struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, 
     struct fleet_view *view = fleet_view(target->engine->fleet);
     struct ruling ruling = {.should_retry = attempt.recourse == RECOURSE_RETRY};
 
-    pthread_mutex_lock(&lease->lessor->lock);
+    pthread_mutex_lock(&lease->lease_table->lock);
     struct failure failure = {
         .slot = target->slot,
         .joined = target->joined,
@@ -309,8 +309,8 @@ struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, 
             record->broken_s = now_s;
     }
     if (lease->fingerprint != 0)
-        failure_log_add(&lease->lessor->failures, lease->fingerprint, &failure);
-    pthread_mutex_unlock(&lease->lessor->lock);
+        failure_log_add(&lease->lease_table->failures, lease->fingerprint, &failure);
+    pthread_mutex_unlock(&lease->lease_table->lock);
 
     fleet_view_release(view);
     return ruling;
@@ -354,11 +354,11 @@ bool judge_finds_stall(const struct lease *lease, double sent_s, size_t body_byt
     struct fleet_view *view = fleet_view(engine->fleet);
     if (!view)
         return false;
-    pthread_mutex_lock(&lease->lessor->lock);
+    pthread_mutex_lock(&lease->lease_table->lock);
     bool is_stall =
         engine->record.finished_s <= sent_s &&
         quiet_s > stall_forecasts * forecast_output_s(lease, find_pool(view, lease), body_bytes);
-    pthread_mutex_unlock(&lease->lessor->lock);
+    pthread_mutex_unlock(&lease->lease_table->lock);
     fleet_view_release(view);
     return is_stall;
 }
@@ -371,26 +371,26 @@ static void blame_earlier_engines(const struct lease *lease, struct failures *ea
         struct failure *failure = &earlier->items[i];
         struct target *target = find_target(view, failure);
         if (target && target->engine != engine && failure->is_evidence && !failure->is_counted)
-            blame_engine(target, failure, lease->lessor->options, now_s);
+            blame_engine(target, failure, lease->lease_table->options, now_s);
     }
     fleet_view_release(view);
 }
 
 void judge_success(struct lease *lease, bool is_whole, double now_s)
 {
-    struct lessor *lessor = lease->lessor;
+    struct lease_table *lease_table = lease->lease_table;
     struct engine *engine = lease->target->engine;
     struct track_record *record = &engine->record;
     record->served_s = now_s;
     record->output_s = now_s;
 
-    struct failures *earlier = failure_log_find(&lessor->failures, lease->fingerprint, now_s);
+    struct failures *earlier = failure_log_find(&lease_table->failures, lease->fingerprint, now_s);
     if (earlier)
         blame_earlier_engines(lease, earlier, now_s);
 
     /* First output settles a trial, unless replies that break off are what it is looking for. */
     if (is_whole || (lease->is_trial && engine->breaker.fault != FAULT_BROKEN_REPLY)) {
-        breaker_count_success(engine, lessor->options, lease->is_trial, now_s);
+        breaker_count_success(engine, lease_table->options, lease->is_trial, now_s);
         if (lease->is_trial)
             lease->target->load.failures = record->doubt = 0;
         lease->is_trial = false;
@@ -399,7 +399,7 @@ void judge_success(struct lease *lease, bool is_whole, double now_s)
         return;
 
     if (earlier)
-        failure_log_forget(&lessor->failures, lease->fingerprint);
+        failure_log_forget(&lease_table->failures, lease->fingerprint);
     record->finished_s = now_s;
     if (record->breakdowns > 0)
         record->breakdowns = 0;

@@ -8,38 +8,39 @@
 static const double break_worth = 2.5;
 static const double streak_tokens_max = 240000;
 
-uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash)
+uint32_t lease_table_sharers(const struct lease_table *lease_table, uint64_t branch_hash)
 {
-    const struct branch *branch = &lessor->branches[branch_hash % BRANCH_SLOTS];
+    const struct branch *branch = &lease_table->branches[branch_hash % BRANCH_SLOTS];
     uint32_t sharers = branch->hash == branch_hash ? branch->leases : 0;
-    if (!lessor->peer_branches)
+    if (!lease_table->peer_branches)
         return sharers;
-    branch = &lessor->peer_branches[branch_hash % BRANCH_SLOTS];
+    branch = &lease_table->peer_branches[branch_hash % BRANCH_SLOTS];
     return sharers + (branch->hash == branch_hash ? branch->leases : 0);
 }
 
 /* Earlier requests are taken to have been spread evenly over their window. */
-double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s)
+double lease_table_recent_requests(const struct lease_table *lease_table, struct rate *rate,
+                                   double now_s)
 {
-    double windows = now_s / lessor->options->rate_window_s;
+    double windows = now_s / lease_table->options->rate_window_s;
     int64_t window = (int64_t)windows;
     if (window > rate->window)
         *rate = (struct rate){window, 0, window == rate->window + 1 ? rate->current : 0};
     return rate->current + rate->previous * (1 - (windows - (double)rate->window));
 }
 
-void lessor_note_use(struct lessor *lessor, struct load *load, double now_s)
+void lease_table_note_use(struct lease_table *lease_table, struct load *load, double now_s)
 {
-    load->last_used = ++lessor->grants;
-    lessor_recent_requests(lessor, &load->rate, now_s);
+    load->last_used = ++lease_table->grants;
+    lease_table_recent_requests(lease_table, &load->rate, now_s);
     load->rate.current++;
 }
 
-void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct peer_load load,
-                          double now_s)
+void lease_table_set_peer_load(struct lease_table *lease_table, struct target *target,
+                               struct peer_load load, double now_s)
 {
     struct peer_load *peers = &target->peers;
-    pthread_mutex_lock(&lessor->lock);
+    pthread_mutex_lock(&lease_table->lock);
     if (peers->backlog_tokens > 0 && load.backlog_tokens == 0)
         peers->cleared_s = now_s;
     peers->in_flight = load.in_flight;
@@ -47,13 +48,13 @@ void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct p
     peers->backlog_tokens = load.backlog_tokens;
     peers->context_tokens = load.context_tokens;
     peers->prefill_stamp = load.prefill_stamp;
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
 }
 
 /* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
-static struct branch *join_branch(struct lessor *lessor, uint64_t hash)
+static struct branch *join_branch(struct lease_table *lease_table, uint64_t hash)
 {
-    struct branch *branch = &lessor->branches[hash % BRANCH_SLOTS];
+    struct branch *branch = &lease_table->branches[hash % BRANCH_SLOTS];
     if (hash == 0 || (branch->leases > 0 && branch->hash != hash))
         return NULL;
     branch->hash = hash;
@@ -80,18 +81,19 @@ static void join_backlog(struct load *load, struct lease *lease, double now_s)
     list_append(&load->backlog, &lease->backlog);
 }
 
-void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms)
+void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
+                       const struct lease_terms *terms)
 {
     engine_retain(lease->target->engine);
     model_retain(lease->model);
-    lease->lessor = lessor;
+    lease->lease_table = lease_table;
     lease->granted_s = terms->now_s;
     lease->prefilling = true;
-    lease->is_trial = breaker_enter(lease->target->engine, lessor->options, terms->now_s);
+    lease->is_trial = breaker_enter(lease->target->engine, lease_table->options, terms->now_s);
     if (lease->may_be_fatal)
         lease->target->engine->record.risky_requests++;
     lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
-    lease->branch = join_branch(lessor, terms->branch_hash);
+    lease->branch = join_branch(lease_table, terms->branch_hash);
     lease->streamed = terms->streamed;
     list_init(&lease->backlog);
 
@@ -99,7 +101,7 @@ void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease
     load->in_flight++;
     load->prefilling++;
     load->context_tokens += lease->prompt_tokens;
-    lessor_note_use(lessor, load, terms->now_s);
+    lease_table_note_use(lease_table, load, terms->now_s);
     list_append(&load->prefills, &lease->prefill);
     if (lease->backlog_tokens > 0)
         join_backlog(load, lease, terms->now_s);
@@ -155,7 +157,7 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
     /* We cannot tell how much of the time went on another replica's prompts. */
     const struct peer_load *peers = &lease->target->peers;
     if (peers->backlog_tokens == 0 && peers->cleared_s <= lease->granted_s && !lease->may_hold_more)
-        pace_learn_prefill(&load->pace, tokens, busy_s, lease->lessor->grants);
+        pace_learn_prefill(&load->pace, tokens, busy_s, lease->lease_table->grants);
     load->serving_since_s = now_s;
 }
 
@@ -190,7 +192,7 @@ void lease_prefilled(struct lease *lease, double now_s)
         return;
     struct load *load = &lease->target->load;
 
-    pthread_mutex_lock(&lease->lessor->lock);
+    pthread_mutex_lock(&lease->lease_table->lock);
 
     /* A whole reply's time includes its decoding, so it is news only if it beats the forecast. */
     if (!lease->streamed)
@@ -199,12 +201,12 @@ void lease_prefilled(struct lease *lease, double now_s)
         time_prefill(load, lease, now_s);
     end_prefill(lease, now_s);
     judge_success(lease, false, now_s);
-    if (lease->streamed && lease->lessor->options->tpot_objective_s > 0)
+    if (lease->streamed && lease->lease_table->options->tpot_objective_s > 0)
         time_reply(load, lease, now_s);
-    pthread_mutex_unlock(&lease->lessor->lock);
+    pthread_mutex_unlock(&lease->lease_table->lock);
 
-    if (lease->lessor->outbox)
-        outbox_add_change(lease->lessor->outbox, lease);
+    if (lease->lease_table->outbox)
+        outbox_add_change(lease->lease_table->outbox, lease);
 }
 
 void lease_decoded(struct lease *lease, uint32_t tokens, double now_s)
@@ -230,7 +232,7 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     if (!lease->target)
         return;
 
-    pthread_mutex_lock(&lease->lessor->lock);
+    pthread_mutex_lock(&lease->lease_table->lock);
     if (lease->prefilling)
         end_prefill(lease, now_s);
     if (lease->is_timed) {
@@ -246,10 +248,10 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
         activity_record(lease, now_s);
     }
     judge_end(lease, now_s);
-    pthread_mutex_unlock(&lease->lessor->lock);
+    pthread_mutex_unlock(&lease->lease_table->lock);
 
-    if (lease->lessor->outbox)
-        outbox_add_change(lease->lessor->outbox, lease);
+    if (lease->lease_table->outbox)
+        outbox_add_change(lease->lease_table->outbox, lease);
     engine_release(lease->target->engine);
     model_release(lease->model);
     *lease = (struct lease){0};

@@ -13,8 +13,8 @@ enum {
     BRANCH_SLOTS = 4096
 };
 
-/* The books that all leases share. */
-struct lessor {
+/* The counts that all leases share. */
+struct lease_table {
     pthread_mutex_t lock; /* The placement lock. It also guards every `struct load`. */
     uint64_t grants;
     const struct options *options;
@@ -34,7 +34,7 @@ struct lessor {
 
 /* Must stay at one address while it is held. All zeros is a lease that is not held. */
 struct lease {
-    struct lessor *lessor;
+    struct lease_table *lease_table;
     struct target *target;
     struct decision decision;
     uint32_t prompt_tokens;
@@ -80,16 +80,19 @@ struct lease_terms {
 };
 
 /* These need the lock. `lease` comes with its target, token counts, arrival and stamp set. */
-void lessor_grant(struct lessor *lessor, struct lease *lease, const struct lease_terms *terms);
-void lessor_note_use(struct lessor *lessor, struct load *load, double now_s); /* By any replica. */
-uint32_t lessor_sharers(const struct lessor *lessor, uint64_t branch_hash);
-double lessor_recent_requests(const struct lessor *lessor, struct rate *rate, double now_s);
+void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
+                       const struct lease_terms *terms);
+void lease_table_note_use(struct lease_table *lease_table, struct load *load,
+                          double now_s); /* By any replica. */
+uint32_t lease_table_sharers(const struct lease_table *lease_table, uint64_t branch_hash);
+double lease_table_recent_requests(const struct lease_table *lease_table, struct rate *rate,
+                                   double now_s);
 double load_streak_tokens(const struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
 
 /* Takes the lock. `load.cleared_s` is not read. */
-void lessor_set_peer_load(struct lessor *lessor, struct target *target, struct peer_load load,
-                          double now_s);
+void lease_table_set_peer_load(struct lease_table *lease_table, struct target *target,
+                               struct peer_load load, double now_s);
 
 /* A good reply's first token has come, so the prefill is over. Later calls do nothing. */
 void lease_prefilled(struct lease *lease, double now_s);

@@ -62,7 +62,7 @@ static void add_failures(struct candidate *candidate, double failures)
     candidate->backlog_tokens += candidate->failure_tokens;
 }
 
-void survey_own_load(struct survey *survey, const struct lessor *lessor,
+void survey_own_load(struct survey *survey, const struct lease_table *lease_table,
                      const struct placement_request *request)
 {
     double now_s = request->now_s;
@@ -72,14 +72,14 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor,
         struct load *load = &target->load;
         struct candidate *candidate = &survey->candidates[i];
         candidate->token_s =
-            pace_token_s(&load->pace, &usual, lessor->grants, request->pool->count);
+            pace_token_s(&load->pace, &usual, lease_table->grants, request->pool->count);
         load->token_s = candidate->token_s;
         load_drain(load, now_s);
 
         candidate->own_in_flight = load->in_flight + target->peers.in_flight;
         candidate->prefilling =
             load->backlogged + (target->peers.backlog_tokens > 0 ? target->peers.prefilling : 0);
-        candidate->recent_requests = lessor_recent_requests(lessor, &load->rate, now_s);
+        candidate->recent_requests = lease_table_recent_requests(lease_table, &load->rate, now_s);
         if (load->failures > 0 && !breaker_is_due(&target->engine->breaker, now_s))
             add_failures(candidate, judge_failure_charge(target, now_s));
         candidate->in_flight += candidate->own_in_flight;
@@ -89,7 +89,7 @@ void survey_own_load(struct survey *survey, const struct lessor *lessor,
         candidate->last_used = load->last_used;
 
         double age_s = now_s - target->engine->returned_s;
-        if (target->engine->returned_s > 0 && age_s < lessor->options->slow_start_s)
-            candidate->newness = 1 - MAX(age_s, 0) / lessor->options->slow_start_s;
+        if (target->engine->returned_s > 0 && age_s < lease_table->options->slow_start_s)
+            candidate->newness = 1 - MAX(age_s, 0) / lease_table->options->slow_start_s;
     }
 }

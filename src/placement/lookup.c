@@ -37,7 +37,7 @@ static uint32_t ask_history(struct survey *survey, const struct history *history
         uint64_t superseded = defer_to_feeds ? feed_supersedes(&target->feed, now_s) : 0;
         survey->matches[i].since = MAX(superseded, target->restart_stamp);
     }
-    survey->trail = history_match(history, key, survey->matches, count);
+    survey->hit = history_match(history, key, survey->matches, count);
 
     uint32_t longest = 0;
     for (size_t i = 0; i < count; i++)
@@ -115,16 +115,16 @@ static void locate_branch(struct survey *survey, const struct routing_key *key)
 /* Too small a guess at a cache's size would otherwise scatter conversations that it still holds. */
 static void credit_doubtful(struct survey *survey, const struct routing_key *key)
 {
-    const struct history_trail *trail = &survey->trail;
+    const struct history_hit *hit = &survey->hit;
     const struct policy_query *query = &survey->query;
-    uint32_t seen = routing_key_tokens(key, trail->blocks, query->tokens_per_byte);
-    if (!trail->was_evicted || seen <= query->longest_match_tokens)
+    uint32_t seen = routing_key_tokens(key, hit->blocks, query->tokens_per_byte);
+    if (!hit->was_evicted || seen <= query->longest_match_tokens)
         return;
 
     for (size_t i = 0; i < query->count; i++) {
         const struct target *target = survey->targets[i];
-        if (survey->matches[i].holder.identity == trail->holder.identity &&
-            trail->stamp >= survey->matches[i].since && !target->cache_is_measured)
+        if (survey->matches[i].holder.identity == hit->holder.identity &&
+            hit->stamp >= survey->matches[i].since && !target->cache_is_measured)
             survey->candidates[i].doubtful_tokens = seen - query->longest_match_tokens;
     }
 }
@@ -140,7 +140,7 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     if (!(survey->needs & NEEDS_CACHE))
         return;
     bool is_repeat = request->is_retry || (request->hold && request->hold->until_s > 0);
-    if (exact->asked && !is_repeat && !request->is_rehearsal && request->role != ROLE_DECODE)
+    if (exact->asked && !is_repeat && !request->is_dry_run && request->role != ROLE_DECODE)
         weigh_doubt(survey, placement, request, key);
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */

@@ -2,17 +2,16 @@
 #include "placement/survey.h"
 
 /* A prompt goes on to a decode engine, whose trail says nothing of the one that prefilled it. */
-static struct history_trail find_prefill_trail(const struct history *history,
-                                               const struct pool *pool,
-                                               const struct routing_key *key, uint32_t blocks)
+static struct history_hit find_prefill_hit(const struct history *history, const struct pool *pool,
+                                           const struct routing_key *key, uint32_t blocks)
 {
-    struct history_trail latest = {0};
+    struct history_hit latest = {0};
     for (size_t i = 0; i < pool->count; i++) {
         if (!(pool->targets[i]->engine->roles >> ROLE_PREFILL & 1))
             continue;
-        struct history_trail trail = history_trail_at(history, key, blocks, pool->targets[i]->slot);
-        if (trail.stamp > latest.stamp)
-            latest = trail;
+        struct history_hit hit = history_hit_at(history, key, blocks, pool->targets[i]->slot);
+        if (hit.stamp > latest.stamp)
+            latest = hit;
     }
     return latest;
 }
@@ -22,25 +21,24 @@ static enum use find_why_gone(const struct survey *survey, const struct placemen
                               const struct placement_request *request,
                               const struct routing_key *key)
 {
-    const struct history_trail *trail = &survey->trail;
-    struct history_trail prefilled;
+    const struct history_hit *hit = &survey->hit;
+    struct history_hit prefilled;
     if (request->role == ROLE_PREFILL) {
-        prefilled = find_prefill_trail(placement->history, request->pool, key, trail->blocks);
+        prefilled = find_prefill_hit(placement->history, request->pool, key, hit->blocks);
 
         /* With no sign of one, it has left, unless a decode engine can have done without. */
         if (prefilled.stamp > 0)
-            trail = &prefilled;
+            hit = &prefilled;
         else if (!request->is_pinned && !placement->options->may_skip_prefill)
             return USE_LOST;
     }
 
-    if (trail->was_evicted)
+    if (hit->was_evicted)
         return USE_EVICTED;
-    const struct target *target = pool_find(request->pool, trail->holder.slot);
-    if (!target && request->is_pinned && trail->holder.identity)
+    const struct target *target = pool_find(request->pool, hit->holder.slot);
+    if (!target && request->is_pinned && hit->holder.identity)
         return USE_BUSY; /* Passed over, though at the client's wish. */
-    if (!target || target->identity != trail->holder.identity ||
-        trail->stamp < target->restart_stamp)
+    if (!target || target->identity != hit->holder.identity || hit->stamp < target->restart_stamp)
         return USE_LOST;
 
     switch (placement_exclusion(placement, request, target)) {
@@ -61,7 +59,7 @@ struct reuse survey_reuse(const struct survey *survey, const struct placement *p
     if (!(survey->needs & NEEDS_CACHE))
         return (struct reuse){0};
 
-    uint32_t seen = routing_key_tokens(key, survey->trail.blocks, query->tokens_per_byte);
+    uint32_t seen = routing_key_tokens(key, survey->hit.blocks, query->tokens_per_byte);
     uint32_t held = query->longest_match_tokens;
     return (struct reuse){
         .cached_tokens = survey->candidates[survey->chosen].cached_tokens,

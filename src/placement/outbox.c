@@ -33,7 +33,8 @@ static void note_change_and_unlock(struct outbox *outbox, const struct lease *le
 {
     changes_add(outbox->changes.targets, lease->target->slot);
     if (lease->branch)
-        changes_add(outbox->changes.branches, (size_t)(lease->branch - lease->lessor->branches));
+        changes_add(outbox->changes.branches,
+                    (size_t)(lease->branch - lease->lease_table->branches));
 
     /* Under the lock, so that outbox_take finds the task posted whenever the flag is set. */
     if (!outbox->has_woken)

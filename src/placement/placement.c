@@ -19,8 +19,8 @@ struct placement *placement_create(const struct options *options)
     placement->history = history_create(options->index_bytes, TARGETS_MAX);
     placement->holdings = holdings_create(options->holdings_bytes);
     placement->sessions = sessions_create();
-    placement->lessor.options = options;
-    pthread_mutex_init(&placement->lessor.lock, NULL);
+    placement->lease_table.options = options;
+    pthread_mutex_init(&placement->lease_table.lock, NULL);
     if (placement->history && placement->holdings && placement->sessions)
         return placement;
     placement_destroy(placement);
@@ -40,9 +40,9 @@ void placement_destroy(struct placement *placement)
 void placement_finish_session(struct placement *placement, struct slice id)
 {
     uint64_t id_hash = session_id_hash(id);
-    pthread_mutex_lock(&placement->lessor.lock);
+    pthread_mutex_lock(&placement->lease_table.lock);
     sessions_finish(placement->sessions, id_hash);
-    pthread_mutex_unlock(&placement->lessor.lock);
+    pthread_mutex_unlock(&placement->lease_table.lock);
 }
 
 void placer_free(struct placer *placer)
@@ -82,9 +82,9 @@ static bool provide_rings(struct survey *survey)
     return true;
 }
 
-static struct seat_key seat_key_of(const struct placement_request *request)
+static struct binding_key binding_key_of(const struct placement_request *request)
 {
-    return (struct seat_key){request->key->session.id_hash, request->pool->model, request->role};
+    return (struct binding_key){request->key->session.id_hash, request->pool->model, request->role};
 }
 
 static void survey_sessions(struct survey *survey, struct sessions *sessions,
@@ -92,7 +92,7 @@ static void survey_sessions(struct survey *survey, struct sessions *sessions,
 {
     sessions_expire(sessions, request->now_s - survey->query.options->session_lifetime_s);
 
-    struct seat_key key = seat_key_of(request);
+    struct binding_key key = binding_key_of(request);
     uint64_t joined = sessions_find(sessions, &key);
     for (size_t i = 0; i < survey->query.count; i++) {
         survey->candidates[i].sessions = sessions_count(sessions, survey->targets[i]);
@@ -117,7 +117,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
                                                 const struct placement_request *request,
                                                 struct survey *survey, struct lease *lease)
 {
-    struct lessor *lessor = &placement->lessor;
+    struct lease_table *lease_table = &placement->lease_table;
     const struct policy *policy = request->policy;
     uint64_t *turn = &request->pool->model->turns[request->role];
     bool has_session = (policy->needs & NEEDS_SESSION_TABLE) && request->key->session.id_hash;
@@ -125,20 +125,20 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     if (policy->ignores_load)
         choice = policy->choose(&survey->query);
 
-    pthread_mutex_lock(&lessor->lock);
+    pthread_mutex_lock(&lease_table->lock);
     if (!policy->ignores_load) {
-        survey_own_load(survey, lessor, request);
+        survey_own_load(survey, lease_table, request);
         survey_forecast(survey, request);
         if (has_session)
             survey_sessions(survey, placement->sessions, request);
-        survey->query.sharers = lessor_sharers(lessor, survey->branch_hash);
+        survey->query.sharers = lease_table_sharers(lease_table, survey->branch_hash);
         survey->query.turn = *turn;
         choice = policy->choose(&survey->query);
     }
 
     survey->chosen = choice.candidate;
     if (survey_hold(survey, request)) {
-        pthread_mutex_unlock(&lessor->lock);
+        pthread_mutex_unlock(&lease_table->lock);
         lease->decision = explain(request, choice);
         return PLACEMENT_HELD;
     }
@@ -163,22 +163,22 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .stamp = history_clock(placement->history) + 1,
         };
     }
-    if (granted && !request->is_rehearsal) {
+    if (granted && !request->is_dry_run) {
         /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
         *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry && !request->is_pinned;
         struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
                                     request->now_s};
-        lessor_grant(lessor, lease, &terms);
+        lease_table_grant(lease_table, lease, &terms);
 
         /* A session keeps its engine when one request is sent elsewhere for comparison. */
         _Atomic uint64_t *passed_over = &request->pool->model->passed_over[request->role];
         bool is_diverted = *passed_over != 0 && atomic_exchange(passed_over, 0) != 0;
         if (has_session && !request->is_pinned && !is_diverted) {
-            struct seat_key key = seat_key_of(request);
-            sessions_seat(placement->sessions, &key, target, request->now_s);
+            struct binding_key key = binding_key_of(request);
+            sessions_bind(placement->sessions, &key, target, request->now_s);
         }
     }
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
     return granted ? PLACEMENT_MADE : PLACEMENT_FULL;
 }
 
@@ -229,7 +229,7 @@ static enum placement_result survey_pool(struct placer *placer,
     if (request->uncached_tokens_max && !survey_keep_holders(survey, request))
         return PLACEMENT_NO_CANDIDATE;
     survey_foreign_load(survey, request->now_s);
-    if (placer->placement->lessor.outbox)
+    if (placer->placement->lease_table.outbox)
         survey_unseen_load(survey);
     return PLACEMENT_MADE;
 }
@@ -241,7 +241,7 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     struct key_block block;
     const struct routing_key *key = key_to_match(request, &stand_in, &block);
 
-    hold_release(request->hold, &placer->placement->lessor);
+    hold_release(request->hold, &placer->placement->lease_table);
 
     struct shortlist shortlist;
     struct survey survey;
@@ -258,7 +258,7 @@ enum placement_result place(struct placer *placer, const struct placement_reques
 
     survey_explain(&survey, request, lease);
     lease->reuse = survey_reuse(&survey, placer->placement, request, key);
-    if (request->is_rehearsal || result == PLACEMENT_HELD) {
+    if (request->is_dry_run || result == PLACEMENT_HELD) {
         lease->target = NULL;
         return result;
     }
@@ -268,8 +268,8 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     if (survey.needs & NEEDS_CACHE)
         history_record(placer->placement->history, key, survey.matches[survey.chosen].holder,
                        survey.query.tokens_per_byte, lease->target->cache_tokens);
-    if (lease->lessor->outbox)
-        outbox_add_placement(lease->lessor->outbox, lease, survey.needs & NEEDS_CACHE ? key : NULL,
-                             survey.query.tokens_per_byte);
+    if (lease->lease_table->outbox)
+        outbox_add_placement(lease->lease_table->outbox, lease,
+                             survey.needs & NEEDS_CACHE ? key : NULL, survey.query.tokens_per_byte);
     return PLACEMENT_MADE;
 }

@@ -24,8 +24,8 @@ struct placement {
     struct history *history;
     struct holdings *holdings;
     struct sessions *sessions;
-    struct lessor lessor;
-    struct regulars regulars;
+    struct lease_table lease_table;
+    struct recent_targets recent_targets;
 
     _Atomic bool feeds_have_matched;
     _Atomic uint32_t doubt; /* That they ever will. */
@@ -83,7 +83,7 @@ struct placement_request {
     struct precedent precedent;
 
     struct explanation *explanation; /* May be NULL. Filled in whatever the result. */
-    bool is_rehearsal;               /* It changes nothing, and the lease is not held. */
+    bool is_dry_run;                 /* It changes nothing, and the lease is not held. */
 };
 
 enum placement_result {

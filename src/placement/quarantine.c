@@ -6,14 +6,15 @@ static const double death_delay_s = 20;
 /* Long enough for a client's own retries, and short enough to bring a conversation home again. */
 static const double avoidance_s = 10;
 
-struct precedent quarantine_recall(struct lessor *lessor, uint64_t fingerprint, double now_s)
+struct precedent quarantine_recall(struct lease_table *lease_table, uint64_t fingerprint,
+                                   double now_s)
 {
     struct precedent precedent = {0};
-    if (!failure_log_may_have(&lessor->failures, fingerprint))
+    if (!failure_log_may_have(&lease_table->failures, fingerprint))
         return precedent;
 
-    pthread_mutex_lock(&lessor->lock);
-    const struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    pthread_mutex_lock(&lease_table->lock);
+    const struct failures *earlier = failure_log_find(&lease_table->failures, fingerprint, now_s);
     for (uint32_t i = 0; earlier && i < earlier->count; i++) {
         const struct failure *failure = &earlier->items[i];
         if (!verdict_is_breakdown(failure->verdict) || now_s > failure->ended_s + avoidance_s)
@@ -21,7 +22,7 @@ struct precedent quarantine_recall(struct lessor *lessor, uint64_t fingerprint, 
         precedent.avoided[precedent.avoided_count++] = failure->engine_id;
         precedent.may_be_fatal |= failure->aftermath != AFTERMATH_HARMLESS;
     }
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
     return precedent;
 }
 
@@ -70,29 +71,30 @@ static struct quarantine_check review(struct failures *earlier, const struct fle
     return check;
 }
 
-struct quarantine_check quarantine_check(struct lessor *lessor, const struct fleet_view *view,
-                                         uint64_t fingerprint, double now_s)
+struct quarantine_check quarantine_check(struct lease_table *lease_table,
+                                         const struct fleet_view *view, uint64_t fingerprint,
+                                         double now_s)
 {
-    if (!failure_log_may_have(&lessor->failures, fingerprint))
+    if (!failure_log_may_have(&lease_table->failures, fingerprint))
         return (struct quarantine_check){0};
 
-    pthread_mutex_lock(&lessor->lock);
-    struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    pthread_mutex_lock(&lease_table->lock);
+    struct failures *earlier = failure_log_find(&lease_table->failures, fingerprint, now_s);
     struct quarantine_check check =
         earlier ? review(earlier, view, now_s) : (struct quarantine_check){0};
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
     return check;
 }
 
-void quarantine_learn(struct lessor *lessor, uint64_t fingerprint, const struct engine *engine,
-                      bool is_alive, double now_s)
+void quarantine_learn(struct lease_table *lease_table, uint64_t fingerprint,
+                      const struct engine *engine, bool is_alive, double now_s)
 {
-    pthread_mutex_lock(&lessor->lock);
-    struct failures *earlier = failure_log_find(&lessor->failures, fingerprint, now_s);
+    pthread_mutex_lock(&lease_table->lock);
+    struct failures *earlier = failure_log_find(&lease_table->failures, fingerprint, now_s);
     for (uint32_t i = 0; earlier && i < earlier->count; i++) {
         struct failure *failure = &earlier->items[i];
         if (failure->engine_id == engine_id(engine) && failure->aftermath == AFTERMATH_UNKNOWN)
             failure->aftermath = is_alive ? AFTERMATH_HARMLESS : AFTERMATH_FATAL;
     }
-    pthread_mutex_unlock(&lessor->lock);
+    pthread_mutex_unlock(&lease_table->lock);
 }

@@ -21,7 +21,8 @@ struct precedent {
 };
 
 /* Everything here takes the placement lock, and only if the request has failed lately. */
-struct precedent quarantine_recall(struct lessor *lessor, uint64_t fingerprint, double now_s);
+struct precedent quarantine_recall(struct lease_table *lease_table, uint64_t fingerprint,
+                                   double now_s);
 
 /* With neither a verdict nor an engine to ask, the request may go on. */
 struct quarantine_check {
@@ -32,9 +33,10 @@ struct quarantine_check {
     struct engine *doubtful[FAILURES_KEPT_MAX];
 };
 
-struct quarantine_check quarantine_check(struct lessor *lessor, const struct fleet_view *view,
-                                         uint64_t fingerprint, double now_s);
+struct quarantine_check quarantine_check(struct lease_table *lease_table,
+                                         const struct fleet_view *view, uint64_t fingerprint,
+                                         double now_s);
 
 /* Takes in whether one of those engines has answered a probe as a sound engine does. */
-void quarantine_learn(struct lessor *lessor, uint64_t fingerprint, const struct engine *engine,
-                      bool is_alive, double now_s);
+void quarantine_learn(struct lease_table *lease_table, uint64_t fingerprint,
+                      const struct engine *engine, bool is_alive, double now_s);

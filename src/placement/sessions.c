@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-struct seat {
-    struct seat_key key;
-    struct seat *next; /* In its bucket, or among the vacant. */
+struct binding {
+    struct binding_key key;
+    struct binding *next; /* In its bucket, or among the vacant. */
     struct list link;
     double used_s;
 
@@ -18,17 +18,17 @@ struct seat {
 struct sessions {
     uint64_t seed;
     struct list by_use; /* Longest idle first. */
-    struct seat *vacant;
-    size_t touched; /* Seats from here on have never been used. */
+    struct binding *vacant;
+    size_t touched; /* Bindings from here on have never been used. */
 
     struct tally {
         uint64_t joined;
-        uint32_t seats;
+        uint32_t bindings;
     } tallies[TARGETS_MAX];
 
-    /* By id alone, so that a session's seats are found together. */
-    struct seat *buckets[SEATS_MAX];
-    struct seat seats[SEATS_MAX];
+    /* By id alone, so that a session's bindings are found together. */
+    struct binding *buckets[BINDINGS_MAX];
+    struct binding bindings[BINDINGS_MAX];
 };
 
 struct sessions *sessions_create(void)
@@ -48,85 +48,85 @@ void sessions_destroy(struct sessions *sessions)
 
 static size_t bucket_of(const struct sessions *sessions, uint64_t id_hash)
 {
-    return hash_chain(sessions->seed, id_hash) % SEATS_MAX;
+    return hash_chain(sessions->seed, id_hash) % BINDINGS_MAX;
 }
 
-static struct seat *find_seat(const struct sessions *sessions, const struct seat_key *key)
+static struct binding *find_binding(const struct sessions *sessions, const struct binding_key *key)
 {
-    struct seat *seat = sessions->buckets[bucket_of(sessions, key->id_hash)];
-    while (seat && (seat->key.id_hash != key->id_hash || seat->key.model != key->model ||
-                    seat->key.role != key->role))
-        seat = seat->next;
-    return seat;
+    struct binding *binding = sessions->buckets[bucket_of(sessions, key->id_hash)];
+    while (binding && (binding->key.id_hash != key->id_hash || binding->key.model != key->model ||
+                       binding->key.role != key->role))
+        binding = binding->next;
+    return binding;
 }
 
-static void vacate(struct sessions *sessions, struct seat *seat)
+static void vacate(struct sessions *sessions, struct binding *binding)
 {
-    struct tally *tally = &sessions->tallies[seat->slot];
-    tally->seats -= tally->joined == seat->joined;
+    struct tally *tally = &sessions->tallies[binding->slot];
+    tally->bindings -= tally->joined == binding->joined;
 
-    struct seat **place = &sessions->buckets[bucket_of(sessions, seat->key.id_hash)];
-    while (*place != seat)
+    struct binding **place = &sessions->buckets[bucket_of(sessions, binding->key.id_hash)];
+    while (*place != binding)
         place = &(*place)->next;
-    *place = seat->next;
+    *place = binding->next;
 
-    list_remove(&seat->link);
-    seat->next = sessions->vacant;
-    sessions->vacant = seat;
+    list_remove(&binding->link);
+    binding->next = sessions->vacant;
+    sessions->vacant = binding;
 }
 
-static struct seat *longest_idle(const struct sessions *sessions)
+static struct binding *longest_idle(const struct sessions *sessions)
 {
-    return CONTAINER_OF(sessions->by_use.next, struct seat, link);
+    return CONTAINER_OF(sessions->by_use.next, struct binding, link);
 }
 
-static struct seat *take_seat(struct sessions *sessions)
+static struct binding *take_binding(struct sessions *sessions)
 {
-    if (!sessions->vacant && sessions->touched < SEATS_MAX)
-        return &sessions->seats[sessions->touched++];
+    if (!sessions->vacant && sessions->touched < BINDINGS_MAX)
+        return &sessions->bindings[sessions->touched++];
     if (!sessions->vacant)
         vacate(sessions, longest_idle(sessions));
 
-    struct seat *seat = sessions->vacant;
-    sessions->vacant = seat->next;
-    return seat;
+    struct binding *binding = sessions->vacant;
+    sessions->vacant = binding->next;
+    return binding;
 }
 
-uint64_t sessions_find(const struct sessions *sessions, const struct seat_key *key)
+uint64_t sessions_find(const struct sessions *sessions, const struct binding_key *key)
 {
-    const struct seat *seat = find_seat(sessions, key);
-    return seat ? seat->joined : 0;
+    const struct binding *binding = find_binding(sessions, key);
+    return binding ? binding->joined : 0;
 }
 
 uint32_t sessions_count(const struct sessions *sessions, const struct target *target)
 {
     const struct tally *tally = &sessions->tallies[target->slot];
-    return tally->joined == target->joined ? tally->seats : 0;
+    return tally->joined == target->joined ? tally->bindings : 0;
 }
 
-void sessions_seat(struct sessions *sessions, const struct seat_key *key,
+void sessions_bind(struct sessions *sessions, const struct binding_key *key,
                    const struct target *target, double now_s)
 {
-    struct seat *seat = find_seat(sessions, key);
-    if (seat)
-        vacate(sessions, seat);
-    seat = take_seat(sessions);
+    struct binding *binding = find_binding(sessions, key);
+    if (binding)
+        vacate(sessions, binding);
+    binding = take_binding(sessions);
 
-    struct seat **bucket = &sessions->buckets[bucket_of(sessions, key->id_hash)];
-    *seat = (struct seat){*key, *bucket, .used_s = now_s, target->joined, target->slot};
-    *bucket = seat;
-    list_append(&sessions->by_use, &seat->link);
+    struct binding **bucket = &sessions->buckets[bucket_of(sessions, key->id_hash)];
+    *binding = (struct binding){*key, *bucket, .used_s = now_s, target->joined, target->slot};
+    *bucket = binding;
+    list_append(&sessions->by_use, &binding->link);
     sessions->tallies[target->slot] =
         (struct tally){target->joined, sessions_count(sessions, target) + 1};
 }
 
 void sessions_finish(struct sessions *sessions, uint64_t id_hash)
 {
-    for (struct seat *next = sessions->buckets[bucket_of(sessions, id_hash)]; next;) {
-        struct seat *seat = next;
-        next = seat->next;
-        if (seat->key.id_hash == id_hash)
-            vacate(sessions, seat);
+    for (struct binding *next = sessions->buckets[bucket_of(sessions, id_hash)]; next;) {
+        struct binding *binding = next;
+        next = binding->next;
+        if (binding->key.id_hash == id_hash)
+            vacate(sessions, binding);
     }
 }
 

@@ -1,5 +1,5 @@
 /*
- * Which target each session is on, and how many each target has. A session has one seat for each
+ * Which target each session is on, and how many each target has. A session has one binding for each
  * model and role that it uses. Only under the placement lock.
  */
 #pragma once
@@ -7,10 +7,11 @@
 #include "fleet/engine.h"
 
 enum {
-    SEATS_MAX = 1 << 18 /* A further one takes the place of the one that has been idle longest. */
+    BINDINGS_MAX =
+        1 << 18 /* A further one takes the place of the one that has been idle longest. */
 };
 
-struct seat_key {
+struct binding_key {
     uint64_t id_hash;
     const struct model *model; /* Compared, and never followed. */
     enum role role;
@@ -22,15 +23,16 @@ struct sessions;
 struct sessions *sessions_create(void);
 void sessions_destroy(struct sessions *sessions); /* Accepts NULL. */
 
-/* The `joined` of the seat's target, which may have gone since; or zero if there is no seat. */
-uint64_t sessions_find(const struct sessions *sessions, const struct seat_key *key);
+/* The `joined` of the binding's target, which may have gone since; or zero if there is no binding.
+ */
+uint64_t sessions_find(const struct sessions *sessions, const struct binding_key *key);
 
 uint32_t sessions_count(const struct sessions *sessions, const struct target *target);
 
-/* Makes, moves or renews the seat. */
-void sessions_seat(struct sessions *sessions, const struct seat_key *key,
+/* Makes, moves or renews the binding. */
+void sessions_bind(struct sessions *sessions, const struct binding_key *key,
                    const struct target *target, double now_s);
 
-/* These end all of one session's seats, and all that were last used before a time. */
+/* These end all of one session's bindings, and all that were last used before a time. */
 void sessions_finish(struct sessions *sessions, uint64_t id_hash);
 void sessions_expire(struct sessions *sessions, double before_s);

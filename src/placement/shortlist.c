@@ -6,7 +6,7 @@ enum {
     FEED_HOLDERS_MAX = 8,
     TAG_SHIFT = 16,
 };
-_Static_assert(SHORTLIST_MAX >= DRAWN + 2 + REGULAR_WAYS + FEED_HOLDERS_MAX, "all sources fit");
+_Static_assert(SHORTLIST_MAX >= DRAWN + 2 + RECENT_WAYS + FEED_HOLDERS_MAX, "all sources fit");
 
 static bool enlist(struct shortlist *shortlist, struct target *target)
 {
@@ -55,7 +55,7 @@ static bool enlist_at_random(struct shortlist *shortlist, struct placer *placer,
 
 static _Atomic uint32_t *row_of(struct placer *placer, uint64_t branch_hash)
 {
-    return placer->placement->regulars.entries[branch_hash % REGULAR_ROWS];
+    return placer->placement->recent_targets.entries[branch_hash % RECENT_ROWS];
 }
 
 static uint32_t tag_of(uint64_t branch_hash)
@@ -63,12 +63,12 @@ static uint32_t tag_of(uint64_t branch_hash)
     return (uint32_t)(branch_hash >> 48) | 1;
 }
 
-static void add_regular(struct placer *placer, uint64_t branch_hash, uint32_t slot)
+static void add_recent(struct placer *placer, uint64_t branch_hash, uint32_t slot)
 {
     _Atomic uint32_t *row = row_of(placer, branch_hash);
     uint32_t entry = tag_of(branch_hash) << TAG_SHIFT | slot;
-    size_t victim = random_next(&placer->random) % REGULAR_WAYS;
-    for (size_t way = 0; way < REGULAR_WAYS; way++) {
+    size_t victim = random_next(&placer->random) % RECENT_WAYS;
+    for (size_t way = 0; way < RECENT_WAYS; way++) {
         uint32_t other = row[way];
         if (other == entry)
             return;
@@ -82,21 +82,21 @@ static void enlist_by_history(struct shortlist *shortlist, struct placer *placer
                               const struct placement_request *request)
 {
     const struct routing_key *key = request->key;
-    struct history_trail trail = history_match(placer->placement->history, key, NULL, 0);
-    if (trail.blocks == 0)
+    struct history_hit hit = history_match(placer->placement->history, key, NULL, 0);
+    if (hit.blocks == 0)
         return;
-    enlist(shortlist, pool_find(request->pool, trail.holder.slot));
-    if (trail.shared_blocks > 0)
-        enlist(shortlist, pool_find(request->pool, trail.sharer_slot));
+    enlist(shortlist, pool_find(request->pool, hit.holder.slot));
+    if (hit.shared_blocks > 0)
+        enlist(shortlist, pool_find(request->pool, hit.sharer_slot));
 
-    shortlist->branch_hash = hash_scramble(key->blocks[trail.blocks - 1].hash ^ key->scope);
+    shortlist->branch_hash = hash_scramble(key->blocks[hit.blocks - 1].hash ^ key->scope);
     const _Atomic uint32_t *row = row_of(placer, shortlist->branch_hash);
-    for (size_t way = 0; way < REGULAR_WAYS; way++) {
+    for (size_t way = 0; way < RECENT_WAYS; way++) {
         uint32_t entry = row[way];
         if (entry >> TAG_SHIFT == tag_of(shortlist->branch_hash))
             enlist(shortlist, pool_find(request->pool, (uint16_t)entry));
     }
-    shortlist->latest_slot = trail.holder.slot;
+    shortlist->latest_slot = hit.holder.slot;
 }
 
 static void enlist_by_feeds(struct shortlist *shortlist, struct placer *placer,
@@ -140,6 +140,6 @@ void shortlist_remember(const struct shortlist *shortlist, struct placer *placer
     /* A prefix with one holder is found by the history alone. */
     if (!shortlist->branch_hash || chosen->slot == shortlist->latest_slot)
         return;
-    add_regular(placer, shortlist->branch_hash, shortlist->latest_slot);
-    add_regular(placer, shortlist->branch_hash, chosen->slot);
+    add_recent(placer, shortlist->branch_hash, shortlist->latest_slot);
+    add_recent(placer, shortlist->branch_hash, chosen->slot);
 }

@@ -8,13 +8,13 @@
 
 enum {
     SHORTLIST_MAX = 40,
-    REGULAR_ROWS = 4096,
-    REGULAR_WAYS = 16,
+    RECENT_ROWS = 4096,
+    RECENT_WAYS = 16,
 };
 
 /* Where prompts that branch at some block have gone lately: a tag and a slot in each entry. */
-struct regulars {
-    _Atomic uint32_t entries[REGULAR_ROWS][REGULAR_WAYS];
+struct recent_targets {
+    _Atomic uint32_t entries[RECENT_ROWS][RECENT_WAYS];
 };
 
 struct shortlist {

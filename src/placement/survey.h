@@ -12,7 +12,7 @@ struct survey {
     struct policy_query query;
     unsigned needs;
     uint64_t branch_hash;
-    struct history_trail trail;
+    struct history_hit hit;
     size_t chosen;
     bool ignores_breakers; /* No engine whose breaker admits the request is available. */
 };
@@ -55,7 +55,7 @@ void survey_foreign_load(struct survey *survey, double now_s);
 void survey_unseen_load(struct survey *survey);
 
 /* These need the lock. */
-void survey_own_load(struct survey *survey, const struct lessor *lessor,
+void survey_own_load(struct survey *survey, const struct lease_table *lease_table,
                      const struct placement_request *request);
 void survey_forecast(struct survey *survey, const struct placement_request *request);
 

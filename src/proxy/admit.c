@@ -33,7 +33,7 @@ static const void *router_gate(const struct request *request)
 static const void *engine_gate(const struct request *request, enum role role)
 {
     const struct setback *setback = &request->setback;
-    if (setback->refusal || setback->failure != HTTP_FAILURE_NONE)
+    if (setback->refusal || setback->failure != CALL_FAILURE_NONE)
         return setback;
     if (request->pin.engine)
         return request->pin.engine;
@@ -82,7 +82,7 @@ static void stop_waiting(struct request *request)
 
 void request_leave_queue(struct request *request)
 {
-    hold_release(&request->hold, &request->proxy->placer.placement->lessor);
+    hold_release(&request->hold, &request->proxy->placer.placement->lease_table);
     stop_waiting(request);
 }
 
@@ -201,7 +201,7 @@ static const char *const wait_endings[] = {
 void request_admit(struct request *request)
 {
     struct router *router = request->proxy->router;
-    if (request->is_rehearsal) {
+    if (request->is_dry_run) {
         request_steer(request);
         return;
     }

@@ -24,15 +24,15 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .failed_count = leg->failed.length / sizeof(struct engine *),
         .fingerprint = fingerprint,
         .precedent =
-            quarantine_recall(&request->proxy->router->placement->lessor, fingerprint, now_s),
-        .is_rehearsal = request->is_rehearsal,
+            quarantine_recall(&request->proxy->router->placement->lease_table, fingerprint, now_s),
+        .is_dry_run = request->is_dry_run,
     };
 }
 
 enum placement_result leg_place(struct leg *leg, const struct placement_request *wanted)
 {
     struct request *request = leg->request;
-    if (!wanted->is_rehearsal && request_must_yield(request, leg->role))
+    if (!wanted->is_dry_run && request_must_yield(request, leg->role))
         return placement_has_candidate(wanted) ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
 
     struct explanation explanation;
@@ -99,8 +99,8 @@ void request_dispatch(struct request *request)
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     if (!view)
         request_out_of_memory(request);
-    else if (request->is_rehearsal)
-        request_rehearse(request, request_pool(request, view));
+    else if (request->is_dry_run)
+        request_dry_run(request, request_pool(request, view));
     else if (request_vet(request, view) && request_regain_slot(request))
         dispatch(request, request_pool(request, view));
     fleet_view_release(view);

@@ -20,7 +20,7 @@ enum {
 struct lookup {
     struct alarm *deadline;
     bool is_late;
-    struct token_errand *errand;
+    struct tokenize_job *job;
     struct http_fetch *coordinator;
     uv_work_t work;
 
@@ -35,7 +35,7 @@ void lookup_free(struct lookup *lookup)
     if (!lookup)
         return;
     alarm_destroy(lookup->deadline);
-    token_errand_abandon(lookup->errand);
+    tokenize_job_abandon(lookup->job);
     http_fetch_cancel(lookup->coordinator);
     token_list_release(lookup->remembered);
     buffer_free(&lookup->matches);
@@ -80,7 +80,7 @@ static void ask_coordinator(struct request *request)
 {
     struct router *router = request->proxy->router;
     struct lookup *lookup = request->lookup;
-    if (!router->options->lmcache_coordinator || lookup->is_late || request->is_rehearsal) {
+    if (!router->options->lmcache_coordinator || lookup->is_late || request->is_dry_run) {
         conclude(request, !holdings_are_empty(router->placement->holdings));
         return;
     }
@@ -120,7 +120,7 @@ static void after_helper(uv_work_t *work, int status)
 static void ask_feeds(struct request *request, const char *token_source)
 {
     struct lookup *lookup = request->lookup;
-    if (!request->is_rehearsal)
+    if (!request->is_dry_run)
         metrics_count(METRIC_TOKEN_SOURCES, LABELS(token_source));
     if (lookup->remembered) {
         lookup->prompt.ids = lookup->remembered->ids;
@@ -151,7 +151,7 @@ static void on_tokens(void *owner, struct token_list *tokens)
 {
     struct request *request = owner;
     struct lookup *lookup = request->lookup;
-    lookup->errand = NULL;
+    lookup->job = NULL;
     if (!tokens) {
         go_without_tokens(request);
         return;
@@ -168,9 +168,9 @@ static void on_deadline(void *owner)
     struct lookup *lookup = request->lookup;
     lookup->is_late = true;
 
-    if (lookup->errand) {
-        token_errand_abandon(lookup->errand);
-        lookup->errand = NULL;
+    if (lookup->job) {
+        tokenize_job_abandon(lookup->job);
+        lookup->job = NULL;
         go_without_tokens(request);
     } else if (lookup->coordinator) {
         metrics_count(METRIC_COORDINATOR_LOOKUPS, LABELS("late"));
@@ -210,14 +210,14 @@ static void find_tokens(struct request *request)
     }
 
     /* An engine would fetch and process media just to tokenize it. */
-    bool may_ask = request->text_bytes > 0 && !request->is_rehearsal;
+    bool may_ask = request->text_bytes > 0 && !request->is_dry_run;
     struct fleet_view *view = may_ask ? fleet_view(proxy->router->fleet) : NULL;
     const struct pool *pool = view ? request_pool(request, view) : NULL;
     order.engine = pool ? pick_tokenizing_engine(proxy, pool) : NULL;
     if (order.engine)
-        lookup->errand = tokenizer_ask(&proxy->tokenizer, &order);
+        lookup->job = tokenizer_ask(&proxy->tokenizer, &order);
     fleet_view_release(view);
-    if (!lookup->errand)
+    if (!lookup->job)
         go_without_tokens(request);
 }
 

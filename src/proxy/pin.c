@@ -6,13 +6,13 @@
 #include "proxy/request.h"
 
 #include "api/responses.h"
-#include "proxy/access/clients.h"
-#include "proxy/canvass.h"
+#include "proxy/clients.h"
+#include "proxy/fanout.h"
 
 #include <stdlib.h>
 
 struct search {
-    struct canvass *canvass;
+    struct fanout *fanout;
     bool is_in_doubt; /* An engine that could hold the response has not said that it does not. */
     char path[];
 };
@@ -72,7 +72,7 @@ const struct pool *pin_narrow(struct pin *pin, const struct pool *pool)
 static void end_search(struct pin *pin)
 {
     if (pin->search)
-        canvass_destroy(pin->search->canvass);
+        fanout_destroy(pin->search->fanout);
     free(pin->search);
     pin->search = NULL;
 }
@@ -98,7 +98,7 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
     }
 
     /* Where nothing listens, the process has gone, and its responses with it. */
-    bool has_denied = answer->status == 0 ? answer->failure == HTTP_FAILURE_REFUSED
+    bool has_denied = answer->status == 0 ? answer->failure == CALL_FAILURE_REFUSED
                                           : verdict_of_status(answer->status) == VERDICT_REFUSED;
     request->pin.search->is_in_doubt |= !has_denied;
     return true;
@@ -128,7 +128,7 @@ static bool create_search(struct request *request, struct slice id, bool is_in_d
 
     struct buffer headers = {0};
     client_write_credential(options, &request->incoming, &headers);
-    struct canvass_plan plan = {
+    struct fanout_plan plan = {
         .headers = buffer_slice(&headers),
         .discards_replies = true,
         .timeout_s = options->health_timeout_s,
@@ -137,9 +137,9 @@ static bool create_search(struct request *request, struct slice id, bool is_in_d
         .owner = request,
     };
     search->is_in_doubt = is_in_doubt;
-    search->canvass = headers.failed ? NULL : canvass_create(&request->proxy->pool, &plan);
+    search->fanout = headers.failed ? NULL : fanout_create(&request->proxy->pool, &plan);
     buffer_free(&headers);
-    return search->canvass != NULL;
+    return search->fanout != NULL;
 }
 
 /* An engine's ranks stand together in a pool, and share its store. */
@@ -159,7 +159,7 @@ static void search_pool(struct request *request, const struct pool *pool, struct
         struct engine *engine = possible_holder(request, pool, i);
         const struct search *search = request->pin.search;
         if (engine && engine->healthy)
-            has_room = canvass_ask(search->canvass, engine, "GET", search->path);
+            has_room = fanout_ask(search->fanout, engine, "GET", search->path);
     }
     if (!has_room)
         request_out_of_memory(request);
@@ -179,7 +179,7 @@ static void find_holder(struct request *request, const struct pool *pool, struct
 
     /* Engines may share a store, so the others are worth asking while the holder is down. */
     if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id) &&
-        !request->is_rehearsal) {
+        !request->is_dry_run) {
         search_pool(request, pool, id, holder != NULL);
         return;
     }
@@ -190,8 +190,8 @@ static void find_holder(struct request *request, const struct pool *pool, struct
 void request_steer(struct request *request)
 {
     if (request->provider) {
-        if (request->is_rehearsal)
-            request_rehearse(request, NULL);
+        if (request->is_dry_run)
+            request_dry_run(request, NULL);
         else
             request_send_to_provider(request);
         return;

@@ -137,8 +137,8 @@ void proxy_init(struct proxy *proxy, struct router *router, struct loop *loop)
     list_init(&proxy->requests);
     list_init(&proxy->silent);
     fleet_listen(router->fleet, &proxy->listener);
-    book_open(&proxy->book, &router->journal);
-    list_init(&proxy->tokenizer.errands);
+    journal_shard_open(&proxy->shard, &router->journal);
+    list_init(&proxy->tokenizer.jobs);
     http_pool_init(&proxy->pool, loop, router->options->pool_idle_timeout_s);
 }
 
@@ -152,6 +152,6 @@ void proxy_stop(struct proxy *proxy)
 
 void proxy_free(struct proxy *proxy)
 {
-    book_close(&proxy->book);
+    journal_shard_close(&proxy->shard);
     placer_free(&proxy->placer);
 }

@@ -1,6 +1,8 @@
 /* Carries inference requests to engines, and their replies back. */
 #pragma once
 
+#include "access/guard.h"
+#include "access/validators.h"
 #include "api/endpoint.h"
 #include "base/random.h"
 #include "cache/response_holders.h"
@@ -10,8 +12,6 @@
 #include "http/server.h"
 #include "placement/placement.h"
 #include "policy/selection.h"
-#include "proxy/access/guard.h"
-#include "proxy/access/validators.h"
 #include "proxy/connectors/connector.h"
 #include "proxy/limiter.h"
 #include "proxy/observe/access_log.h"
@@ -82,7 +82,7 @@ struct proxy {
     struct http_pool pool;
     struct tokenizer tokenizer;
     struct placer placer;
-    struct book book;
+    struct journal_shard shard;
     struct random random;
 
     struct list requests;
@@ -107,5 +107,5 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
                  const struct endpoint *endpoint);
 
 /* The same, but answers with where the request would go, and sends and changes nothing. */
-void proxy_rehearse(struct proxy *proxy, struct http_exchange *exchange,
-                    const struct endpoint *endpoint);
+void proxy_dry_run(struct proxy *proxy, struct http_exchange *exchange,
+                   const struct endpoint *endpoint);

@@ -65,7 +65,7 @@ static bool skip_to_output(struct leg *leg, const struct http_head *head, struct
     for (struct event event; !leg->has_output && event_take(&rest, &event); *events = rest) {
         if (event.kind == EVENT_ERROR) {
             leg->error_status = status_of_error_event(event.data);
-            observe_failure(leg, HTTP_FAILURE_ERROR_EVENT, "its stream began with an error event");
+            observe_failure(leg, CALL_FAILURE_ERROR_EVENT, "its stream began with an error event");
             if (leg->call)
                 http_call_hurry(leg->call, error_ending_s);
             break;
@@ -108,7 +108,7 @@ static void await_output(struct leg *leg, const struct http_head *head, struct s
         leg->held = NULL;
         relay_held(request, reply);
     } else if (last && leg->is_events && leg->error_status == 0) {
-        leg_failed(leg, HTTP_FAILURE_CLOSED, "its stream ended without any output");
+        leg_failed(leg, CALL_FAILURE_CLOSED, "its stream ended without any output");
     } else if (last) {
         leg_refused(leg);
     }
@@ -145,12 +145,12 @@ void leg_received(void *owner, const struct http_head *head, struct slice body, 
 
     /* Where only a close ends the reply, the events are the one sign of whether it was cut. */
     if (last && body.length == 0 && leg->ends_at_close && event_framer_is_midway(&leg->framer)) {
-        leg_failed(leg, HTTP_FAILURE_CLOSED, "it stopped in the middle of an event");
+        leg_failed(leg, CALL_FAILURE_CLOSED, "it stopped in the middle of an event");
         return;
     }
 
     if (last && body.length == 0 && leg->ends_at_close && lacks_closing_event(leg)) {
-        leg_failed(leg, HTTP_FAILURE_CLOSED, "it stopped before its closing event");
+        leg_failed(leg, CALL_FAILURE_CLOSED, "it stopped before its closing event");
         return;
     }
 

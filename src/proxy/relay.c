@@ -1,11 +1,11 @@
 /* The relay step: each read from the engine becomes one write to the client. */
 #include "proxy/request.h"
 
+#include "access/cors.h"
 #include "api/errors.h"
 #include "api/merge.h"
 #include "base/clock.h"
 #include "http/forward.h"
-#include "proxy/access/cors.h"
 
 /* `head` is NULL for a stream that no engine has answered yet. */
 static void send_head(struct request *request, const struct http_head *head, int64_t length)
@@ -104,7 +104,7 @@ static void read_events(struct request *request, struct slice text)
     relay->error_status = status_of_error_event(summary.error);
     if (leg->has_output) {
         leg->error_status = relay->error_status;
-        observe_failure(leg, HTTP_FAILURE_ERROR_EVENT, "its stream had an error event");
+        observe_failure(leg, CALL_FAILURE_ERROR_EVENT, "its stream had an error event");
     }
 }
 

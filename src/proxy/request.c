@@ -47,7 +47,7 @@ static void on_shutdown(void *owner)
 }
 
 static void begin(struct proxy *proxy, struct http_exchange *exchange,
-                  const struct endpoint *endpoint, bool is_rehearsal)
+                  const struct endpoint *endpoint, bool is_dry_run)
 {
     static const struct http_exchange_events events = {on_client_closed, on_client_drained,
                                                        on_shutdown};
@@ -63,7 +63,7 @@ static void begin(struct proxy *proxy, struct http_exchange *exchange,
         .endpoint = endpoint,
         .arrived_s = clock_now_s(),
         .incoming = http_exchange_take_request(exchange),
-        .is_rehearsal = is_rehearsal,
+        .is_dry_run = is_dry_run,
         .leg.request = request,
     };
     list_append(&proxy->requests, &request->link);
@@ -81,8 +81,8 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
     begin(proxy, exchange, endpoint, false);
 }
 
-void proxy_rehearse(struct proxy *proxy, struct http_exchange *exchange,
-                    const struct endpoint *endpoint)
+void proxy_dry_run(struct proxy *proxy, struct http_exchange *exchange,
+                   const struct endpoint *endpoint)
 {
     begin(proxy, exchange, endpoint, true);
 }

@@ -56,7 +56,7 @@ struct leg {
 /* Why the last attempt failed, for the client to hear if no other is made. */
 struct setback {
     struct held_reply *refusal;
-    enum http_failure failure;
+    enum call_failure failure;
     const char *cause;
     uint32_t retries; /* Of those that count against the limit. */
     struct alarm *backoff;
@@ -113,7 +113,7 @@ struct request {
 
     bool on_helper;     /* A helper thread is reading the request, and nothing may free it. */
     bool may_ask_feeds; /* They held something when the request came. */
-    bool is_rehearsal;
+    bool is_dry_run;
     bool admitted;
     bool has_slot;  /* Under --max-concurrent-requests. It is given up to wait for an engine. */
     bool is_vetted; /* For its next attempt. */
@@ -214,7 +214,7 @@ void pin_free(struct pin *pin);
 /* providers/send.c */
 
 void request_send_to_provider(struct request *request);
-void request_failed_at_provider(struct request *request, enum http_failure failure,
+void request_failed_at_provider(struct request *request, enum call_failure failure,
                                 const char *cause);
 
 /* lookup.c */
@@ -239,10 +239,10 @@ bool leg_has_candidate(const struct leg *leg);
 /* Waits, or gives up, after a placement that was not made. */
 void request_unplaced(struct request *request, enum role role, enum placement_result result);
 
-/* rehearsal.c */
+/* dry_run.c */
 
 /* `pool` may be NULL. */
-void request_rehearse(struct request *request, const struct pool *pool);
+void request_dry_run(struct request *request, const struct pool *pool);
 
 /* leg.c */
 
@@ -285,7 +285,7 @@ bool leg_leave_unresponsive(struct leg *leg);
 
 /* The attempt has ended in a held error reply, or in no reply. */
 void leg_refused(struct leg *leg);
-void leg_failed(void *owner, enum http_failure failure, const char *cause);
+void leg_failed(void *owner, enum call_failure failure, const char *cause);
 
 /* Gives the client the last attempt's failure. False means that there was none. */
 bool request_report_setback(struct request *request);

@@ -60,14 +60,14 @@ bool request_report_setback(struct request *request)
         split_free(request);
         leg_end_attempt(&request->leg, VERDICT_NONE);
         relay_held(request, refusal);
-    } else if (setback->failure == HTTP_FAILURE_NONE) {
+    } else if (setback->failure == CALL_FAILURE_NONE) {
         return false;
-    } else if (setback->failure == HTTP_FAILURE_TIMEOUT) {
+    } else if (setback->failure == CALL_FAILURE_TIMEOUT) {
         request_fail(request, OUTCOME_TIMEOUT, "the engine timed out: %s", setback->cause);
-    } else if (setback->failure == HTTP_FAILURE_LOCAL) {
+    } else if (setback->failure == CALL_FAILURE_LOCAL) {
         request_fail(request, OUTCOME_EXHAUSTED, "the router cannot open a connection: %s",
                      setback->cause);
-    } else if (http_failed_to_connect(setback->failure)) {
+    } else if (call_failed_to_connect(setback->failure)) {
         request_fail(request, OUTCOME_ENGINE_FAILURE, "could not connect to any engine: %s",
                      setback->cause);
     } else {
@@ -165,7 +165,7 @@ static void try_elsewhere(struct leg *leg, enum verdict verdict, enum recourse r
     request_report_setback(request);
 }
 
-void leg_failed(void *owner, enum http_failure failure, const char *cause)
+void leg_failed(void *owner, enum call_failure failure, const char *cause)
 {
     struct leg *leg = owner;
     struct request *request = leg->request;
@@ -185,7 +185,7 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     }
 
     /* An engine's own word is worth more to the client than a later failure to reach another. */
-    bool unconnected = http_failed_to_connect(failure);
+    bool unconnected = call_failed_to_connect(failure);
     if (!unconnected) {
         held_reply_destroy(request->setback.refusal);
         request->setback.refusal = NULL;
@@ -193,14 +193,14 @@ void leg_failed(void *owner, enum http_failure failure, const char *cause)
     request->setback.failure = failure;
     request->setback.cause = cause;
 
-    if (failure == HTTP_FAILURE_LOCAL) {
+    if (failure == CALL_FAILURE_LOCAL) {
         request_report_setback(request);
     } else if (unconnected) {
         /* Probes, not the breaker, decide when an unreachable engine is back. */
-        engine_not_reached(leg->lease.target->engine, failure == HTTP_FAILURE_REFUSED);
+        engine_not_reached(leg->lease.target->engine, failure == CALL_FAILURE_REFUSED);
         connect_elsewhere(leg);
     } else {
-        try_elsewhere(leg, failure == HTTP_FAILURE_TIMEOUT ? VERDICT_STALLED : VERDICT_LOST,
+        try_elsewhere(leg, failure == CALL_FAILURE_TIMEOUT ? VERDICT_STALLED : VERDICT_LOST,
                       RECOURSE_RETRY);
     }
 }
@@ -216,7 +216,7 @@ bool leg_leave_unresponsive(struct leg *leg)
         !could_go_elsewhere(leg, 0))
         return false;
     http_call_cancel(leg->call);
-    leg_failed(leg, HTTP_FAILURE_TIMEOUT, "it gave no output, and was found unhealthy");
+    leg_failed(leg, CALL_FAILURE_TIMEOUT, "it gave no output, and was found unhealthy");
     return true;
 }
 

@@ -132,7 +132,7 @@ static enum placement_result foresee_decode(struct request *request,
         result = PLACEMENT_FULL;
 
     /* So that its record says who was left out. */
-    wanted.prefilled = wanted.is_rehearsal = true;
+    wanted.prefilled = wanted.is_dry_run = true;
     if (result != PLACEMENT_MADE)
         leg_place(&request->leg, &wanted);
     return result;
@@ -313,7 +313,7 @@ static void finish_prefill(struct request *request)
     /* What failed the prefill leg earlier is no account of what may befall the decode leg. */
     held_reply_destroy(request->setback.refusal);
     request->setback.refusal = NULL;
-    request->setback.failure = HTTP_FAILURE_NONE;
+    request->setback.failure = CALL_FAILURE_NONE;
 
     if (split->together)
         offer_decode_reply(request);

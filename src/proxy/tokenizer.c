@@ -6,13 +6,13 @@
 #include <stdlib.h>
 
 enum {
-    ERRANDS_MAX = 64
+    JOBS_MAX = 64
 };
 #define BODY_BYTES_MAX (2 * MIB)
 #define REPLY_BYTES_MAX (4 * MIB)
-static const double errand_timeout_s = 10;
+static const double job_timeout_s = 10;
 
-struct token_errand {
+struct tokenize_job {
     struct list link;
     struct tokenizer *tokenizer;
     struct token_order order;
@@ -21,40 +21,40 @@ struct token_errand {
     bool render_was_refused;
 };
 
-static void end_errand(struct token_errand *errand)
+static void end_job(struct tokenize_job *job)
 {
-    list_remove(&errand->link);
-    errand->tokenizer->errand_count--;
-    http_fetch_cancel(errand->fetch);
-    engine_release(errand->order.engine);
-    buffer_free(&errand->body);
-    free(errand);
+    list_remove(&job->link);
+    job->tokenizer->job_count--;
+    http_fetch_cancel(job->fetch);
+    engine_release(job->order.engine);
+    buffer_free(&job->body);
+    free(job);
 }
 
 static void on_reply(void *owner, const struct http_fetched *result);
 
-static bool post(struct token_errand *errand, const char *path, struct slice body)
+static bool post(struct tokenize_job *job, const char *path, struct slice body)
 {
-    const struct options *options = errand->tokenizer->options;
+    const struct options *options = job->tokenizer->options;
     struct http_fetch_plan plan = {
-        .url = &errand->order.engine->url,
+        .url = &job->order.engine->url,
         .path = path,
         .bearer = options->api_key,
         .body = body,
         .reply_bytes_max = REPLY_BYTES_MAX,
-        .timeout_s = MAX(errand_timeout_s, options->feed_token_wait_s),
+        .timeout_s = MAX(job_timeout_s, options->feed_token_wait_s),
     };
-    errand->fetch = http_fetch_start(errand->tokenizer->pool, &plan, on_reply, errand);
-    return errand->fetch != NULL;
+    job->fetch = http_fetch_start(job->tokenizer->pool, &plan, on_reply, job);
+    return job->fetch != NULL;
 }
 
-static bool post_tokenize(struct token_errand *errand, struct slice request)
+static bool post_tokenize(struct tokenize_job *job, struct slice request)
 {
     struct buffer body = {0};
-    bool posted = tokenize_write_request(errand->order.endpoint, request, &body) &&
-                  post(errand, "/tokenize", buffer_slice(&body));
+    bool posted = tokenize_write_request(job->order.endpoint, request, &body) &&
+                  post(job, "/tokenize", buffer_slice(&body));
     buffer_free(&body);
-    buffer_free(&errand->body);
+    buffer_free(&job->body);
     return posted;
 }
 
@@ -66,16 +66,16 @@ static bool means_no_route(int status)
 
 static void on_reply(void *owner, const struct http_fetched *result)
 {
-    struct token_errand *errand = owner;
-    struct token_order order = errand->order;
-    errand->fetch = NULL;
+    struct tokenize_job *job = owner;
+    struct token_order order = job->order;
+    job->fetch = NULL;
 
-    if (errand->body.length > 0 && means_no_route(result->status)) {
+    if (job->body.length > 0 && means_no_route(result->status)) {
         order.engine->cannot_render |= order.endpoint->render_bit;
-        errand->render_was_refused = true;
-        if (post_tokenize(errand, buffer_slice(&errand->body)))
+        job->render_was_refused = true;
+        if (post_tokenize(job, buffer_slice(&job->body)))
             return;
-    } else if (errand->render_was_refused && result->status == 404) {
+    } else if (job->render_was_refused && result->status == 404) {
         /* An unknown model gets 404 from every route, which says nothing about rendering. */
         order.engine->cannot_render &= ~order.endpoint->render_bit;
     }
@@ -83,10 +83,10 @@ static void on_reply(void *owner, const struct http_fetched *result)
     struct buffer ids = {0};
     struct token_list *tokens = NULL;
     if (result->status == 200 && tokenize_read_reply(result->body, &ids))
-        tokens = token_memory_add(errand->tokenizer->memory, order.name, buffer_slice(&ids));
+        tokens = token_memory_add(job->tokenizer->memory, order.name, buffer_slice(&ids));
     buffer_free(&ids);
     metrics_count(METRIC_TOKENIZER_CALLS, LABELS(tokens ? "success" : "failure"));
-    end_errand(errand);
+    end_job(job);
 
     if (order.done)
         order.done(order.owner, tokens);
@@ -94,44 +94,44 @@ static void on_reply(void *owner, const struct http_fetched *result)
         token_list_release(tokens);
 }
 
-static bool begin(struct token_errand *errand)
+static bool begin(struct tokenize_job *job)
 {
-    const struct token_order *order = &errand->order;
+    const struct token_order *order = &job->order;
     if (!(order->endpoint->render_bit & ~order->engine->cannot_render))
-        return post_tokenize(errand, order->body);
+        return post_tokenize(job, order->body);
 
     char path[64];
     snprintf(path, sizeof path, "%s/render", order->endpoint->route);
-    buffer_append(&errand->body, order->body);
-    return post(errand, path, order->body);
+    buffer_append(&job->body, order->body);
+    return post(job, path, order->body);
 }
 
-struct token_errand *tokenizer_ask(struct tokenizer *tokenizer, const struct token_order *order)
+struct tokenize_job *tokenizer_ask(struct tokenizer *tokenizer, const struct token_order *order)
 {
-    if (tokenizer->errand_count == ERRANDS_MAX || order->body.length > BODY_BYTES_MAX)
+    if (tokenizer->job_count == JOBS_MAX || order->body.length > BODY_BYTES_MAX)
         return NULL;
-    struct token_errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct tokenize_job *job = malloc(sizeof *job);
+    if (!job)
         return NULL;
 
-    *errand = (struct token_errand){.tokenizer = tokenizer, .order = *order};
+    *job = (struct tokenize_job){.tokenizer = tokenizer, .order = *order};
     engine_retain(order->engine);
-    list_append(&tokenizer->errands, &errand->link);
-    tokenizer->errand_count++;
-    if (begin(errand))
-        return errand;
-    end_errand(errand);
+    list_append(&tokenizer->jobs, &job->link);
+    tokenizer->job_count++;
+    if (begin(job))
+        return job;
+    end_job(job);
     return NULL;
 }
 
-void token_errand_abandon(struct token_errand *errand)
+void tokenize_job_abandon(struct tokenize_job *job)
 {
-    if (errand)
-        errand->order.done = NULL;
+    if (job)
+        job->order.done = NULL;
 }
 
 void tokenizer_stop(struct tokenizer *tokenizer)
 {
-    LIST_EACH (link, &tokenizer->errands)
-        end_errand(CONTAINER_OF(link, struct token_errand, link));
+    LIST_EACH (link, &tokenizer->jobs)
+        end_job(CONTAINER_OF(link, struct tokenize_job, link));
 }

@@ -1,5 +1,5 @@
 /*
- * Asks engines for prompts' token ids, and files the answers in the token memory. An errand goes on
+ * Asks engines for prompts' token ids, and files the answers in the token memory. A job goes on
  * when its request stops waiting, since the answer will serve the conversation's next turn.
  */
 #pragma once
@@ -15,8 +15,8 @@ struct tokenizer {
     struct http_pool *pool;
     struct token_memory *memory;
     const struct options *options;
-    struct list errands;
-    size_t errand_count;
+    struct list jobs;
+    size_t job_count;
 };
 
 struct token_order {
@@ -30,12 +30,12 @@ struct token_order {
     void *owner;
 };
 
-struct token_errand;
+struct tokenize_job;
 
 /* NULL means that the request cannot be tokenized, or that too many are waiting already. */
-struct token_errand *tokenizer_ask(struct tokenizer *tokenizer, const struct token_order *order);
+struct tokenize_job *tokenizer_ask(struct tokenizer *tokenizer, const struct token_order *order);
 
 /* `done` will not be called. Accepts NULL. */
-void token_errand_abandon(struct token_errand *errand);
+void tokenize_job_abandon(struct tokenize_job *job);
 
 void tokenizer_stop(struct tokenizer *tokenizer);

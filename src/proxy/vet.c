@@ -7,12 +7,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "http/headers.h"
-#include "proxy/canvass.h"
+#include "proxy/fanout.h"
 
 #include <stdlib.h>
 
 struct vetting {
-    struct canvass *canvass;
+    struct fanout *fanout;
     enum role role;
     char path[]; /* A copy, since a reload may replace the option. */
 };
@@ -20,7 +20,7 @@ struct vetting {
 void vetting_free(struct request *request)
 {
     if (request->vetting)
-        canvass_destroy(request->vetting->canvass);
+        fanout_destroy(request->vetting->fanout);
     free(request->vetting);
     request->vetting = NULL;
 }
@@ -31,8 +31,8 @@ static bool on_probed(void *owner, struct engine *engine, const char *path,
     (void)path;
     struct request *request = owner;
     bool is_alive =
-        answer->status != 0 ? answer->status < 500 : answer->failure == HTTP_FAILURE_LOCAL;
-    quarantine_learn(&request->proxy->router->placement->lessor,
+        answer->status != 0 ? answer->status < 500 : answer->failure == CALL_FAILURE_LOCAL;
+    quarantine_learn(&request->proxy->router->placement->lease_table,
                      request_fingerprint(request, request->vetting->role), engine, is_alive,
                      clock_now_s());
     return true;
@@ -60,7 +60,7 @@ static bool start_probes(struct request *request, enum role role,
     struct buffer headers = {0};
     if (options->api_key && options->api_key[0])
         http_write_bearer(&headers, options->api_key);
-    struct canvass_plan plan = {
+    struct fanout_plan plan = {
         .headers = buffer_slice(&headers),
         .discards_replies = true,
         .timeout_s = options->health_timeout_s,
@@ -68,19 +68,19 @@ static bool start_probes(struct request *request, enum role role,
         .finished = on_all_probed,
         .owner = request,
     };
-    vetting->canvass = headers.failed ? NULL : canvass_create(&request->proxy->pool, &plan);
+    vetting->fanout = headers.failed ? NULL : fanout_create(&request->proxy->pool, &plan);
     buffer_free(&headers);
 
-    bool has_room = vetting->canvass != NULL;
+    bool has_room = vetting->fanout != NULL;
     for (uint32_t i = 0; i < check->doubtful_count && has_room; i++)
-        has_room = canvass_ask(vetting->canvass, check->doubtful[i], "GET", vetting->path);
+        has_room = fanout_ask(vetting->fanout, check->doubtful[i], "GET", vetting->path);
     return has_room;
 }
 
 static bool vet_role(struct request *request, const struct fleet_view *view, enum role role)
 {
     struct quarantine_check check =
-        quarantine_check(&request->proxy->router->placement->lessor, view,
+        quarantine_check(&request->proxy->router->placement->lease_table, view,
                          request_fingerprint(request, role), clock_now_s());
     if (check.is_quarantined) {
         log_warning("request %s is quarantined: it has brought down two engines", request->id.text);

@@ -10,8 +10,8 @@
 #include "support.h"
 
 #include "base/log.h"
-#include "control/events/inventory.h"
-#include "control/lmcache/protocol.h"
+#include "feeds/events/inventory.h"
+#include "feeds/lmcache/protocol.h"
 #include "metrics/metrics.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* What an API server sends. The input is read both as a watch and as a page of a list. */
 #include "support.h"
 
-#include "control/kubernetes/client.h"
-#include "control/kubernetes/reader.h"
+#include "discovery/kubernetes/client.h"
+#include "discovery/kubernetes/reader.h"
 
 #include <stdio.h>
 

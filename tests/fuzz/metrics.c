@@ -1,8 +1,8 @@
 /* Prometheus text. The input is an engine's metrics page. */
 #include "support.h"
 
-#include "control/engine_stats.h"
-#include "control/prometheus.h"
+#include "monitor/engine_stats.h"
+#include "monitor/prometheus.h"
 
 #include <math.h>
 

@@ -5,11 +5,11 @@
 #include "support.h"
 
 #include "base/clock.h"
-#include "control/lmcache/relay.h"
-#include "control/replicas/receiver.h"
-#include "control/replicas/seed.h"
-#include "control/replicas/trail.h"
+#include "feeds/lmcache/relay.h"
 #include "metrics/metrics.h"
+#include "replicas/log_cursor.h"
+#include "replicas/receiver.h"
+#include "replicas/seed.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -138,23 +138,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* Made once, since that takes far longer than an input does. */
     static _Atomic uint64_t seed = OUR_SEED;
     static struct control control = {.key_seed = &seed};
-    static struct roll roll;
+    static struct target_map map;
     static const struct outbox outbox;
     static struct receiver receiver = {
-        &roll, OUR_REPLICA, {&roll}, {&outbox}, .listener = check_message};
+        &map, OUR_REPLICA, {&map}, {&outbox}, .listener = check_message};
     if (!control.fleet) {
         struct problem problem;
         struct url url;
         control.options = fuzz_options();
         control.fleet = fleet_create(4096);
         control.placement = placement_create(control.options);
-        INVARIANT(control.fleet && control.placement && roll_init(&roll, &control));
+        INVARIANT(control.fleet && control.placement && target_map_init(&map, &control));
         INVARIANT(url_parse(SLICE("http://127.0.0.1:1"), &url, &problem));
         INVARIANT(fleet_add(control.fleet, &url, &problem));
-        roll_follow(&roll);
+        target_map_follow(&map);
     }
-    struct seat *seat = roll.by_name[0];
-    *seat = (struct seat){seat->target, TARGET_NAME, -INFINITY};
+    struct shared_target *shared = map.by_name[0];
+    *shared = (struct shared_target){shared->target, TARGET_NAME, -INFINITY};
     receiver.is_warm = false;
     receiver.last_written_s = 0;
 
@@ -171,7 +171,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         INVARIANT(receiver.peers.count <= PEERS_MAX);
         free(copy);
     }
-    check_expiry(&receiver, seat->target);
+    check_expiry(&receiver, shared->target);
     metrics_reset();
     return 0;
 }

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "control/engine_stats.h"
+#include "monitor/engine_stats.h"
 
 #include <math.h>
 

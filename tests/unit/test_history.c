@@ -113,33 +113,33 @@ TEST(a_full_table_keeps_what_is_hot)
     history_destroy(history);
 }
 
-static struct history_trail trail_of(const struct history *history, struct routing_key key)
+static struct history_hit hit_of(const struct history *history, struct routing_key key)
 {
     return history_match(history, &key, NULL, 0);
 }
 
-TEST(a_trail_tells_what_became_of_a_prefix)
+TEST(a_hit_tells_what_became_of_a_prefix)
 {
     struct history *history = history_create(MIB, 2);
-    assert_int_equal(trail_of(history, prompt(1, 4, 1)).blocks, 0);
+    assert_int_equal(hit_of(history, prompt(1, 4, 1)).blocks, 0);
 
     record(history, prompt(1, 4, 1), first, PROMPT_TOKENS);
     record(history, prompt(1, 4, 2), second, PROMPT_TOKENS);
-    struct history_trail trail = trail_of(history, prompt(1, 4, 1));
-    assert_int_equal(trail.blocks, BLOCKS);
-    assert_int_equal(trail.holder.identity, first.identity);
-    assert_int_equal(trail.shared_blocks, 4);
-    assert_int_equal(trail.sharer_slot, second.slot);
-    assert_false(trail.was_evicted);
+    struct history_hit hit = hit_of(history, prompt(1, 4, 1));
+    assert_int_equal(hit.blocks, BLOCKS);
+    assert_int_equal(hit.holder.identity, first.identity);
+    assert_int_equal(hit.shared_blocks, 4);
+    assert_int_equal(hit.sharer_slot, second.slot);
+    assert_false(hit.was_evicted);
 
     record(history, prompt(2, 0, 1), first, PROMPT_TOKENS);
-    assert_true(trail_of(history, prompt(1, 4, 1)).was_evicted);
+    assert_true(hit_of(history, prompt(1, 4, 1)).was_evicted);
 
     record(history, prompt(3, 0, 1), (struct holder){second.slot, 3}, PROMPT_TOKENS);
-    trail = trail_of(history, prompt(1, 4, 2));
-    assert_int_equal(trail.blocks, BLOCKS);
-    assert_int_equal(trail.holder.identity, 0);
-    assert_false(trail.was_evicted);
+    hit = hit_of(history, prompt(1, 4, 2));
+    assert_int_equal(hit.blocks, BLOCKS);
+    assert_int_equal(hit.holder.identity, 0);
+    assert_false(hit.was_evicted);
     history_destroy(history);
 }
 
@@ -183,7 +183,7 @@ TEST(many_holders_of_overlapping_prompts_each_get_their_own_match)
     history_destroy(history);
 }
 
-RUN_TESTS(CASE(a_trail_tells_what_became_of_a_prefix),
+RUN_TESTS(CASE(a_hit_tells_what_became_of_a_prefix),
           CASE(a_late_record_for_an_earlier_identity_is_ignored),
           CASE(many_holders_of_overlapping_prompts_each_get_their_own_match),
           CASE(a_match_is_the_shared_prefix_of_one_holder_in_one_scope),

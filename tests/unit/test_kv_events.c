@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "base/random.h"
-#include "control/events/inventory.h"
+#include "feeds/events/inventory.h"
 #include "metrics/metrics.h"
 
 #include <stdio.h>

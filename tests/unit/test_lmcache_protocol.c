@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "base/log.h"
-#include "control/lmcache/protocol.h"
+#include "feeds/lmcache/protocol.h"
 #include "metrics/metrics.h"
 
 #include <glob.h>

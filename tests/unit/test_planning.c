@@ -34,7 +34,7 @@ static struct scene {
 static void clear_scene(void)
 {
     for (size_t i = 0; i < scene.count; i++) {
-        hold_release(&scene.requests[i].hold, &scene.placer.placement->lessor);
+        hold_release(&scene.requests[i].hold, &scene.placer.placement->lease_table);
         lease_return(&scene.requests[i].lease, VERDICT_NONE, scene.now_s);
     }
     fleet_view_release(scene.view);
@@ -174,8 +174,8 @@ TEST(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow
 static void set_peer_backlog(uint32_t tokens)
 {
     struct peer_load load = {1, tokens > 0, tokens};
-    lessor_set_peer_load(&scene.placer.placement->lessor, scene.view->everyone.targets[0], load,
-                         scene.now_s);
+    lease_table_set_peer_load(&scene.placer.placement->lease_table, scene.view->everyone.targets[0],
+                              load, scene.now_s);
 }
 
 TEST(time_spent_behind_another_replicas_prompt_is_not_slowness)

@@ -1,13 +1,13 @@
 #include "unit.h"
 
 #include "api/inspection.h"
-#include "control/replicas/address.h"
-#include "control/replicas/lanes.h"
-#include "control/replicas/record.h"
-#include "control/replicas/trail.h"
 #include "http/headers.h"
 #include "key/builder.h"
 #include "placement/outbox.h"
+#include "replicas/address.h"
+#include "replicas/lanes.h"
+#include "replicas/log_cursor.h"
+#include "replicas/record.h"
 
 TEST(an_address_without_a_port_has_the_usual_one)
 {
@@ -33,18 +33,18 @@ TEST(an_address_without_a_port_has_the_usual_one)
     }
 }
 
-TEST(the_trail_keeps_nearly_its_budget_and_never_more)
+TEST(the_cursor_keeps_nearly_its_budget_and_never_more)
 {
     enum {
         ENTRY_BYTES = 968, /* A thousand, with the store's own. */
         BUDGET_ENTRIES = 1600
     };
-    struct trail trail = {0};
+    struct log_cursor cursor = {0};
     uint64_t first = 1;
     for (uint64_t last = 1; last < 10 * (uint64_t)BUDGET_ENTRIES; last++) {
         struct entry_id kept;
-        if (trail_advance(&trail, (struct entry_id){last}, ENTRY_BYTES,
-                          (size_t)BUDGET_ENTRIES * 1000, &kept))
+        if (log_cursor_advance(&cursor, (struct entry_id){last}, ENTRY_BYTES,
+                               (size_t)BUDGET_ENTRIES * 1000, &kept))
             first = kept.unix_ms;
         assert_in_range(last - first + 1, MIN(last, BUDGET_ENTRIES * 15 / 16), BUDGET_ENTRIES);
     }
@@ -66,22 +66,22 @@ TEST(a_set_of_changes_yields_its_members_in_order)
 /* The second of three replicas, before six targets. */
 struct dealer {
     struct target targets[6];
-    struct seat seats[6];
-    struct seat *by_name[6];
-    struct roll roll;
+    struct shared_target entries[6];
+    struct shared_target *by_name[6];
+    struct target_map map;
     struct outbox outbox;
     struct lanes lanes;
     double now_s;
 };
 
-static void seat_dealer(struct dealer *dealer)
+static void init_dealer(struct dealer *dealer)
 {
-    *dealer = (struct dealer){.roll = {.by_name = dealer->by_name, .count = 6},
+    *dealer = (struct dealer){.map = {.by_name = dealer->by_name, .count = 6},
                               .lanes.outbox = &dealer->outbox,
                               .now_s = 10};
     for (size_t i = 0; i < 6; i++) {
-        dealer->seats[i].target = &dealer->targets[i];
-        dealer->by_name[i] = &dealer->seats[i];
+        dealer->entries[i].target = &dealer->targets[i];
+        dealer->by_name[i] = &dealer->entries[i];
     }
 }
 
@@ -101,7 +101,7 @@ static void play_rounds(struct dealer *dealer, size_t rounds, uint64_t ours, dou
 static unsigned deal_after(struct dealer *dealer, double pause_s)
 {
     dealer->now_s += pause_s;
-    lanes_deal(&dealer->lanes, &dealer->roll, 1, 3, dealer->now_s);
+    lanes_deal(&dealer->lanes, &dealer->map, 1, 3, dealer->now_s);
     unsigned ours = 0;
     for (size_t i = 0; i < 6; i++)
         ours |= (unsigned)(dealer->targets[i].unseen_tokens == 0) << i;
@@ -111,12 +111,12 @@ static unsigned deal_after(struct dealer *dealer, double pause_s)
 TEST(replicas_keep_to_their_own_targets_only_while_their_placements_cross)
 {
     struct dealer dealer;
-    seat_dealer(&dealer);
+    init_dealer(&dealer);
     play_rounds(&dealer, 500, 1, 0);
     assert_int_equal(deal_after(&dealer, 0.1), 1 << 1 | 1 << 4);
     assert_in_range(dealer.targets[0].unseen_tokens, 7900, 8000);
 
-    lanes_deal(&dealer.lanes, &dealer.roll, 0, 1, dealer.now_s);
+    lanes_deal(&dealer.lanes, &dealer.map, 0, 1, dealer.now_s);
     assert_int_equal(dealer.targets[2].unseen_tokens, 0);
 
     play_rounds(&dealer, 500, 1, 0.1);
@@ -126,7 +126,7 @@ TEST(replicas_keep_to_their_own_targets_only_while_their_placements_cross)
 TEST(a_replica_with_most_of_the_traffic_is_hardly_kept_off_any_target)
 {
     struct dealer dealer;
-    seat_dealer(&dealer);
+    init_dealer(&dealer);
     play_rounds(&dealer, 500, 20, 0);
     deal_after(&dealer, 0.1);
     assert_in_range(dealer.targets[0].unseen_tokens, 1, 600);
@@ -135,9 +135,9 @@ TEST(a_replica_with_most_of_the_traffic_is_hardly_kept_off_any_target)
 TEST(targets_are_dealt_by_load_in_a_lull_and_by_name_if_none_comes)
 {
     struct dealer dealer;
-    seat_dealer(&dealer);
+    init_dealer(&dealer);
     play_rounds(&dealer, 100, 1, 0);
-    dealer.seats[0].load_told.context_tokens = 500;
+    dealer.entries[0].load_told.context_tokens = 500;
     dealer.targets[1].peers.context_tokens = 900;
     assert_int_equal(deal_after(&dealer, 0.1), 1 << 3 | 1 << 0);
 
@@ -242,7 +242,7 @@ TEST(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme)
 }
 
 RUN_TESTS(CASE(an_address_without_a_port_has_the_usual_one),
-          CASE(the_trail_keeps_nearly_its_budget_and_never_more),
+          CASE(the_cursor_keeps_nearly_its_budget_and_never_more),
           CASE(a_set_of_changes_yields_its_members_in_order),
           CASE(replicas_keep_to_their_own_targets_only_while_their_placements_cross),
           CASE(a_replica_with_most_of_the_traffic_is_hardly_kept_off_any_target),

@@ -1,7 +1,7 @@
 /* No one connection may keep the loop for long. */
 #include "unit.h"
 
-#include "http/stream.h"
+#include "net/stream.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

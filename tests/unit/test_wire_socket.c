@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "control/wire/socket.h"
+#include "wire/socket.h"
 
 #include <unistd.h>
 

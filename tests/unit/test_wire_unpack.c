@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/macros.h"
-#include "control/wire/unpack.h"
+#include "wire/unpack.h"
 
 #include <stdlib.h>
 

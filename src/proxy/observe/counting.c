@@ -51,14 +51,14 @@ static void count_leg_error(const struct leg *leg)
                       LABELS(leg->lease.target->engine->url.text));
 }
 
-void count_failure(const struct leg *leg, enum http_failure failure)
+void count_failure(const struct leg *leg, enum call_failure failure)
 {
     const struct request *request = leg->request;
     metrics_count(METRIC_ATTEMPT_ERRORS,
-                  LABELS(attempt_server(leg), request->model->name, http_failure_name(failure)));
+                  LABELS(attempt_server(leg), request->model->name, call_failure_name(failure)));
 
     /* Such an attempt ends with no verdict. */
-    if (!request->provider && http_failed_to_connect(failure))
+    if (!request->provider && call_failed_to_connect(failure))
         count_leg_error(leg);
 }
 

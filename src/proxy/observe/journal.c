@@ -6,43 +6,43 @@
 void journal_init(struct journal *journal)
 {
     pthread_mutex_init(&journal->lock, NULL);
-    list_init(&journal->books);
+    list_init(&journal->shards);
 }
 
-void book_open(struct book *book, struct journal *journal)
+void journal_shard_open(struct journal_shard *shard, struct journal *journal)
 {
-    book->journal = journal;
-    pthread_mutex_init(&book->lock, NULL);
-    list_init(&book->open);
-    list_init(&book->ended);
+    shard->journal = journal;
+    pthread_mutex_init(&shard->lock, NULL);
+    list_init(&shard->open);
+    list_init(&shard->ended);
 
     pthread_mutex_lock(&journal->lock);
-    list_append(&journal->books, &book->link);
+    list_append(&journal->shards, &shard->link);
     pthread_mutex_unlock(&journal->lock);
 }
 
-void book_close(struct book *book)
+void journal_shard_close(struct journal_shard *shard)
 {
-    pthread_mutex_lock(&book->journal->lock);
-    list_remove(&book->link);
-    pthread_mutex_unlock(&book->journal->lock);
+    pthread_mutex_lock(&shard->journal->lock);
+    list_remove(&shard->link);
+    pthread_mutex_unlock(&shard->journal->lock);
 
-    LIST_EACH (link, &book->ended)
+    LIST_EACH (link, &shard->ended)
         record_destroy(CONTAINER_OF(link, struct record, link));
 }
 
-void book_begin(struct book *book, struct record *record)
+void journal_shard_begin(struct journal_shard *shard, struct record *record)
 {
-    list_append(&book->open, &record->link);
+    list_append(&shard->open, &record->link);
 }
 
-void book_end(struct book *book, struct record *record, uint64_t kept)
+void journal_shard_end(struct journal_shard *shard, struct record *record, uint64_t kept)
 {
-    uint64_t latest = record->number = ++book->journal->endings;
+    uint64_t latest = record->number = ++shard->journal->endings;
     list_remove(&record->link);
-    list_append(&book->ended, &record->link);
+    list_append(&shard->ended, &record->link);
 
-    LIST_EACH (link, &book->ended) {
+    LIST_EACH (link, &shard->ended) {
         struct record *oldest = CONTAINER_OF(link, struct record, link);
         if (oldest->number + kept > latest)
             break;
@@ -94,16 +94,16 @@ static int compare_newest_first(const void *left, const void *right)
 }
 
 /* Returns the number of finds that are within the limit. */
-static size_t read_books(struct journal *journal, struct reading *reading)
+static size_t read_shards(struct journal *journal, struct reading *reading)
 {
     buffer_clear(&reading->finds);
     pthread_mutex_lock(&journal->lock);
-    LIST_EACH (link, &journal->books) {
-        struct book *book = CONTAINER_OF(link, struct book, link);
-        pthread_mutex_lock(&book->lock);
-        read_list(reading, &book->open);
-        read_list(reading, &book->ended);
-        pthread_mutex_unlock(&book->lock);
+    LIST_EACH (link, &journal->shards) {
+        struct journal_shard *shard = CONTAINER_OF(link, struct journal_shard, link);
+        pthread_mutex_lock(&shard->lock);
+        read_list(reading, &shard->open);
+        read_list(reading, &shard->ended);
+        pthread_mutex_unlock(&shard->lock);
     }
     pthread_mutex_unlock(&journal->lock);
 
@@ -118,11 +118,11 @@ size_t journal_read(struct journal *journal, const struct journal_query *query, 
     /* Writing is the slow part, so a first pass finds how far back it need go. */
     struct reading reading = {query, journal->endings, .since_s = -INFINITY};
     struct buffer text = {0};
-    size_t count = read_books(journal, &reading);
+    size_t count = read_shards(journal, &reading);
     if (count > 0) {
         reading.since_s = ((const struct find *)(void *)reading.finds.data)[count - 1].arrived_s;
         reading.text = &text;
-        count = read_books(journal, &reading);
+        count = read_shards(journal, &reading);
     }
 
     out->failed |= text.failed || reading.finds.failed;

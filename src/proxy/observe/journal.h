@@ -1,5 +1,5 @@
 /*
- * The records of open requests, and of those that ended last. Each loop writes in a book of its
+ * The records of open requests, and of those that ended last. Each loop writes in a shard of its
  * own, whose lock only a reader ever contends for.
  */
 #pragma once
@@ -10,27 +10,27 @@
 
 /* Starts as all zeros, and then journal_init. */
 struct journal {
-    pthread_mutex_t lock; /* Of the list of books. */
-    struct list books;
+    pthread_mutex_t lock; /* Of the list of shards. */
+    struct list shards;
     _Atomic uint64_t endings;
 };
 
-struct book {
+struct journal_shard {
     struct journal *journal;
     struct list link;
-    pthread_mutex_t lock; /* Hold it to change a record that is in the book. */
+    pthread_mutex_t lock; /* Hold it to change a record that is in the shard. */
     struct list open;     /* Both have the oldest first. */
     struct list ended;
 };
 
 void journal_init(struct journal *journal);
 
-void book_open(struct book *book, struct journal *journal);
-void book_close(struct book *book); /* Once its requests have ended. */
+void journal_shard_open(struct journal_shard *shard, struct journal *journal);
+void journal_shard_close(struct journal_shard *shard); /* Once its requests have ended. */
 
-/* Both need the book's lock. The book owns the record from the first. */
-void book_begin(struct book *book, struct record *record);
-void book_end(struct book *book, struct record *record, uint64_t kept);
+/* Both need the shard's lock. The shard owns the record from the first. */
+void journal_shard_begin(struct journal_shard *shard, struct record *record);
+void journal_shard_end(struct journal_shard *shard, struct record *record, uint64_t kept);
 
 struct journal_query {
     uint64_t kept; /* How many endings back to look. */

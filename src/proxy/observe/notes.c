@@ -11,12 +11,12 @@ enum {
 
 static void lock(const struct request *request)
 {
-    pthread_mutex_lock(&request->proxy->book.lock);
+    pthread_mutex_lock(&request->proxy->shard.lock);
 }
 
 static void unlock(const struct request *request)
 {
-    pthread_mutex_unlock(&request->proxy->book.lock);
+    pthread_mutex_unlock(&request->proxy->shard.lock);
 }
 
 void note_request(struct request *request)
@@ -39,7 +39,7 @@ void note_request(struct request *request)
 
     request->observed.record = record;
     lock(request);
-    book_begin(&request->proxy->book, record);
+    journal_shard_begin(&request->proxy->shard, record);
     unlock(request);
 }
 
@@ -139,6 +139,6 @@ void note_end(struct request *request, struct ending ending, int status)
     record->usage = request->relay.usage.usage;
     if (router->access_log)
         access_log_end(router->access_log, &request->observed.access_line, record);
-    book_end(&request->proxy->book, record, (uint64_t)router->options->recent_decisions);
+    journal_shard_end(&request->proxy->shard, record, (uint64_t)router->options->recent_decisions);
     unlock(request);
 }

@@ -11,7 +11,7 @@ void observe_arrival(struct request *request)
     if (router->access_log)
         observed->access_line =
             access_log_begin(router->access_log, request->exchange, &request->incoming);
-    if (request->is_rehearsal)
+    if (request->is_dry_run)
         return;
 
     count_arrival(request);
@@ -22,7 +22,7 @@ void observe_arrival(struct request *request)
 void observe_demand(struct request *request, const char *model)
 {
     struct recorder *recorder = request->proxy->router->recorder;
-    if (request->is_rehearsal)
+    if (request->is_dry_run)
         return;
 
     count_demand(model);
@@ -67,7 +67,7 @@ void observe_attempt(struct leg *leg)
         routing_log_write(leg);
 }
 
-void observe_failure(struct leg *leg, enum http_failure failure, const char *cause)
+void observe_failure(struct leg *leg, enum call_failure failure, const char *cause)
 {
     const struct request *request = leg->request;
     log_warning("request %s failed %s %s: %s", request->id.text,
@@ -132,7 +132,7 @@ void observe_end(struct request *request, struct ending ending)
     int status = relay->status != 0 ? relay->status : ending.own_status;
 
     /* One that was refused as it was read has no record yet. */
-    if (!request->is_rehearsal) {
+    if (!request->is_dry_run) {
         count_end(request, ending, status);
         note_request(request);
     }

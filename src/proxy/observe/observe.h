@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "http/failure.h"
+#include "net/failure.h"
 #include "placement/verdict.h"
 #include "proxy/observe/record.h"
 #include "proxy/outcome.h"
@@ -23,7 +23,7 @@ struct request;
 
 /* What they keep of a request. Starts as all zeros. */
 struct observation {
-    struct record *record; /* In the loop's book. NULL if nothing would read it. */
+    struct record *record; /* In the loop's shard. NULL if nothing would read it. */
     struct buffer access_line;
     struct trace *trace;         /* NULL unless it is traced. */
     struct recording *recording; /* NULL without --record-trace. */
@@ -43,7 +43,7 @@ void observe_placement(struct leg *leg, const struct explanation *explanation);
 
 /* An attempt, at the target of the leg's lease or at the request's provider. */
 void observe_attempt(struct leg *leg);
-void observe_failure(struct leg *leg, enum http_failure failure, const char *cause);
+void observe_failure(struct leg *leg, enum call_failure failure, const char *cause);
 void observe_attempt_end(struct leg *leg, enum verdict verdict, double now_s);
 void observe_backoff(const struct request *request, double wait_s);
 

@@ -8,7 +8,7 @@
 void count_arrival(const struct request *request);
 void count_demand(const char *model);
 void count_attempt(const struct leg *leg);
-void count_failure(const struct leg *leg, enum http_failure failure);
+void count_failure(const struct leg *leg, enum call_failure failure);
 void count_attempt_end(const struct leg *leg, enum verdict verdict, double now_s);
 void count_backoff(const struct request *request, double wait_s);
 void count_first_token(const struct request *request, double now_s);
@@ -32,7 +32,7 @@ void note_end(struct request *request, struct ending ending, int status);
 struct trace *trace_begin(const struct request *request);
 
 void trace_attempt(const struct leg *leg);
-void trace_failure(const struct leg *leg, enum http_failure failure, const char *cause);
+void trace_failure(const struct leg *leg, enum call_failure failure, const char *cause);
 void trace_attempt_end(const struct leg *leg);
 void trace_end(const struct request *request, struct ending ending, int status);
 

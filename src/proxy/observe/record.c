@@ -25,12 +25,12 @@ struct record *record_create(struct slice id, struct slice model)
 
 struct attempt_record *attempt_record_create(const struct explanation *explanation, enum role role)
 {
-    struct slice names[CONTENDERS_MAX + ABSENTEES_MAX];
+    struct slice names[WEIGHED_MAX + LEFT_OUT_MAX];
     size_t count = 0;
-    for (size_t i = 0; i < explanation->contender_count; i++)
-        names[count++] = slice_of(explanation->contenders[i].target->name);
-    for (size_t i = 0; i < explanation->absentee_count; i++)
-        names[count++] = slice_of(explanation->absentees[i].target->name);
+    for (size_t i = 0; i < explanation->weighed_count; i++)
+        names[count++] = slice_of(explanation->weighed[i].target->name);
+    for (size_t i = 0; i < explanation->left_out_count; i++)
+        names[count++] = slice_of(explanation->left_out[i].target->name);
 
     size_t bytes = 1;
     for (size_t i = 0; i < count; i++)
@@ -40,10 +40,10 @@ struct attempt_record *attempt_record_create(const struct explanation *explanati
         return NULL;
 
     *attempt = (struct attempt_record){.role = role, .explanation = *explanation};
-    for (size_t i = 0; i < CONTENDERS_MAX; i++)
-        attempt->explanation.contenders[i].target = NULL;
-    for (size_t i = 0; i < ABSENTEES_MAX; i++)
-        attempt->explanation.absentees[i].target = NULL;
+    for (size_t i = 0; i < WEIGHED_MAX; i++)
+        attempt->explanation.weighed[i].target = NULL;
+    for (size_t i = 0; i < LEFT_OUT_MAX; i++)
+        attempt->explanation.left_out[i].target = NULL;
 
     char *next = attempt->names;
     for (size_t i = 0; i < count; i++)

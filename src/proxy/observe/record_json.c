@@ -13,40 +13,40 @@ static const char *take_name(const char **names)
     return name;
 }
 
-static void write_contenders(const struct explanation *explanation, const char **names,
-                             struct buffer *out)
+static void write_weighed(const struct explanation *explanation, const char **names,
+                          struct buffer *out)
 {
     buffer_append_text(out, ",\"candidates\":[");
-    for (size_t i = 0; i < explanation->contender_count; i++) {
-        const struct contender *contender = &explanation->contenders[i];
+    for (size_t i = 0; i < explanation->weighed_count; i++) {
+        const struct weighed_target *weighed = &explanation->weighed[i];
         buffer_append_text(out, i > 0 ? ",{\"url\":" : "{\"url\":");
         json_write_string(out, slice_of(take_name(names)));
         buffer_printf(out, ",\"chosen\":%s", i == 0 ? "true" : "false");
         json_add_number(out, "cached_tokens",
-                        explanation->was_looked_up ? (double)contender->cached_tokens : NAN);
-        json_add_text(out, "source", slice_of(contender->source));
-        json_add_number(out, "in_flight", contender->in_flight);
-        json_add_number(out, "backlog_tokens", round(contender->backlog_tokens));
-        if (contender->unseen_tokens > 0)
-            json_add_number(out, "other_replica_tokens", contender->unseen_tokens);
-        if (contender->failure_tokens > 0) {
-            json_add_number(out, "failure_charge_requests", contender->failure_requests);
-            json_add_number(out, "failure_charge_tokens", contender->failure_tokens);
+                        explanation->was_looked_up ? (double)weighed->cached_tokens : NAN);
+        json_add_text(out, "source", slice_of(weighed->source));
+        json_add_number(out, "in_flight", weighed->in_flight);
+        json_add_number(out, "backlog_tokens", round(weighed->backlog_tokens));
+        if (weighed->unseen_tokens > 0)
+            json_add_number(out, "other_replica_tokens", weighed->unseen_tokens);
+        if (weighed->failure_tokens > 0) {
+            json_add_number(out, "failure_charge_requests", weighed->failure_requests);
+            json_add_number(out, "failure_charge_tokens", weighed->failure_tokens);
         }
-        json_add_number(out, "cost", contender->cost_s);
+        json_add_number(out, "cost", weighed->cost_s);
         buffer_append_byte(out, '}');
     }
     buffer_append_byte(out, ']');
 }
 
-static void write_absentees(const struct explanation *explanation, const char **names,
-                            struct buffer *out)
+static void write_left_out(const struct explanation *explanation, const char **names,
+                           struct buffer *out)
 {
     buffer_append_text(out, ",\"left_out\":[");
-    for (size_t i = 0; i < explanation->absentee_count; i++) {
+    for (size_t i = 0; i < explanation->left_out_count; i++) {
         buffer_append_text(out, i > 0 ? ",{\"url\":" : "{\"url\":");
         json_write_string(out, slice_of(take_name(names)));
-        json_add_text(out, "why", slice_of(exclusion_name(explanation->absentees[i].exclusion)));
+        json_add_text(out, "why", slice_of(exclusion_name(explanation->left_out[i].exclusion)));
         buffer_append_byte(out, '}');
     }
 
@@ -74,7 +74,7 @@ void decision_write(const char *engine, struct decision decision, struct buffer 
 
 static void write_decision(const struct attempt_record *attempt, struct buffer *out)
 {
-    if (attempt && attempt->explanation.contender_count > 0)
+    if (attempt && attempt->explanation.weighed_count > 0)
         decision_write(attempt->names, attempt->explanation.decision, out);
     else
         decision_write(NULL, (struct decision){0}, out);
@@ -86,8 +86,8 @@ void attempt_record_write_placement(const struct attempt_record *attempt, struct
     json_add_text(out, "role", slice_of(role_name(attempt->role)));
     write_decision(attempt, out);
     json_add_number(out, "candidate_count", attempt->explanation.candidate_count);
-    write_contenders(&attempt->explanation, &names, out);
-    write_absentees(&attempt->explanation, &names, out);
+    write_weighed(&attempt->explanation, &names, out);
+    write_left_out(&attempt->explanation, &names, out);
 }
 
 static double unless_zero(double value)

@@ -10,8 +10,8 @@
 #include "proxy/observe/observers.h"
 
 #include "base/clock.h"
-#include "metrics/tracing/tracer.h"
 #include "proxy/observe/trace_attributes.h"
+#include "tracing/tracer.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,7 @@ struct leg_trace {
 
     /* Of the latest attempt. */
     int status;
-    enum http_failure failure;
+    enum call_failure failure;
     const char *cause;
     double ended_unix_s;
 };
@@ -138,7 +138,7 @@ void trace_attempt(const struct leg *leg)
     describe_attempt(&traced->attempt, &start, leg);
     traced->is_attempting = true;
     traced->attempts++;
-    traced->failure = HTTP_FAILURE_NONE;
+    traced->failure = CALL_FAILURE_NONE;
 
     trace->decision = leg->lease.decision;
     snprintf(trace->engine_url, sizeof trace->engine_url, "%s", attempt_url(leg)->text);
@@ -154,7 +154,7 @@ void trace_write_context(const struct leg *leg, struct buffer *head)
         http_write_header(head, "tracestate", buffer_slice(&trace->state));
 }
 
-void trace_failure(const struct leg *leg, enum http_failure failure, const char *cause)
+void trace_failure(const struct leg *leg, enum call_failure failure, const char *cause)
 {
     find_leg(leg)->failure = failure;
     find_leg(leg)->cause = cause;
@@ -164,8 +164,8 @@ void trace_failure(const struct leg *leg, enum http_failure failure, const char 
 static void end_as_attempt(const struct request *request, const struct leg_trace *traced,
                            struct span *span)
 {
-    if (traced->failure != HTTP_FAILURE_NONE) {
-        span_fail(span, http_failure_name(traced->failure), traced->cause);
+    if (traced->failure != CALL_FAILURE_NONE) {
+        span_fail(span, call_failure_name(traced->failure), traced->cause);
     } else if (traced->status >= 500) {
         char status[12];
         snprintf(status, sizeof status, "%d", traced->status);

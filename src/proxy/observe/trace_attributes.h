@@ -1,8 +1,8 @@
 /* What spans say, in the names that each replaced router's users know. Private to trace.c. */
 #pragma once
 
-#include "metrics/tracing/span.h"
 #include "proxy/request.h"
+#include "tracing/span.h"
 
 /* These two complete `start`, begin the span and add what is known by then. */
 void describe_request(struct span *span, struct span_start *start, const struct request *request);

@@ -2,7 +2,7 @@
 
 #include "config/document.h"
 #include "http/headers.h"
-#include "http/tls_context.h"
+#include "net/tls_context.h"
 
 #include <ctype.h>
 #include <stdlib.h>

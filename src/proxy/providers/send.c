@@ -21,19 +21,19 @@ static struct buffer write_head(const struct request *request)
     return head;
 }
 
-void request_failed_at_provider(struct request *request, enum http_failure failure,
+void request_failed_at_provider(struct request *request, enum call_failure failure,
                                 const char *cause)
 {
     const struct provider *provider = request->provider;
     leg_end_attempt(&request->leg, VERDICT_NONE);
 
     double deadline_s = request->arrived_s + request->proxy->router->options->request_timeout_s;
-    if (failure == HTTP_FAILURE_LOCAL)
+    if (failure == CALL_FAILURE_LOCAL)
         request_fail(request, OUTCOME_EXHAUSTED, "the router cannot open a connection: %s", cause);
     else if (request->relay.status == 0 && request->leg.attempts <= provider->retries_max &&
              clock_now_s() < deadline_s)
         request_send_to_provider(request);
-    else if (failure == HTTP_FAILURE_TIMEOUT)
+    else if (failure == CALL_FAILURE_TIMEOUT)
         request_fail(request, OUTCOME_TIMEOUT, "the provider %s timed out: %s", provider->name,
                      cause);
     else

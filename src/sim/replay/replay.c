@@ -6,13 +6,13 @@
 
 #include "fleet/fleet.h"
 #include "placement/feed.h"
-#include "sim/replay/agenda.h"
+#include "sim/replay/event_queue.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-struct station {
-    struct errand step_end;
+struct replayed_engine {
+    struct sim_event step_end;
     struct run *run;
     struct sim_engine *engine;
     struct target *target;
@@ -20,14 +20,14 @@ struct station {
 };
 
 /* A request, from its arrival to its last token. */
-struct flight {
+struct replayed_request {
     struct run *run;
     const struct trace_request *request;
-    struct fate *fate;
+    struct request_result *result;
     bool streamed;
     double arrived_s;
     struct hold hold;
-    struct errand look;
+    struct sim_event look;
     struct lease lease;
     struct sim_job job;
 };
@@ -39,66 +39,66 @@ struct run {
     bool has_feed;
     bool failed;
 
-    struct agenda agenda;
-    struct errand arrival;
+    struct event_queue events;
+    struct sim_event arrival;
     size_t arrived;
     struct random random;
-    struct fate *fates;
+    struct request_result *results;
 
     struct fleet *fleet;
     struct fleet_view *view;
-    struct station *stations; /* By their targets' slots. */
+    struct replayed_engine *nodes; /* By their targets' slots. */
     struct placer placer;
     struct buffer blocks;
     struct buffer matches;
 };
 
-static void step(struct station *station)
+static void step(struct replayed_engine *node)
 {
-    struct agenda *agenda = &station->run->agenda;
+    struct event_queue *events = &node->run->events;
     double duration_s;
-    station->is_stepping = sim_engine_begin_step(station->engine, &duration_s);
-    if (station->is_stepping)
-        agenda_add(agenda, &station->step_end, agenda->now_s + duration_s);
+    node->is_stepping = sim_engine_begin_step(node->engine, &duration_s);
+    if (node->is_stepping)
+        event_queue_add(events, &node->step_end, events->now_s + duration_s);
 }
 
-static void on_step_end(struct errand *errand)
+static void on_step_end(struct sim_event *event)
 {
-    struct station *station = CONTAINER_OF(errand, struct station, step_end);
-    sim_engine_end_step(station->engine);
-    step(station);
+    struct replayed_engine *node = CONTAINER_OF(event, struct replayed_engine, step_end);
+    sim_engine_end_step(node->engine);
+    step(node);
 }
 
-static void land(struct flight *flight, enum verdict verdict)
+static void land(struct replayed_request *replayed, enum verdict verdict)
 {
-    lease_return(&flight->lease, verdict, flight->run->agenda.now_s);
-    free(flight);
+    lease_return(&replayed->lease, verdict, replayed->run->events.now_s);
+    free(replayed);
 }
 
 static void on_token(struct sim_job *job, bool last)
 {
-    struct flight *flight = CONTAINER_OF(job, struct flight, job);
-    struct run *run = flight->run;
-    struct fate *fate = flight->fate;
-    double now_s = run->agenda.now_s;
+    struct replayed_request *replayed = CONTAINER_OF(job, struct replayed_request, job);
+    struct run *run = replayed->run;
+    struct request_result *result = replayed->result;
+    double now_s = run->events.now_s;
 
     if (job->generated_tokens == 1) {
-        fate->served = true;
-        fate->ttft_s = now_s - flight->arrived_s;
-        fate->cached_tokens = job->cached_tokens;
-        if (flight->streamed)
-            lease_prefilled(&flight->lease, now_s);
+        result->served = true;
+        result->ttft_s = now_s - replayed->arrived_s;
+        result->cached_tokens = job->cached_tokens;
+        if (replayed->streamed)
+            lease_prefilled(&replayed->lease, now_s);
         if (run->has_feed)
-            feed_heard(run->placer.placement, flight->lease.target, true, now_s);
-    } else if (flight->lease.is_timed) {
-        lease_decoded(&flight->lease, 1, now_s);
+            feed_heard(run->placer.placement, replayed->lease.target, true, now_s);
+    } else if (replayed->lease.is_timed) {
+        lease_decoded(&replayed->lease, 1, now_s);
     }
     if (!last)
         return;
     if (job->output_tokens > 1)
-        fate->tpot_s = (now_s - flight->arrived_s - fate->ttft_s) / (job->output_tokens - 1);
-    lease_prefilled(&flight->lease, now_s); /* All that an unstreamed reply shows. */
-    land(flight, VERDICT_SUCCESS);
+        result->tpot_s = (now_s - replayed->arrived_s - result->ttft_s) / (job->output_tokens - 1);
+    lease_prefilled(&replayed->lease, now_s); /* All that an unstreamed reply shows. */
+    land(replayed, VERDICT_SUCCESS);
 }
 
 static struct routing_key make_key(struct run *run, const struct trace_request *request)
@@ -123,10 +123,10 @@ static struct exact_knowledge ask_feed(struct run *run, const struct trace_reque
     const struct trace *trace = run->experiment->trace;
     buffer_clear(&run->matches);
     for (size_t i = 0; i < run->experiment->engine_count; i++) {
-        const struct station *station = &run->stations[i];
-        uint32_t blocks = block_cache_match(sim_engine_cache(station->engine),
+        const struct replayed_engine *node = &run->nodes[i];
+        uint32_t blocks = block_cache_match(sim_engine_cache(node->engine),
                                             trace_hashes(trace, request), request->block_count);
-        struct exact_match match = {target_holder(station->target), blocks * trace->block_tokens};
+        struct exact_match match = {target_holder(node->target), blocks * trace->block_tokens};
         if (blocks > 0)
             BUFFER_PUSH(&run->matches, match);
     }
@@ -138,73 +138,73 @@ static struct exact_knowledge ask_feed(struct run *run, const struct trace_reque
     };
 }
 
-static void send(struct flight *flight)
+static void send(struct replayed_request *replayed)
 {
-    struct run *run = flight->run;
-    const struct trace_request *request = flight->request;
-    struct station *station = &run->stations[flight->lease.target->slot];
-    flight->fate->engine = station->target->slot;
-    flight->fate->held_s = run->agenda.now_s - flight->arrived_s;
-    flight->job =
+    struct run *run = replayed->run;
+    const struct trace_request *request = replayed->request;
+    struct replayed_engine *node = &run->nodes[replayed->lease.target->slot];
+    replayed->result->engine = node->target->slot;
+    replayed->result->held_s = run->events.now_s - replayed->arrived_s;
+    replayed->job =
         (struct sim_job){request->prompt_tokens, request->output_tokens,
                          trace_hashes(run->experiment->trace, request), request->block_count};
 
     struct problem too_long;
-    if (!sim_engine_submit(station->engine, &flight->job, &too_long))
-        land(flight, VERDICT_NONE);
-    else if (!station->is_stepping)
-        step(station);
+    if (!sim_engine_submit(node->engine, &replayed->job, &too_long))
+        land(replayed, VERDICT_NONE);
+    else if (!node->is_stepping)
+        step(node);
 }
 
-static void dispatch(struct errand *errand)
+static void dispatch(struct sim_event *event)
 {
-    struct flight *flight = CONTAINER_OF(errand, struct flight, look);
-    struct run *run = flight->run;
-    struct routing_key key = make_key(run, flight->request);
+    struct replayed_request *replayed = CONTAINER_OF(event, struct replayed_request, look);
+    struct run *run = replayed->run;
+    struct routing_key key = make_key(run, replayed->request);
     struct placement_request wanted = {
         .pool = &run->view->everyone,
         .policy = run->policy,
         .key = &key,
-        .exact = run->has_feed ? ask_feed(run, flight->request) : (struct exact_knowledge){0},
-        .streamed = flight->streamed,
-        .now_s = run->agenda.now_s,
-        .hold = &flight->hold,
+        .exact = run->has_feed ? ask_feed(run, replayed->request) : (struct exact_knowledge){0},
+        .streamed = replayed->streamed,
+        .now_s = run->events.now_s,
+        .hold = &replayed->hold,
     };
-    enum placement_result result = place(&run->placer, &wanted, &flight->lease);
+    enum placement_result result = place(&run->placer, &wanted, &replayed->lease);
     if (result == PLACEMENT_MADE) {
-        send(flight);
+        send(replayed);
     } else if (result == PLACEMENT_HELD) {
-        agenda_add(&run->agenda, errand, flight->hold.until_s);
+        event_queue_add(&run->events, event, replayed->hold.until_s);
     } else {
         run->failed = true;
-        free(flight);
+        free(replayed);
     }
 }
 
-static void on_arrival(struct errand *errand)
+static void on_arrival(struct sim_event *event)
 {
-    struct run *run = CONTAINER_OF(errand, struct run, arrival);
+    struct run *run = CONTAINER_OF(event, struct run, arrival);
     const struct trace *trace = run->experiment->trace;
-    struct flight *flight = malloc(sizeof *flight);
-    if (!flight) {
+    struct replayed_request *replayed = malloc(sizeof *replayed);
+    if (!replayed) {
         run->failed = true;
         return;
     }
-    *flight = (struct flight){
+    *replayed = (struct replayed_request){
         .run = run,
         .request = trace_at(trace, run->arrived),
-        .fate = &run->fates[run->arrived],
+        .result = &run->results[run->arrived],
         .streamed = random_fraction(&run->random) < run->experiment->streamed_share,
-        .arrived_s = run->agenda.now_s,
-        .hold.arrived_s = run->agenda.now_s,
+        .arrived_s = run->events.now_s,
+        .hold.arrived_s = run->events.now_s,
         .look = {dispatch},
     };
-    dispatch(&flight->look);
+    dispatch(&replayed->look);
     if (++run->arrived < trace_count(trace))
-        agenda_add(&run->agenda, errand, trace_at(trace, run->arrived)->arrival_s / run->speed);
+        event_queue_add(&run->events, event, trace_at(trace, run->arrived)->arrival_s / run->speed);
 }
 
-static bool open_station(struct run *run, size_t position)
+static bool open_engine(struct run *run, size_t position)
 {
     char name[64];
     struct url url;
@@ -221,28 +221,28 @@ static bool open_station(struct run *run, size_t position)
     target->identity = position + 1;
     target->cache_is_measured = !run->experiment->options->trusts_cache_tokens;
 
-    struct station *station = &run->stations[target->slot];
-    *station = (struct station){
+    struct replayed_engine *node = &run->nodes[target->slot];
+    *node = (struct replayed_engine){
         .step_end = {on_step_end},
         .run = run,
         .engine = sim_engine_create(&run->experiment->engines[position], on_token),
         .target = target,
     };
-    return station->engine != NULL;
+    return node->engine != NULL;
 }
 
 static bool open_run(struct run *run)
 {
     const struct experiment *experiment = run->experiment;
-    run->fates = calloc(trace_count(experiment->trace), sizeof *run->fates);
-    run->stations = calloc(experiment->engine_count, sizeof *run->stations);
+    run->results = calloc(trace_count(experiment->trace), sizeof *run->results);
+    run->nodes = calloc(experiment->engine_count, sizeof *run->nodes);
     run->fleet = fleet_create((uint32_t)experiment->options->engine_cache_tokens);
     run->placer.placement = placement_create(experiment->options);
-    if (!run->fates || !run->stations || !run->fleet || !run->placer.placement)
+    if (!run->results || !run->nodes || !run->fleet || !run->placer.placement)
         return false;
 
     for (size_t i = 0; i < experiment->engine_count; i++) {
-        if (!open_station(run, i))
+        if (!open_engine(run, i))
             return false;
     }
     run->view = fleet_view(run->fleet);
@@ -251,17 +251,17 @@ static bool open_run(struct run *run)
 
 static void close_run(struct run *run)
 {
-    for (size_t i = 0; run->stations && i < run->experiment->engine_count; i++)
-        sim_engine_destroy(run->stations[i].engine);
+    for (size_t i = 0; run->nodes && i < run->experiment->engine_count; i++)
+        sim_engine_destroy(run->nodes[i].engine);
     fleet_view_release(run->view);
     fleet_destroy(run->fleet);
     placement_destroy(run->placer.placement);
     placer_free(&run->placer);
-    buffer_free(&run->agenda.heap);
+    buffer_free(&run->events.heap);
     buffer_free(&run->blocks);
     buffer_free(&run->matches);
-    free(run->stations);
-    free(run->fates);
+    free(run->nodes);
+    free(run->results);
 }
 
 bool replay(const struct experiment *experiment, const struct policy *policy, double speed,
@@ -278,12 +278,12 @@ bool replay(const struct experiment *experiment, const struct policy *policy, do
     };
     bool done = open_run(&run);
     if (done) {
-        agenda_add(&run.agenda, &run.arrival, 0);
-        agenda_run(&run.agenda);
+        event_queue_add(&run.events, &run.arrival, 0);
+        event_queue_run(&run.events);
         score->speed = speed;
-        done = !run.failed && !run.agenda.heap.failed &&
-               score_fates(score, experiment->trace, run.fates, experiment->engine_count,
-                           &experiment->scored);
+        done = !run.failed && !run.events.heap.failed &&
+               score_results(score, experiment->trace, run.results, experiment->engine_count,
+                             &experiment->scored);
     }
     close_run(&run);
     return done;

@@ -30,8 +30,9 @@ struct spread spread_of(double *values, size_t count)
                            values[count - 1]};
 }
 
-bool score_fates(struct score *score, const struct trace *trace, const struct fate *fates,
-                 size_t engines, const struct objective *objective)
+bool score_results(struct score *score, const struct trace *trace,
+                   const struct request_result *results, size_t engines,
+                   const struct objective *objective)
 {
     size_t count = trace_count(trace);
     double *ttfts = calloc(2 * count + engines, sizeof *ttfts);
@@ -46,23 +47,24 @@ bool score_fates(struct score *score, const struct trace *trace, const struct fa
     double prompt_tokens = 0;
     for (size_t i = 0; i < count; i++) {
         const struct trace_request *request = trace_at(trace, i);
-        const struct fate *fate = &fates[i];
-        if (!fate->served)
+        const struct request_result *result = &results[i];
+        if (!result->served)
             continue;
-        ttfts[served++] = fate->ttft_s;
+        ttfts[served++] = result->ttft_s;
         if (request->output_tokens > 1)
-            tpots[decoded++] = fate->tpot_s;
-        work[fate->engine] += request->prompt_tokens - fate->cached_tokens + request->output_tokens;
+            tpots[decoded++] = result->tpot_s;
+        work[result->engine] +=
+            request->prompt_tokens - result->cached_tokens + request->output_tokens;
         prompt_tokens += request->prompt_tokens;
 
-        bool is_prompt = fate->ttft_s <= objective->ttft_s;
-        bool is_fluent = fate->tpot_s <= objective->tpot_s;
-        score->hit_rate += fate->cached_tokens;
+        bool is_prompt = result->ttft_s <= objective->ttft_s;
+        bool is_fluent = result->tpot_s <= objective->tpot_s;
+        score->hit_rate += result->cached_tokens;
         score->within_ttft += is_prompt;
         score->within_tpot += is_fluent;
         score->within_objective += is_prompt && is_fluent;
-        score->held_share += fate->held_s > 0;
-        score->held_max_s = MAX(score->held_max_s, fate->held_s);
+        score->held_share += result->held_s > 0;
+        score->held_max_s = MAX(score->held_max_s, result->held_s);
     }
 
     score->hit_rate /= MAX(prompt_tokens, 1);

@@ -10,7 +10,7 @@ struct objective {
 };
 
 /* What became of one request. */
-struct fate {
+struct request_result {
     double ttft_s;
     double tpot_s; /* The mean over its later tokens; zero if it had none. */
     double held_s;
@@ -41,8 +41,9 @@ struct score {
 };
 
 /* Leaves `speed` alone. False means out of memory. */
-bool score_fates(struct score *score, const struct trace *trace, const struct fate *fates,
-                 size_t engines, const struct objective *objective);
+bool score_results(struct score *score, const struct trace *trace,
+                   const struct request_result *results, size_t engines,
+                   const struct objective *objective);
 
 /*
  * The hit rate of one cache that serves every request at once. Like a policy's, it leaves out

@@ -1,0 +1,212 @@
+/* Asks an engine whether it is well and then, before believing it, which models it serves. */
+#include "monitor/watch.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+
+/* An engine that is down is probed this often at least, so that its return is seen soon. */
+static const double recovery_pause_s = 1;
+
+/* An engine whose replies made progress this shortly before a failed probe is still working. */
+static const double quiet_min_s = 5;
+
+/* Listings are a good part of the cost of watching a large fleet, and seldom bring news. */
+enum {
+    LARGE_FLEET_ENGINES = 200,
+    LARGE_FLEET_PROBES_PER_LISTING = 3
+};
+
+static void rest(struct watch *watch)
+{
+    double interval_s = watch->monitor->options->health_interval_s;
+    watch->was_well = watch->engine->healthy && !watch->engine->unreachable;
+    cycle_rest(&watch->probe, watch->was_well ? cycle_wait_s(&watch->probe, interval_s)
+                                              : MIN(interval_s, recovery_pause_s));
+}
+
+static bool wants_listing(const struct watch *watch)
+{
+    return watch->monitor->watch_count <= LARGE_FLEET_ENGINES || !watch->was_well ||
+           watch->engine->card_count == 0 ||
+           watch->listed_identity != watch->engine->targets[0]->identity ||
+           watch->probes_since_listing >= LARGE_FLEET_PROBES_PER_LISTING;
+}
+
+/* `fault` is NULL if the probe passed. */
+static void judge(struct watch *watch, const char *fault)
+{
+    const struct options *options = watch->monitor->options;
+    struct engine *engine = watch->engine;
+    bool passed = fault == NULL;
+
+    if (!passed && !watch->probe.has_run)
+        log_warning("engine %s is not ready: %s", engine->url.text, fault);
+
+    /* A new engine has no record of failure to outweigh. */
+    int64_t successes_needed = watch->was_ever_healthy ? options->health_successes : 1;
+    watch->contrary_probes = passed == engine->healthy ? 0 : watch->contrary_probes + 1;
+    if (watch->contrary_probes < (passed ? successes_needed : options->health_failures))
+        return;
+
+    watch->contrary_probes = 0;
+    if (passed && watch->monitor->has_settled)
+        engine->returned_s = clock_now_s();
+    watch->was_ever_healthy = true;
+    engine->healthy = passed;
+    if (passed && watch->scrape.has_run && !watch->has_page)
+        cycle_hasten(&watch->scrape);
+    if (passed)
+        log_info("engine %s is healthy", engine->url.text);
+    else
+        log_warning("engine %s is unhealthy: %s", engine->url.text, fault);
+}
+
+static void learn_models(struct engine *engine, struct slice page)
+{
+    struct json root;
+    json_parse(page, &root, NULL);
+    struct json data = json_get(root, "data");
+    if (json_type(data) != JSON_ARRAY)
+        return;
+
+    struct buffer listed = {0};
+    struct buffer storage = {0};
+    struct json card;
+    for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
+        struct slice name = json_string(json_get(card, "id"), &storage);
+        struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card),
+                                     json_is_set(json_get(card, "parent"))};
+        listed.failed |= name.data && !model.name.data;
+        BUFFER_PUSH(&listed, model);
+        if (listed.failed)
+            free((void *)model.name.data);
+    }
+
+    const struct listed_model *models = (const void *)listed.data;
+    size_t count = listed.length / sizeof *models;
+    if (!listed.failed && !storage.failed)
+        fleet_learn_models(engine, models, count);
+    for (size_t i = 0; i < count; i++)
+        free((void *)models[i].name.data);
+    buffer_free(&listed);
+    buffer_free(&storage);
+}
+
+static bool must_list(const struct watch *watch)
+{
+    return watch->engine->sources == 1U << SOURCE_KUBERNETES &&
+           watch->monitor->options->pods_must_list_models;
+}
+
+static void on_models(void *owner, const struct http_fetched *result)
+{
+    struct watch *watch = owner;
+    watch->probe.fetch = NULL;
+
+    watch->engine->listing_status = result->status;
+    if (result->status == 404 && watch->engine->probe_status == 404 && !watch->probe.has_run)
+        log_warning("engine %s answers 404 to both its probe and /v1/models; is the URL right?",
+                    watch->engine->url.text);
+
+    /* A listing that fails leaves the last one standing. */
+    if (result->status == 200)
+        learn_models(watch->engine, result->body);
+    else if (result->status == 401 && !watch->probe.has_run)
+        log_warning("engine %s will not list its models without a key: set --api-key",
+                    watch->engine->url.text);
+    json_done();
+
+    /* Until it has answered once, taking it to be like the others could misroute requests. */
+    if (fetch_was_answered(result)) {
+        watch->has_listed = true;
+        watch->listed_identity = watch->engine->targets[0]->identity;
+        watch->probes_since_listing = 0;
+    }
+    if (must_list(watch) && watch->engine->card_count == 0)
+        judge(watch, "it lists no model at /v1/models");
+    else if (!watch->engine->declared)
+        judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
+    rest(watch);
+}
+
+/*
+ * Requests would wait for many minutes on an engine that has frozen. They stay on one that still
+ * makes progress, and on one that refuses connections, which may be finishing them before it exits.
+ */
+static void release_requests(struct watch *watch, enum call_failure failure)
+{
+    struct engine *engine = watch->engine;
+    bool is_quiet = engine->record.output_s < MAX(engine->down_s, watch->probed_s - quiet_min_s);
+    engine->is_unresponsive = !engine->healthy && failure != CALL_FAILURE_REFUSED && is_quiet;
+    if (engine->is_unresponsive && watch->was_ever_healthy)
+        fleet_announce_change(engine->fleet);
+}
+
+static void on_health(void *owner, const struct http_fetched *result)
+{
+    struct watch *watch = owner;
+    watch->probe.fetch = NULL;
+
+    watch->engine->probe_status = result->status;
+    if (call_failed_to_connect(result->failure))
+        engine_not_reached(watch->engine, result->failure == CALL_FAILURE_REFUSED);
+    else if (result->status != 0)
+        engine_reached(watch->engine);
+
+    /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
+    if (fetch_was_answered(result)) {
+        watch->engine->is_down = watch->engine->is_unresponsive = false;
+        watch->probes_since_listing++;
+        bool lists = wants_listing(watch);
+        if (watch->engine->declared || !lists)
+            judge(watch, NULL);
+        if (lists)
+            cycle_fetch(&watch->probe, "/v1/models",
+                        watch->monitor->options->monitor_query_timeout_s, on_models);
+        else
+            rest(watch);
+        return;
+    }
+
+    char status[32];
+    snprintf(status, sizeof status, "its probe got status %d", result->status);
+    if (result->failure != CALL_FAILURE_LOCAL) {
+        engine_found_down(watch->engine, watch->probed_s);
+        judge(watch, result->cause ? result->cause : status);
+        release_requests(watch, result->failure);
+    }
+    rest(watch);
+}
+
+void probe_run(void *owner)
+{
+    struct watch *watch = owner;
+    struct monitor *monitor = watch->monitor;
+    struct engine *engine = watch->engine;
+    if (watch->probe.is_urgent)
+        watch->listed_identity = 0;
+    watch->probe.is_urgent = false;
+    watch->probed_s = clock_now_s();
+
+    /* An old connection that still works does not show that a new one can be made. */
+    struct stream *kept;
+    while (engine->unreachable && (kept = http_pool_take(&monitor->pool, &engine->url)))
+        stream_close(kept);
+
+    cycle_fetch(&watch->probe, monitor->options->health_path, monitor->options->health_timeout_s,
+                on_health);
+}
+
+void probe_look_in(void *owner)
+{
+    struct monitor *monitor = owner;
+    LIST_EACH (link, &monitor->watches) {
+        struct watch *watch = CONTAINER_OF(link, struct watch, link);
+        if (watch->engine->unreachable && watch->was_well && !watch->probe.fetch)
+            cycle_hasten(&watch->probe);
+    }
+    alarm_set(monitor->look_in, recovery_pause_s);
+}

@@ -1,0 +1,172 @@
+#include "proxy/clients.h"
+
+#include "access/browser.h"
+#include "proxy/respond.h"
+
+#include <stdlib.h>
+
+static const char refusal[] = "the API key is missing or not valid";
+static const char outage[] = "the API key cannot be checked just now (--api-key-validation-urls)";
+
+struct applicant {
+    struct proxy *proxy;
+    struct http_exchange *exchange;
+    void (*serve)(struct proxy *proxy, struct http_exchange *exchange);
+    struct validation *validation;
+};
+
+static bool checks_keys(const struct router *router)
+{
+    return router->client_keys.is_required || router->validators;
+}
+
+static bool has_engines_key(const struct options *options)
+{
+    return options->api_key && options->api_key[0];
+}
+
+static bool shows_engines_key(const struct options *options, const struct http_request *request)
+{
+    return has_engines_key(options) &&
+           keys_equal(key_shown_in(request->head.headers), slice_of(options->api_key));
+}
+
+/*
+ * A page can make up a key, so one that the router does not know counts only where an engine is
+ * sure to check it. vLLM checks keys under /v1 alone, and a provider is sent the router's own key.
+ */
+static bool engine_will_check_key(const struct router *router, const struct http_request *request)
+{
+    return has_engines_key(router->options) && !router->providers &&
+           slice_is(request->method, "POST") && slice_starts_with(request->path, "/v1/") &&
+           http_head_find(&request->head, "authorization").data;
+}
+
+int client_screen_page(const struct router *router, const struct http_request *request,
+                       const char **cause)
+{
+    *cause = "a web page needs a key that the router knows, or its origin in "
+             "--cors-allowed-origins; so does a browser that calls the router by a domain name";
+    bool may_pass = !browser_is_on_foreign_page(router->options, request) ||
+                    shows_engines_key(router->options, request) ||
+                    engine_will_check_key(router, request);
+    return may_pass ? 0 : 403;
+}
+
+/* Engines that have a key were meant to be closed, and the router must not open them unasked. */
+static bool is_stranger(const struct options *options, struct http_exchange *exchange)
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    return has_engines_key(options) && !options->lends_api_key &&
+           !http_head_find(&request->head, "authorization").data && !guard_is_local(exchange) &&
+           !shows_engines_key(options, request);
+}
+
+bool client_is_known(const struct router *router, const struct http_request *request)
+{
+    const char *unused;
+    if (!checks_keys(router))
+        return client_screen_page(router, request, &unused) == 0;
+
+    struct slice key = key_shown_in(request->head.headers);
+    return key_set_has(&router->client_keys, key) ||
+           (router->validators && validators_recall(router->validators, key) == KEY_ACCEPTED);
+}
+
+int client_screen(struct router *router, struct http_exchange *exchange, const char **cause)
+{
+    struct http_request *request = http_exchange_request(exchange);
+    if (!checks_keys(router)) {
+        request->is_stranger = is_stranger(router->options, exchange);
+        return client_screen_page(router, request, cause);
+    }
+
+    struct slice key = key_shown_in(request->head.headers);
+    request->credential_is_ours = key_set_has(&router->client_keys, key);
+    *cause = refusal;
+    bool may_pass =
+        request->credential_is_ours ||
+        (router->validators && validators_recall(router->validators, key) != KEY_REFUSED);
+    return may_pass ? 0 : 401;
+}
+
+void client_write_credential(const struct options *options, const struct http_request *request,
+                             struct buffer *out)
+{
+    struct slice given = http_head_find(&request->head, "authorization");
+    if (given.data && !request->credential_is_ours)
+        http_write_header(out, "authorization", given);
+    else if (has_engines_key(options) && !request->is_stranger)
+        http_write_bearer(out, options->api_key);
+}
+
+static void decide(const struct applicant *applicant, enum key_verdict verdict)
+{
+    if (verdict == KEY_ACCEPTED)
+        applicant->serve(applicant->proxy, applicant->exchange);
+    else if (verdict == KEY_REFUSED)
+        respond_error(applicant->proxy, applicant->exchange, 401, refusal);
+    else
+        respond_error(applicant->proxy, applicant->exchange, 503, outage);
+}
+
+static void on_verdict(void *applicant, enum key_verdict verdict)
+{
+    decide(applicant, verdict);
+    free(applicant);
+}
+
+static void withdraw(struct applicant *applicant)
+{
+    validation_cancel(applicant->validation);
+    free(applicant);
+}
+
+static void on_closed(void *owner)
+{
+    struct applicant *applicant = owner;
+    respond_to_nobody(applicant->proxy, applicant->exchange);
+    withdraw(applicant);
+}
+
+static void on_expire(void *owner)
+{
+    struct applicant *applicant = owner;
+    respond_error(applicant->proxy, applicant->exchange, 503, "the router is shutting down");
+    withdraw(applicant);
+}
+
+static bool ask_validators(const struct applicant *plan, struct slice key)
+{
+    static const struct http_exchange_events events = {.closed = on_closed, .expire = on_expire};
+
+    struct applicant *applicant = malloc(sizeof *applicant);
+    if (!applicant)
+        return false;
+    *applicant = *plan;
+    applicant->validation = validation_start(plan->proxy->router->validators, &plan->proxy->pool,
+                                             key, on_verdict, applicant);
+    if (!applicant->validation) {
+        free(applicant);
+        return false;
+    }
+    http_exchange_watch(plan->exchange, &events, applicant);
+    return true;
+}
+
+void client_admit(struct proxy *proxy, struct http_exchange *exchange,
+                  void (*serve)(struct proxy *proxy, struct http_exchange *exchange))
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    struct validators *validators = proxy->router->validators;
+    if (!validators || request->credential_is_ours) {
+        serve(proxy, exchange);
+        return;
+    }
+
+    struct applicant applicant = {proxy, exchange, serve};
+    struct slice key = key_shown_in(request->head.headers);
+    enum key_verdict verdict = validators_recall(validators, key);
+    if (verdict != KEY_UNKNOWN || !ask_validators(&applicant, key))
+        decide(&applicant, verdict);
+}

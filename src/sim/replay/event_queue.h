@@ -1,0 +1,21 @@
+/* What is due on a virtual clock, soonest first. Things due together come in the order added. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Embedded in its owner. */
+struct sim_event {
+    void (*run)(struct sim_event *event);
+};
+
+/* Starts as all zeros. If memory runs out, `heap.failed` is set and events are lost. */
+struct event_queue {
+    struct buffer heap;
+    uint64_t added;
+    double now_s;
+};
+
+void event_queue_add(struct event_queue *events, struct sim_event *event, double due_s);
+
+/* Moves the clock from event to event, until none is left. */
+void event_queue_run(struct event_queue *events);
