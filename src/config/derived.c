@@ -46,6 +46,7 @@ static void derive_for_requests(struct options *options, bool is_stack)
     /* Once the operator sets a time or a number of trials, the breaker follows exactly those. */
     options->breaker_adapts = !given[OPTION_breaker_open_s] && !given[OPTION_breaker_successes];
     options->breaker_counts_server_errors = given[OPTION_breaker_failures];
+    options->recovery_start_s = given[OPTION_slow_start_s] ? options->slow_start_s : 3;
 }
 
 static void derive_for_monitoring(struct options *options, bool is_stack)

@@ -67,6 +67,7 @@ struct options {
     bool may_skip_prefill;      /* See `direct_tokens_max`. */
     bool breaker_adapts;        /* The breaker chooses its own open time and number of trials. */
     bool breaker_counts_server_errors;
+    double recovery_start_s; /* As `slow_start_s`, for an engine that has served before. */
 
     bool uses_k8s_flags; /* The --k8s-* flags select the pods, and --selector does not. */
     bool labels_sleeping_pods;

@@ -380,7 +380,8 @@
     X(seconds, engine_wait_s, "wait-for-engine", "0", \
       "How long a request may queue while its model has no engine, for scaling from zero.") \
     X(seconds, slow_start_s, "slow-start", "30", \
-      "least_delay: the time over which an engine that joins or recovers is eased in.", \
+      "least_delay: the time over which an engine that joins is eased in. An engine that " \
+      "recovers or wakes is eased in over 3 s, unless this flag is given.", \
       .policies = "least_delay") \
     \
     SECTION("Retries and the circuit breaker") \

@@ -264,6 +264,7 @@ struct engine {
     struct breaker breaker;
     struct track_record record;
     _Atomic double returned_s; /* When it joined or recovered; zero if it was there at the start. */
+    _Atomic double first_healthy_s; /* The same, for its joining alone. */
 
     _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
     _Atomic unsigned counts_cached; /* Likewise, those at which it has reported cached tokens. */

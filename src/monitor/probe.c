@@ -54,6 +54,8 @@ static void judge(struct watch *watch, const char *fault)
     watch->contrary_probes = 0;
     if (passed && watch->monitor->has_settled)
         engine->returned_s = clock_now_s();
+    if (passed && !watch->was_ever_healthy)
+        engine->first_healthy_s = engine->returned_s;
     watch->was_ever_healthy = true;
     engine->healthy = passed;
     if (passed && watch->scrape.has_run && !watch->has_page)
@@ -174,7 +176,8 @@ static void on_health(void *owner, const struct http_fetched *result)
     char status[32];
     snprintf(status, sizeof status, "its probe got status %d", result->status);
     if (result->failure != CALL_FAILURE_LOCAL) {
-        engine_found_down(watch->engine, watch->probed_s);
+        bool was_silent = result->failure == HTTP_FAILURE_TIMEOUT;
+        engine_found_down(watch->engine, was_silent ? watch->probed_s : clock_now_s());
         judge(watch, result->cause ? result->cause : status);
         release_requests(watch, result->failure);
     }

@@ -88,8 +88,11 @@ void survey_own_load(struct survey *survey, const struct lease_table *lease_tabl
         candidate->wait_s = candidate->backlog_tokens * candidate->token_s;
         candidate->last_used = load->last_used;
 
-        double age_s = now_s - target->engine->returned_s;
-        if (target->engine->returned_s > 0 && age_s < lease_table->options->slow_start_s)
-            candidate->newness = 1 - MAX(age_s, 0) / lease_table->options->slow_start_s;
+        const struct engine *engine = target->engine;
+        const struct options *options = survey->query.options;
+        double easing_s = engine->returned_s == engine->first_healthy_s ? options->slow_start_s
+                                                                        : options->recovery_start_s;
+        if (engine->returned_s > 0 && now_s - engine->returned_s < easing_s)
+            candidate->newness = 1 - MAX(now_s - engine->returned_s, 0) / easing_s;
     }
 }

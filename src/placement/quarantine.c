@@ -3,6 +3,9 @@
 /* An engine that goes down this soon after failing a request is taken to have died of it. */
 static const double death_delay_s = 20;
 
+/* A dying process drops its connections one by one, and may answer a probe for this long. */
+static const double dying_s = 0.25;
+
 /* Long enough for a client's own retries, and short enough to bring a conversation home again. */
 static const double avoidance_s = 10;
 
@@ -63,6 +66,8 @@ static struct quarantine_check review(struct failures *earlier, const struct fle
             deaths++;
         else
             check.doubtful[check.doubtful_count++] = engine;
+        if (failure->aftermath == AFTERMATH_UNKNOWN && failure->verdict == VERDICT_LOST)
+            check.delay_s = MAX(failure->ended_s + dying_s - now_s, 0);
     }
 
     check.is_quarantined = deaths >= ENGINES_KILLED_MAX;

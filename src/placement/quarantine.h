@@ -29,6 +29,7 @@ struct quarantine_check {
     bool is_quarantined;
 
     /* Engines whose health decides the matter. They are borrowed from the view. */
+    double delay_s; /* Until their answers can be believed. */
     uint32_t doubtful_count;
     struct engine *doubtful[FAILURES_KEPT_MAX];
 };

@@ -107,7 +107,7 @@ struct fanout *fanout_create(struct http_pool *pool, const struct fanout_plan *p
         .plan = *plan,
         .pool = pool,
         .start = alarm_create(pool->loop, advance, fanout),
-        .deadline_s = loop_now_s(pool->loop) + plan->timeout_s,
+        .deadline_s = loop_now_s(pool->loop) + plan->delay_s + plan->timeout_s,
     };
     buffer_append(&fanout->headers, plan->headers);
     buffer_append(&fanout->body, plan->body);
@@ -116,7 +116,7 @@ struct fanout *fanout_create(struct http_pool *pool, const struct fanout_plan *p
         fanout_destroy(fanout);
         return NULL;
     }
-    alarm_set(fanout->start, 0);
+    alarm_set(fanout->start, plan->delay_s);
     return fanout;
 }
 

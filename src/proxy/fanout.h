@@ -8,6 +8,7 @@ struct fanout_plan {
     struct slice headers; /* Lines for every question. Copied. */
     struct slice body;    /* For every POST. Copied. */
     bool discards_replies;
+    double delay_s;   /* Before the first question. */
     double timeout_s; /* For all the questions together. */
 
     /* Called once for each question, and may ask further ones. False ends the fan-out early. */

@@ -63,6 +63,7 @@ static bool start_probes(struct request *request, enum role role,
     struct fanout_plan plan = {
         .headers = buffer_slice(&headers),
         .discards_replies = true,
+        .delay_s = check->delay_s,
         .timeout_s = options->health_timeout_s,
         .heard = on_probed,
         .finished = on_all_probed,
