@@ -176,7 +176,7 @@ static void on_health(void *owner, const struct http_fetched *result)
     char status[32];
     snprintf(status, sizeof status, "its probe got status %d", result->status);
     if (result->failure != CALL_FAILURE_LOCAL) {
-        bool was_silent = result->failure == HTTP_FAILURE_TIMEOUT;
+        bool was_silent = result->failure == CALL_FAILURE_TIMEOUT;
         engine_found_down(watch->engine, was_silent ? watch->probed_s : clock_now_s());
         judge(watch, result->cause ? result->cause : status);
         release_requests(watch, result->failure);
