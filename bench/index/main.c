@@ -26,7 +26,7 @@ enum {
 };
 
 static struct holdings *holdings;
-static struct shelf *shelves[ENGINES];
+static struct block_set *sets[ENGINES];
 static uint32_t ids[PROMPT_TOKENS];
 static bool missed;
 
@@ -50,7 +50,7 @@ static void write_prompt(size_t number)
 }
 
 /* Stores or removes the current prompt as a feed would, event by event. Returns the time taken. */
-static double put_prompt(struct shelf *shelf, uint32_t state)
+static double put_prompt(struct block_set *set, uint32_t state)
 {
     double start_s = cpu_s();
     uint64_t previous = token_chain_root(SEED, NO_SLICE, NO_SLICE);
@@ -62,11 +62,11 @@ static double put_prompt(struct shelf *shelf, uint32_t state)
         for (size_t i = 0; i < EVENT_BLOCKS; i++)
             handles[i] = hash_scramble(keys[i]);
 
-        shelf_prefetch(shelf, handles, state ? keys : NULL, EVENT_BLOCKS);
+        block_set_prefetch(set, handles, state ? keys : NULL, EVENT_BLOCKS);
         for (size_t i = 0; i < EVENT_BLOCKS; i++) {
-            struct shelved block;
-            INVARIANT(shelf_get(shelf, handles[i], &block) == !state);
-            INVARIANT(shelf_put(shelf, &(struct shelved){handles[i], keys[i], state, true}));
+            struct held_block block;
+            INVARIANT(block_set_get(set, handles[i], &block) == !state);
+            INVARIANT(block_set_put(set, &(struct held_block){handles[i], keys[i], state, true}));
         }
         previous = keys[EVENT_BLOCKS - 1];
     }
@@ -121,7 +121,7 @@ static void measure_filling(void)
     double spent_s = 0;
     for (size_t i = 0; i < PROMPTS; i++) {
         write_prompt(i);
-        spent_s += put_prompt(shelves[i % ENGINES], 1);
+        spent_s += put_prompt(sets[i % ENGINES], 1);
     }
     judge("bytes a block, as counted", (double)holdings_bytes(holdings) / BLOCKS, true, 64);
     judge("bytes a block, peak resident", (peak_resident_bytes() - resident_before) / BLOCKS, true,
@@ -137,7 +137,7 @@ static void measure_scoring(void)
     for (size_t i = 0; i < SHARED_PROMPTS; i++) {
         write_prompt(PROMPTS + i);
         for (size_t engine = 0; engine < ENGINES; engine++)
-            put_prompt(shelves[engine], 1);
+            put_prompt(sets[engine], 1);
     }
     median_score_us(SAMPLES, SAMPLES, 1); /* Pushes those rows out of the processor's cache. */
     judge("microseconds to score, held by all 64",
@@ -151,9 +151,9 @@ static void measure_turnover(void)
     double storing_s = 0;
     for (size_t i = 0; i < SAMPLES; i++) {
         write_prompt(i);
-        removing_s += put_prompt(shelves[i % ENGINES], 0);
+        removing_s += put_prompt(sets[i % ENGINES], 0);
         write_prompt(2 * (size_t)PROMPTS + i);
-        storing_s += put_prompt(shelves[i % ENGINES], 1);
+        storing_s += put_prompt(sets[i % ENGINES], 1);
     }
     double millions = SAMPLES * PROMPT_BLOCKS / 1e6;
     judge("million blocks stored a second, when full", millions / storing_s, false, 5);
@@ -164,7 +164,7 @@ static void measure_emptying(void)
 {
     double start_s = cpu_s();
     for (size_t i = 0; i < ENGINES; i++)
-        shelf_close(shelves[i]);
+        block_set_close(sets[i]);
     show("milliseconds to forget one engine", (cpu_s() - start_s) * 1e3 / ENGINES);
 }
 
@@ -174,9 +174,9 @@ int main(void)
     INVARIANT(holdings);
     struct chain_scheme scheme = chain_scheme_of_tokens(SEED, BLOCK_TOKENS);
     for (uint32_t i = 0; i < ENGINES; i++) {
-        shelves[i] = shelf_open(holdings, &scheme);
-        INVARIANT(shelves[i]);
-        shelf_bind(shelves[i], (struct holder){i, i + 1});
+        sets[i] = block_set_open(holdings, &scheme);
+        INVARIANT(sets[i]);
+        block_set_bind(sets[i], (struct holder){i, i + 1});
     }
 
     printf("%d blocks of %d tokens over %d engines; prompts of %d tokens\n", BLOCKS, BLOCK_TOKENS,

@@ -46,10 +46,10 @@ size_t holdings_bytes(const struct holdings *holdings)
 
 bool holdings_are_empty(const struct holdings *holdings)
 {
-    return holdings->stocked_shelves == 0;
+    return holdings->nonempty_sets == 0;
 }
 
-/* One prompt's walk along the aisles of one scheme. */
+/* One prompt's walk along the groups of one scheme. */
 struct walk {
     struct holdings *holdings;
     const struct token_prompt *prompt;
@@ -57,18 +57,18 @@ struct walk {
     uint64_t epoch;
 
     struct chain_scheme scheme;
-    size_t runner_count;
-    struct runner {
-        size_t aisle;
-        uint64_t unbroken; /* The shelves that have held every block so far. */
-    } runners[AISLES_MAX];
+    size_t open_count;
+    struct open_match {
+        size_t group;
+        uint64_t unbroken; /* The sets that have held every block so far. */
+    } open_matches[SET_GROUPS_MAX];
 };
 
-static void report(const struct walk *walk, size_t aisle, uint64_t shelves, size_t blocks)
+static void report(const struct walk *walk, size_t group, uint64_t sets, size_t blocks)
 {
     size_t tokens = MIN(blocks * walk->scheme.block_tokens, walk->prompt->count);
-    for (; shelves && tokens; shelves &= shelves - 1) {
-        const struct place *place = &walk->holdings->aisles[aisle].places[__builtin_ctzll(shelves)];
+    for (; sets && tokens; sets &= sets - 1) {
+        const struct place *place = &walk->holdings->groups[group].places[__builtin_ctzll(sets)];
         struct exact_match match = {place->holder, (uint32_t)MIN(tokens, UINT32_MAX),
                                     walk->scheme.feed};
         if (place->first_epoch <= walk->epoch)
@@ -77,29 +77,29 @@ static void report(const struct walk *walk, size_t aisle, uint64_t shelves, size
 }
 
 /* `keys` are those of the `count` blocks from `first`. */
-static void advance(const struct walk *walk, struct runner *runner, size_t first,
+static void advance(const struct walk *walk, struct open_match *open, size_t first,
                     const uint64_t *keys, size_t count)
 {
     const struct catalogue *catalogue = &walk->holdings->catalogue;
     uint64_t names[STRIDE_BLOCKS_MAX];
     size_t fetched = 0;
 
-    /* A block on many shelves takes several entries, which often spill into the next bucket. */
-    bool popular = runner->unbroken & (runner->unbroken - 1);
+    /* A block in many sets takes several entries, which often spill into the next bucket. */
+    bool popular = open->unbroken & (open->unbroken - 1);
 
-    for (size_t i = 0; i < count && runner->unbroken; i++) {
+    for (size_t i = 0; i < count && open->unbroken; i++) {
         for (; fetched < MIN(i + PREFETCH_BLOCKS, count); fetched++) {
-            names[fetched] = holdings_name(walk->holdings, runner->aisle, keys[fetched]);
+            names[fetched] = holdings_name(walk->holdings, open->group, keys[fetched]);
             const struct catalogue_bucket *home = catalogue_home(catalogue, names[fetched]);
             __builtin_prefetch(home);
             if (home && popular)
                 __builtin_prefetch(home + 1);
         }
 
-        uint64_t holding = catalogue_read(catalogue, names[i], runner->unbroken);
-        if (holding != runner->unbroken) {
-            report(walk, runner->aisle, runner->unbroken & ~holding, first + i);
-            runner->unbroken = holding;
+        uint64_t holding = catalogue_read(catalogue, names[i], open->unbroken);
+        if (holding != open->unbroken) {
+            report(walk, open->group, open->unbroken & ~holding, first + i);
+            open->unbroken = holding;
         }
     }
 }
@@ -112,59 +112,59 @@ static void walk_prompt(struct walk *walk)
     size_t stride = STRIDE_BLOCKS_MIN;
     uint64_t previous = 0;
 
-    for (size_t first = 0; first < total && walk->runner_count > 0;) {
+    for (size_t first = 0; first < total && walk->open_count > 0;) {
         uint64_t keys[STRIDE_BLOCKS_MAX];
         size_t count = MIN(stride, total - first);
         scheme->extend(scheme, walk->prompt, first, count, previous, keys);
 
         size_t still_running = 0;
         pthread_rwlock_rdlock(&walk->holdings->lock);
-        for (size_t i = 0; i < walk->runner_count; i++) {
-            struct runner runner = walk->runners[i];
-            advance(walk, &runner, first, keys, count);
+        for (size_t i = 0; i < walk->open_count; i++) {
+            struct open_match open = walk->open_matches[i];
+            advance(walk, &open, first, keys, count);
             if (first + count == total)
-                report(walk, runner.aisle, runner.unbroken, total);
-            else if (runner.unbroken)
-                walk->runners[still_running++] = runner;
+                report(walk, open.group, open.unbroken, total);
+            else if (open.unbroken)
+                walk->open_matches[still_running++] = open;
         }
         pthread_rwlock_unlock(&walk->holdings->lock);
 
-        walk->runner_count = still_running;
+        walk->open_count = still_running;
         previous = keys[count - 1];
         first += count;
         stride = MIN(stride * 4, STRIDE_BLOCKS_MAX);
     }
 }
 
-/* Takes the next scheme that has not been walked, with all its aisles. False if there is none. */
-static bool line_up(struct walk *walk, bool *walked)
+/* Takes the next scheme that has not been walked, with all its groups. False if there is none. */
+static bool take_next_scheme(struct walk *walk, bool *walked)
 {
     struct holdings *holdings = walk->holdings;
-    walk->runner_count = 0;
+    walk->open_count = 0;
 
     pthread_rwlock_rdlock(&holdings->lock);
     walk->epoch = holdings->epoch;
-    for (size_t i = 0; i < holdings->aisle_count; i++) {
-        const struct aisle *aisle = &holdings->aisles[i];
-        if (walked[i] || !aisle->taken)
+    for (size_t i = 0; i < holdings->group_count; i++) {
+        const struct set_group *group = &holdings->groups[i];
+        if (walked[i] || !group->taken)
             continue;
-        if (walk->runner_count == 0)
-            walk->scheme = aisle->scheme;
-        if (chain_scheme_equal(&aisle->scheme, &walk->scheme)) {
-            walk->runners[walk->runner_count++] = (struct runner){i, aisle->taken};
+        if (walk->open_count == 0)
+            walk->scheme = group->scheme;
+        if (chain_scheme_equal(&group->scheme, &walk->scheme)) {
+            walk->open_matches[walk->open_count++] = (struct open_match){i, group->taken};
             walked[i] = true;
         }
     }
     pthread_rwlock_unlock(&holdings->lock);
-    return walk->runner_count > 0;
+    return walk->open_count > 0;
 }
 
 void holdings_match(struct holdings *holdings, const struct token_prompt *prompt,
                     struct buffer *matches)
 {
     struct walk walk = {.holdings = holdings, .prompt = prompt, .matches = matches};
-    bool walked[AISLES_MAX] = {false};
-    while (line_up(&walk, walked))
+    bool walked[SET_GROUPS_MAX] = {false};
+    while (take_next_scheme(&walk, walked))
         walk_prompt(&walk);
 }
 

@@ -1,7 +1,7 @@
 /*
  * Which blocks each cache really holds, as its feed reports, within one memory budget.
  *
- * One thread writes, through shelves. Any thread may match.
+ * One thread writes, through block sets. Any thread may match.
  */
 #pragma once
 
@@ -13,26 +13,26 @@ struct holdings;
 
 /* Uses no memory to speak of until blocks are stored. NULL means out of memory. */
 struct holdings *holdings_create(size_t bytes_max);
-void holdings_destroy(struct holdings *holdings); /* Accepts NULL. All shelves are closed. */
+void holdings_destroy(struct holdings *holdings); /* Accepts NULL. All sets are closed. */
 size_t holdings_bytes(const struct holdings *holdings);
 
-/* Whether any shelf holds anything, and so whether a prompt's tokens are worth fetching. */
+/* Whether any set holds anything, and so whether a prompt's tokens are worth fetching. */
 bool holdings_are_empty(const struct holdings *holdings);
 
 struct exact_match {
-    struct holder holder; /* Identity zero for a shelf that is bound to no target. */
+    struct holder holder; /* Identity zero for a set that is bound to no target. */
     uint32_t tokens;
     const char *feed;
 };
 
 /*
- * Appends to `matches` a struct exact_match for each shelf that holds the prompt's first block:
+ * Appends to `matches` a struct exact_match for each set that holds the prompt's first block:
  * its unbroken run from the start. Takes no account of who is alive; a holder may appear twice.
  */
 void holdings_match(struct holdings *holdings, const struct token_prompt *prompt,
                     struct buffer *matches);
 
-/* How a feed turns tokens into block keys. Shelves with equal schemes share one pass of hashing. */
+/* How a feed turns tokens into block keys. Sets with equal schemes share one pass of hashing. */
 struct chain_scheme {
     /*
      * Writes the keys of blocks `first` to `first + count` into `keys`. `previous` is the key of
@@ -52,46 +52,46 @@ struct chain_scheme {
 struct chain_scheme chain_scheme_of_tokens(uint64_t seed, uint32_t block_tokens);
 
 /* One cache's blocks under one scheme. */
-struct shelf;
+struct block_set;
 
 /* Copies `scheme`. NULL means that there is no room for another. */
-struct shelf *shelf_open(struct holdings *holdings, const struct chain_scheme *scheme);
-void shelf_close(struct shelf *shelf); /* Accepts NULL. */
+struct block_set *block_set_open(struct holdings *holdings, const struct chain_scheme *scheme);
+void block_set_close(struct block_set *set); /* Accepts NULL. */
 
-/* Says whose credit it is. Shelves start unbound, which is a holder of all zeros. */
-void shelf_bind(struct shelf *shelf, struct holder holder);
+/* Says whose credit it is. Sets start unbound, which is a holder of all zeros. */
+void block_set_bind(struct block_set *set, struct holder holder);
 
 /* Matches stop seeing the old blocks at once. */
-void shelf_clear(struct shelf *shelf);
-size_t shelf_blocks(const struct shelf *shelf);
+void block_set_clear(struct block_set *set);
+size_t block_set_blocks(const struct block_set *set);
 
 /*
  * A block goes by `handle`, its feed's name for it, and has 32 bits of `state` that are the feed's
  * to use, for counting copies in tiers or ranks. It exists while its state is not zero, and counts
  * in matches only while it is also `usable`.
  */
-struct shelved {
+struct held_block {
     uint64_t handle;
     uint64_t key;
     uint32_t state;
     bool usable;
 };
 
-/* False means that the shelf has no such block. */
-bool shelf_get(const struct shelf *shelf, uint64_t handle, struct shelved *block);
+/* False means that the set has no such block. */
+bool block_set_get(const struct block_set *set, uint64_t handle, struct held_block *block);
 
 /*
  * Adds, changes or removes a block. False means that the budget had no room for a new one.
  *
- * A shelf that has turned away more blocks than it holds is cleared. It no longer describes its
+ * A set that has turned away more blocks than it holds is cleared. It no longer describes its
  * cache, and blocks whose removal was missed would otherwise keep their room for ever.
  */
-bool shelf_put(struct shelf *shelf, const struct shelved *block);
+bool block_set_put(struct block_set *set, const struct held_block *block);
 
 /* A hint that up to a few dozen blocks are about to be put. `keys` is NULL if they are unknown. */
-void shelf_prefetch(const struct shelf *shelf, const uint64_t *handles, const uint64_t *keys,
-                    size_t count);
+void block_set_prefetch(const struct block_set *set, const uint64_t *handles, const uint64_t *keys,
+                        size_t count);
 
 /* Lets `revise` change the state and usability of every block. */
-void shelf_revise(struct shelf *shelf, void (*revise)(struct shelved *block, void *context),
-                  void *context);
+void block_set_revise(struct block_set *set,
+                      void (*revise)(struct held_block *block, void *context), void *context);

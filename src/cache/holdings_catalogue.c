@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 
 enum {
-    QUARTER_SHELVES = 16,
-    SHELVES_MASK = 0xffff,
+    QUARTER_SETS = 16,
+    SETS_MASK = 0xffff,
 
     /* Entries for every four buckets. Even a full shard overflows only a tenth of its buckets. */
     SPARSE_LOAD = 4,
@@ -44,7 +44,7 @@ uint64_t catalogue_read(const struct catalogue *catalogue, uint64_t name, uint64
 {
     const struct shard *shard = &catalogue->shards[name % CATALOGUE_SHARDS];
     uint64_t tag = name >> CATALOGUE_TAG_SHIFT << CATALOGUE_TAG_SHIFT;
-    uint64_t shelves = 0;
+    uint64_t sets = 0;
     size_t position = shard_home(shard, name);
     for (size_t i = 0; i < shard->bucket_count; i++, position = next_bucket(shard, position)) {
         const struct catalogue_bucket *bucket = &shard->buckets[position];
@@ -57,17 +57,17 @@ uint64_t catalogue_read(const struct catalogue *catalogue, uint64_t name, uint64
             count += rest < 1 << CATALOGUE_TAG_SHIFT;
         }
         for (size_t j = 0; j < count; j++)
-            shelves |= (named[j] & SHELVES_MASK) << (named[j] >> QUARTER_SHELVES) * QUARTER_SHELVES;
-        if ((wanted & ~shelves) == 0 || bucket->passed_by == 0)
+            sets |= (named[j] & SETS_MASK) << (named[j] >> QUARTER_SETS) * QUARTER_SETS;
+        if ((wanted & ~sets) == 0 || bucket->passed_by == 0)
             break;
     }
-    return shelves & wanted;
+    return sets & wanted;
 }
 
-static uint64_t entry_for(uint64_t name, size_t shelf)
+static uint64_t entry_for(uint64_t name, size_t set)
 {
-    return name >> CATALOGUE_TAG_SHIFT << CATALOGUE_TAG_SHIFT |
-           shelf / QUARTER_SHELVES << QUARTER_SHELVES | UINT64_C(1) << shelf % QUARTER_SHELVES;
+    return name >> CATALOGUE_TAG_SHIFT << CATALOGUE_TAG_SHIFT | set / QUARTER_SETS << QUARTER_SETS |
+           UINT64_C(1) << set % QUARTER_SETS;
 }
 
 /* The word with the same name and quarter as `entry`, or NULL. */
@@ -76,7 +76,7 @@ static _Atomic uint64_t *find(const struct shard *shard, uint64_t entry, size_t 
     *position = shard_home(shard, entry);
     for (size_t i = 0; i < shard->bucket_count; i++, *position = next_bucket(shard, *position)) {
         struct catalogue_bucket *bucket = &shard->buckets[*position];
-        for (unsigned ways = ways_with(bucket, entry, QUARTER_SHELVES); ways; ways &= ways - 1) {
+        for (unsigned ways = ways_with(bucket, entry, QUARTER_SETS); ways; ways &= ways - 1) {
             if (bucket->entries[__builtin_ctz(ways)])
                 return &bucket->entries[__builtin_ctz(ways)];
         }
@@ -159,15 +159,15 @@ static bool resize(struct catalogue *catalogue, size_t index)
     return true;
 }
 
-enum listing catalogue_add(struct catalogue *catalogue, uint64_t name, size_t shelf)
+enum listing catalogue_add(struct catalogue *catalogue, uint64_t name, size_t set)
 {
     size_t index = name % CATALOGUE_SHARDS;
     const struct shard *shard = &catalogue->shards[index];
-    uint64_t entry = entry_for(name, shelf);
+    uint64_t entry = entry_for(name, set);
 
     size_t position;
     _Atomic uint64_t *word = find(shard, entry, &position);
-    if (word && (*word & entry & SHELVES_MASK))
+    if (word && (*word & entry & SETS_MASK))
         return LISTING_PRESENT;
     if (word) {
         store(word, *word | entry);
@@ -191,17 +191,17 @@ static void trim_shard(struct catalogue *catalogue, size_t index)
         resize(catalogue, index);
 }
 
-void catalogue_remove(struct catalogue *catalogue, uint64_t name, size_t shelf)
+void catalogue_remove(struct catalogue *catalogue, uint64_t name, size_t set)
 {
     size_t index = name % CATALOGUE_SHARDS;
     const struct shard *shard = &catalogue->shards[index];
-    uint64_t entry = entry_for(name, shelf);
+    uint64_t entry = entry_for(name, set);
 
     size_t position;
     _Atomic uint64_t *word = find(shard, entry, &position);
     INVARIANT(word);
     if (*word != entry) {
-        store(word, *word & ~(entry & SHELVES_MASK));
+        store(word, *word & ~(entry & SETS_MASK));
         return;
     }
 

@@ -1,9 +1,9 @@
 /*
- * A table from a block's name to the set of up to 64 shelves that hold it.
+ * A table from a block's name to the set of up to 64 sets that hold it.
  *
- * An entry is one word, which speaks for a quarter of the shelves:
+ * An entry is one word, which speaks for a quarter of the sets:
  *
- *     | 46 bits of the name | 2: which quarter | 16: those shelves |
+ *     | 46 bits of the name | 2: which quarter | 16: those sets |
  *
  * Seven entries make a bucket, which is one cache line. An entry that finds its bucket full goes to
  * the next, and each bucket counts the entries that have passed it by. No entry ever moves, so
@@ -59,7 +59,7 @@ static inline const struct catalogue_bucket *catalogue_home(const struct catalog
     return shard->buckets ? &shard->buckets[shard_home(shard, name)] : NULL;
 }
 
-/* Those of the `wanted` shelves that are listed under `name`, one bit each. */
+/* Those of the `wanted` sets that are listed under `name`, one bit each. */
 uint64_t catalogue_read(const struct catalogue *catalogue, uint64_t name, uint64_t wanted);
 
 enum listing {
@@ -68,10 +68,10 @@ enum listing {
     LISTING_NO_ROOM,
 };
 
-enum listing catalogue_add(struct catalogue *catalogue, uint64_t name, size_t shelf);
+enum listing catalogue_add(struct catalogue *catalogue, uint64_t name, size_t set);
 
-/* The shelf is listed under that name. */
-void catalogue_remove(struct catalogue *catalogue, uint64_t name, size_t shelf);
+/* The set is listed under that name. */
+void catalogue_remove(struct catalogue *catalogue, uint64_t name, size_t set);
 
 /* Gives memory back from shards that are mostly vacant, and all of it from empty ones. */
 void catalogue_trim(struct catalogue *catalogue);

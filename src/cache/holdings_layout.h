@@ -1,13 +1,13 @@
 /*
  * The inside of holdings.h.
  *
- * Shelves with the same scheme stand in aisles of 64. One catalogue says, for an aisle and a key,
- * which of those shelves hold the block, so a single look-up advances a match for all of them:
+ * Sets with the same scheme are kept in groups of 64. One catalogue says, for a group and a key,
+ * which of those sets hold the block, so a single look-up advances a match for all of them:
  *
- *     shelf (writer only)                  catalogue (any thread)
- *     handle -> state, usable, key         (aisle, key) -> one bit for each shelf
+ *     block set (writer only)              catalogue (any thread)
+ *     handle -> state, usable, key         (group, key) -> one bit for each set
  *
- * A block costs at most 35 bytes on its shelf and 29 in the catalogue, just after both have grown.
+ * A block costs at most 35 bytes in its set and 29 in the catalogue, just after both have grown.
  */
 #pragma once
 
@@ -16,39 +16,39 @@
 #include "cache/holdings_catalogue.h"
 
 enum {
-    AISLE_SHELVES = 64,
-    AISLES_MAX = 256,
+    GROUP_SETS = 64,
+    SET_GROUPS_MAX = 256,
 };
 
 /* Changed only under the lock. */
-struct aisle {
+struct set_group {
     struct chain_scheme scheme;
-    uint64_t taken; /* One bit for each place. An aisle with none has no scheme. */
+    uint64_t taken; /* One bit for each place. A group with none has no scheme. */
     struct place {
         struct holder holder;
 
         /* A match that began in an earlier epoch may have seen blocks from before a clearing. */
         uint64_t first_epoch;
-    } places[AISLE_SHELVES];
+    } places[GROUP_SETS];
 };
 
 struct holdings {
     uint64_t seed;
     struct catalogue catalogue;
     struct budget budget;
-    _Atomic size_t stocked_shelves;
+    _Atomic size_t nonempty_sets;
 
     /* For what follows, and the catalogue's pointers. The writer holds it only briefly. */
     pthread_rwlock_t lock;
     uint64_t epoch;
-    size_t aisle_count;
-    struct aisle aisles[AISLES_MAX];
+    size_t group_count;
+    struct set_group groups[SET_GROUPS_MAX];
 };
 
 /* What the catalogue calls a block. */
-static inline uint64_t holdings_name(const struct holdings *holdings, size_t aisle, uint64_t key)
+static inline uint64_t holdings_name(const struct holdings *holdings, size_t group, uint64_t key)
 {
-    return catalogue_name(hash_chain(holdings->seed + aisle, key));
+    return catalogue_name(hash_chain(holdings->seed + group, key));
 }
 
 static inline bool chain_scheme_equal(const struct chain_scheme *left,

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "fleet/connector_state.h"
 #include "http/fetch.h"
 #include "monitor/monitor.h"
 

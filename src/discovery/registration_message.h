@@ -1,7 +1,7 @@
 /* What a prefill or decode engine says when it announces itself. */
 #pragma once
 
-#include "fleet/engine.h"
+#include "fleet/connector_state.h"
 #include "wire/unpack.h"
 
 struct registration {

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/url.h"
+#include "fleet/feed_state.h"
 #include "fleet/model.h"
 
 enum {
@@ -106,32 +107,6 @@ enum figure {
     FIGURE_COUNT,
 };
 
-/* What exact feeds have said of a target's cache. */
-struct feed_state {
-    _Atomic bool live;
-    _Atomic double heard_s;
-    _Atomic int64_t blocks; /* Each feed adds the changes in its own count. */
-
-    /* History stamped before these is out of date: once the latest news has settled, and now. */
-    _Atomic uint64_t latest_stamp;
-    _Atomic uint64_t settled_stamp;
-
-    uint64_t checkpoint_stamp; /* These two are under the placement lock. */
-    double checkpoint_s;
-};
-
-/* What a KV connector needs to know of a target. Under the fleet's lock. */
-struct kv_peer {
-    char address[256];     /* As it registered, for P2P NCCL and MoRI-IO. */
-    uint32_t tensor_ranks; /* Likewise; zero if it did not say. */
-    bool writes;           /* Likewise: MoRI-IO's WRITE mode. */
-    char engine_id[256];   /* JSON text, from Mooncake's bootstrap server. */
-
-    /* A JSON object, learnt from NIXL in push mode, and the identity that it is true of. */
-    char push_parameters[512];
-    uint64_t push_identity;
-};
-
 struct target {
     struct engine *engine;
     int rank;   /* As the engine's metrics number it, or NO_RANK if the engine is left to choose. */
@@ -155,8 +130,7 @@ struct target {
     _Atomic uint32_t unseen_tokens; /* A charge for what they may be placing just now. */
     struct foreign_load foreign;
     struct feed_state feed;
-    struct kv_peer peer;
-    _Atomic bool has_engine_id;
+    struct connector_state *connector; /* See fleet/connector_state.h. */
 };
 
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
@@ -230,9 +204,11 @@ struct engine {
     _Atomic size_t references;
     struct fleet *fleet;
     struct engine_naming naming;
-    unsigned sources;     /* A bit for each that names it. Only for the control loop. */
-    uint64_t pod_process; /* As Kubernetes last described it, or zero. Likewise. */
-    struct watch *watch;  /* The monitor's, or NULL. Likewise. */
+
+    /* These three are only for the control loop. */
+    unsigned sources;             /* A bit for each engine_source that names the engine. */
+    uint64_t process_fingerprint; /* Of the process that discovery last saw at the URL, or zero. */
+    struct watch *watch;          /* The monitor's, or NULL. */
 
     _Atomic double renewed_s; /* When its identity last changed, or zero. */
     double started_unix_s;    /* As its metrics say, or zero. Only for the control loop. */
@@ -268,7 +244,7 @@ struct engine {
 
     _Atomic unsigned cannot_render; /* Bits of the endpoints whose render route it lacks. */
     _Atomic unsigned counts_cached; /* Likewise, those at which it has reported cached tokens. */
-    _Atomic uint64_t cache_server;  /* Its LMCache server, by cache_server_id, or zero. */
+    struct engine_feed_state feed;
 
     bool declared; /* Its models were given, so its own list only supplies their cards. */
     struct card *cards;
@@ -327,12 +303,6 @@ void engine_reached(struct engine *engine);
 /* `refused` means that nothing listens there, so whatever answers next is a new process. */
 void engine_not_reached(struct engine *engine, bool refused);
 
-static inline uint16_t engine_mooncake_port(const struct engine *engine)
-{
-    uint16_t given = engine->bootstrap_port;
-    return given ? given : 8998;
-}
-
 static inline void target_measure_cache(struct target *target, double tokens)
 {
     target->cache_tokens = (uint32_t)MIN(tokens, UINT32_MAX);
@@ -340,8 +310,3 @@ static inline void target_measure_cache(struct target *target, double tokens)
 }
 
 uint64_t identity_create(void);
-
-static inline uint64_t cache_server_id(struct slice instance_id)
-{
-    return hash_bytes(instance_id, 0) | 1;
-}

@@ -36,9 +36,6 @@ struct engine_naming fleet_read_naming(const struct engine *engine);
 /* The caller releases it. NULL if no engine has that id. */
 struct engine *fleet_find_by_id(struct fleet *fleet, struct slice id);
 
-struct kv_peer fleet_read_peer(const struct target *target);
-void fleet_write_peer(struct target *target, const struct kv_peer *peer);
-
 bool fleet_declare_model(struct engine *engine, struct slice name, struct problem *problem);
 
 /* Withdraws its other declared models. With none left to keep, its own list counts again. */

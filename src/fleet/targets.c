@@ -2,6 +2,7 @@
 #include "fleet/state.h"
 
 #include "base/clock.h"
+#include "fleet/connector_state.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +17,11 @@ struct target *target_create(struct engine *engine, int rank)
         return NULL;
 
     size_t name_size = strlen(engine->url.text) + sizeof "@-2147483648";
-    struct target *target = calloc(1, sizeof *target + name_size);
+    struct target *target = calloc(1, sizeof *target + sizeof *target->connector + name_size);
     if (!target)
         return NULL;
-    target->name = (char *)(target + 1);
+    target->connector = (struct connector_state *)(target + 1);
+    target->name = (char *)(target->connector + 1);
     snprintf(target->name, name_size, rank == NO_RANK ? "%s" : "%s@%d", engine->url.text, rank);
     target->engine = engine;
     target->rank = rank;
@@ -107,7 +109,7 @@ void fleet_set_ranks(struct engine *engine, const int *ranks, size_t count)
 struct kv_peer fleet_read_peer(const struct target *target)
 {
     pthread_mutex_lock(&target->engine->fleet->lock);
-    struct kv_peer peer = target->peer;
+    struct kv_peer peer = target->connector->peer;
     pthread_mutex_unlock(&target->engine->fleet->lock);
     return peer;
 }
@@ -115,7 +117,7 @@ struct kv_peer fleet_read_peer(const struct target *target)
 void fleet_write_peer(struct target *target, const struct kv_peer *peer)
 {
     pthread_mutex_lock(&target->engine->fleet->lock);
-    target->peer = *peer;
-    target->has_engine_id = peer->engine_id[0] != '\0';
+    target->connector->peer = *peer;
+    target->connector->has_engine_id = peer->engine_id[0] != '\0';
     pthread_mutex_unlock(&target->engine->fleet->lock);
 }

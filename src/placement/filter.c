@@ -1,6 +1,7 @@
 /* Which targets may take a request. */
 #include "placement/survey.h"
 
+#include "fleet/connector_state.h"
 #include "placement/feed.h"
 
 static bool has_failed(const struct placement_request *request, const struct engine *engine)
@@ -27,8 +28,8 @@ static enum exclusion find_obstacle(const struct placement_request *request,
         return EXCLUSION_UNHEALTHY;
     if (engine->asleep || engine->sleep_calls > 0)
         return EXCLUSION_ASLEEP;
-    return request->needs_engine_id && !target->has_engine_id ? EXCLUSION_NO_ENGINE_ID
-                                                              : EXCLUSION_NONE;
+    return request->needs_engine_id && !target->connector->has_engine_id ? EXCLUSION_NO_ENGINE_ID
+                                                                         : EXCLUSION_NONE;
 }
 
 /* Reasons to pass an engine over while there is another, from the weakest to the strongest. */

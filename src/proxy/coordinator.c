@@ -55,7 +55,7 @@ static void credit(const struct fleet_view *view, uint64_t server, uint32_t toke
     for (size_t i = 0; i < view->everyone.count; i++) {
         struct exact_match match = {target_holder(view->everyone.targets[i]), tokens,
                                     "lmcache_coordinator"};
-        if (view->everyone.targets[i]->engine->cache_server == server)
+        if (view->everyone.targets[i]->engine->feed.cache_server == server)
             BUFFER_PUSH(matches, match);
     }
 

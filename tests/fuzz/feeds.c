@@ -1,5 +1,5 @@
 /*
- * KV events and LMCache messages, applied to real shelves. The input is a series of records with
+ * KV events and LMCache messages, applied to real sets. The input is a series of records with
  * "\n--\n" between them. A record's first byte says what the rest is:
  *
  *     E   a batch of KV events

@@ -30,7 +30,7 @@ USES = {
     "discovery": {"monitor", "wire"},
     "replicas": {"discovery"},
     "feeds": {"replicas"},
-    "admin": {"proxy", "discovery", "replicas"},
+    "admin": {"proxy", "replicas"},
     "sim": {"http", "api", "placement"},
     "app": {"admin", "feeds", "sim"},
 }

@@ -71,14 +71,14 @@ static void describe(const struct kube_member *member)
     struct engine *engine = member->engine;
 
     uint64_t process = hash_chain(object->process, member->endpoints.object.process) | 1;
-    if (engine->pod_process != process)
+    if (engine->process_fingerprint != process)
         fleet_name_engine(engine, object->name);
-    if (engine->pod_process != process && engine->pod_process != 0) {
+    if (engine->process_fingerprint != process && engine->process_fingerprint != 0) {
         log_info("engine %s is a new process of %s/%s; its cache is taken to be empty",
                  engine->url.text, object->namespace, object->name);
         engine_restarted(engine);
     }
-    engine->pod_process = process;
+    engine->process_fingerprint = process;
 
     /* What the operator has said of an engine outweighs its labels. */
     if (engine->sources == 1U << SOURCE_KUBERNETES) {
@@ -133,7 +133,7 @@ static bool join(struct kube_members *members, struct kube_member *member, struc
     struct engine *engine = roster_join(members->control, &url, SOURCE_KUBERNETES, problem);
     if (!engine)
         return false;
-    if (engine->pod_process == 0)
+    if (engine->process_fingerprint == 0)
         log_info("engine %s joins the fleet as %s/%s", url.text, object->namespace, object->name);
     member->engine = engine_retain(engine);
     member->was_asleep = engine->asleep;

@@ -33,7 +33,7 @@ static uint32_t one_copy(const struct inventory *inventory, const struct lane *l
     return 1U << (lane - inventory->lanes) * LANE_BITS;
 }
 
-static void drop_copies(struct shelved *block, uint32_t mask)
+static void drop_copies(struct held_block *block, uint32_t mask)
 {
     block->state &= ~mask;
     if ((block->state & ALL_COPIES) == 0)
@@ -42,9 +42,9 @@ static void drop_copies(struct shelved *block, uint32_t mask)
 
 void inventory_clear(struct inventory *inventory)
 {
-    for (size_t i = 0; i < inventory->rack_count; i++)
-        shelf_close(inventory->racks[i].shelf);
-    inventory->rack_count = 0;
+    for (size_t i = 0; i < inventory->sized_set_count; i++)
+        block_set_close(inventory->sized_sets[i].set);
+    inventory->sized_set_count = 0;
     inventory->lane_count = 0;
     inventory->has_doubts = false;
     inventory->complete = true;
@@ -53,15 +53,15 @@ void inventory_clear(struct inventory *inventory)
 void inventory_bind(struct inventory *inventory, struct holder holder)
 {
     inventory->holder = holder;
-    for (size_t i = 0; i < inventory->rack_count; i++)
-        shelf_bind(inventory->racks[i].shelf, holder);
+    for (size_t i = 0; i < inventory->sized_set_count; i++)
+        block_set_bind(inventory->sized_sets[i].set, holder);
 }
 
 size_t inventory_blocks(const struct inventory *inventory)
 {
     size_t blocks = 0;
-    for (size_t i = 0; i < inventory->rack_count; i++)
-        blocks += shelf_blocks(inventory->racks[i].shelf);
+    for (size_t i = 0; i < inventory->sized_set_count; i++)
+        blocks += block_set_blocks(inventory->sized_sets[i].set);
     return blocks;
 }
 
@@ -100,16 +100,16 @@ static struct lane *claim_lane(struct inventory *inventory, const struct kv_even
     return lane;
 }
 
-static struct rack *find_rack(struct inventory *inventory, uint32_t block_tokens)
+static struct sized_set *find_sized_set(struct inventory *inventory, uint32_t block_tokens)
 {
-    for (size_t i = 0; i < inventory->rack_count; i++) {
-        if (inventory->racks[i].block_tokens == block_tokens)
-            return &inventory->racks[i];
+    for (size_t i = 0; i < inventory->sized_set_count; i++) {
+        if (inventory->sized_sets[i].block_tokens == block_tokens)
+            return &inventory->sized_sets[i];
     }
     return NULL;
 }
 
-static void drop_lane(struct shelved *block, void *mask)
+static void drop_lane(struct held_block *block, void *mask)
 {
     drop_copies(block, *(const uint32_t *)mask);
 }
@@ -117,35 +117,35 @@ static void drop_lane(struct shelved *block, void *mask)
 /* What the lane stored under another size, it stored as partial blocks. */
 static void resize_lane(struct inventory *inventory, struct lane *lane, uint32_t block_tokens)
 {
-    struct rack *rack = find_rack(inventory, lane->block_tokens);
+    struct sized_set *sized_set = find_sized_set(inventory, lane->block_tokens);
     lane->block_tokens = block_tokens;
-    if (!rack)
+    if (!sized_set)
         return;
 
     for (size_t i = 0; i < inventory->lane_count; i++) {
-        if (inventory->lanes[i].block_tokens == rack->block_tokens) {
+        if (inventory->lanes[i].block_tokens == sized_set->block_tokens) {
             uint32_t mask = one_copy(inventory, lane) * COPIES_MAX;
-            shelf_revise(rack->shelf, drop_lane, &mask);
+            block_set_revise(sized_set->set, drop_lane, &mask);
             return;
         }
     }
-    shelf_close(rack->shelf);
-    *rack = inventory->racks[--inventory->rack_count];
+    block_set_close(sized_set->set);
+    *sized_set = inventory->sized_sets[--inventory->sized_set_count];
 }
 
-static struct shelf *claim_shelf(struct inventory *inventory, uint32_t block_tokens)
+static struct block_set *claim_set(struct inventory *inventory, uint32_t block_tokens)
 {
-    struct rack *rack = find_rack(inventory, block_tokens);
-    if (rack)
-        return rack->shelf;
+    struct sized_set *sized_set = find_sized_set(inventory, block_tokens);
+    if (sized_set)
+        return sized_set->set;
 
     struct chain_scheme scheme = chain_scheme_of_tokens(inventory->seed, block_tokens);
-    struct shelf *shelf = shelf_open(inventory->holdings, &scheme);
-    if (shelf) {
-        shelf_bind(shelf, inventory->holder);
-        inventory->racks[inventory->rack_count++] = (struct rack){shelf, block_tokens};
+    struct block_set *set = block_set_open(inventory->holdings, &scheme);
+    if (set) {
+        block_set_bind(set, inventory->holder);
+        inventory->sized_sets[inventory->sized_set_count++] = (struct sized_set){set, block_tokens};
     }
-    return shelf;
+    return set;
 }
 
 /* The block is new again, and above doubt. */
@@ -156,8 +156,8 @@ static uint32_t with_copy(uint32_t state, uint32_t copy)
 }
 
 /* Returns how many blocks found no room. */
-static size_t shelve(const struct inventory *inventory, struct shelf *shelf, uint32_t copy,
-                     const struct kv_event *event, struct shelved parent)
+static size_t put_block(const struct inventory *inventory, struct block_set *set, uint32_t copy,
+                        const struct kv_event *event, struct held_block parent)
 {
     size_t block_tokens = event->block_tokens;
     uint32_t *ids = malloc(MIN(event->block_count, STRIDE_BLOCKS) * block_tokens * sizeof *ids);
@@ -175,16 +175,16 @@ static size_t shelve(const struct inventory *inventory, struct shelf *shelf, uin
         token_chain_extend(inventory->seed, previous, ids, event->block_tokens, count, keys);
         previous = keys[count - 1];
 
-        shelf_prefetch(shelf, handles, keys, count);
+        block_set_prefetch(set, handles, keys, count);
         for (size_t i = 0; i < count; i++) {
             /* A block that no prompt can match is kept, so that its children are not orphans. */
             bool usable = parent.usable && first + i < event->plain_blocks;
 
             /* One that we know keeps its key: an offload tier may say less about it. */
-            struct shelved block = {handles[i], keys[i], 0, usable};
-            shelf_get(shelf, handles[i], &block);
+            struct held_block block = {handles[i], keys[i], 0, usable};
+            block_set_get(set, handles[i], &block);
             block.state = with_copy(block.state, copy);
-            refused += !shelf_put(shelf, &block);
+            refused += !block_set_put(set, &block);
         }
     }
     free(ids);
@@ -205,36 +205,36 @@ static void store_blocks(struct inventory *inventory, const struct kv_event *eve
     if (lane->block_tokens != event->block_tokens)
         resize_lane(inventory, lane, event->block_tokens);
 
-    struct shelf *shelf = claim_shelf(inventory, event->block_tokens);
-    struct shelved parent = {
+    struct block_set *set = claim_set(inventory, event->block_tokens);
+    struct held_block parent = {
         .key = token_chain_root(inventory->seed, event->adapter, event->salt),
         .usable = true,
     };
-    if (!shelf) {
+    if (!set) {
         miss(inventory, "no_room", event->block_count);
-    } else if (event->parent && !shelf_get(shelf, event->parent, &parent)) {
+    } else if (event->parent && !block_set_get(set, event->parent, &parent)) {
         miss(inventory, "unknown_parent", event->block_count);
     } else {
-        size_t refused = shelve(inventory, shelf, one_copy(inventory, lane), event, parent);
+        size_t refused = put_block(inventory, set, one_copy(inventory, lane), event, parent);
         if (refused)
             miss(inventory, "no_room", refused);
     }
 }
 
-/* For an event that has hashes only: counts a copy in or out, on whichever shelf has the block. */
+/* For an event that has hashes only: counts a copy in or out, in whichever set has the block. */
 static void recount(struct inventory *inventory, const struct lane *lane,
-                    const struct kv_event *event, struct shelf *shelf)
+                    const struct kv_event *event, struct block_set *set)
 {
     uint32_t copy = one_copy(inventory, lane);
     for (size_t first = 0; first < event->block_count; first += STRIDE_BLOCKS) {
         size_t count = MIN(event->block_count - first, STRIDE_BLOCKS);
         uint64_t handles[STRIDE_BLOCKS];
         kv_event_handles(event, first, count, handles);
-        shelf_prefetch(shelf, handles, NULL, count);
+        block_set_prefetch(set, handles, NULL, count);
 
         for (size_t i = 0; i < count; i++) {
-            struct shelved block;
-            if (!shelf_get(shelf, handles[i], &block))
+            struct held_block block;
+            if (!block_set_get(set, handles[i], &block))
                 continue;
             if (event->type == KV_EVENT_STORED) {
                 block.state = with_copy(block.state, copy);
@@ -244,7 +244,7 @@ static void recount(struct inventory *inventory, const struct lane *lane,
             } else {
                 drop_copies(&block, copy);
             }
-            shelf_put(shelf, &block);
+            block_set_put(set, &block);
         }
     }
 }
@@ -263,8 +263,8 @@ static void store_copies(struct inventory *inventory, const struct kv_event *eve
 {
     const struct lane *lane =
         is_indexed_group(inventory, event->group) ? claim_lane(inventory, event) : NULL;
-    for (size_t i = 0; lane && i < inventory->rack_count; i++)
-        recount(inventory, lane, event, inventory->racks[i].shelf);
+    for (size_t i = 0; lane && i < inventory->sized_set_count; i++)
+        recount(inventory, lane, event, inventory->sized_sets[i].set);
 }
 
 static void apply_store(struct inventory *inventory, const struct kv_event *event)
@@ -285,8 +285,8 @@ static void apply_removal(struct inventory *inventory, const struct kv_event *ev
     if (!lane)
         return;
     lane->evicts = true;
-    for (size_t i = 0; i < inventory->rack_count; i++)
-        recount(inventory, lane, event, inventory->racks[i].shelf);
+    for (size_t i = 0; i < inventory->sized_set_count; i++)
+        recount(inventory, lane, event, inventory->sized_sets[i].set);
 }
 
 bool inventory_apply(struct inventory *inventory, const struct kv_batch *batch)
@@ -317,7 +317,7 @@ struct ageing {
     bool doubts_remain;
 };
 
-static void age_block(struct shelved *block, void *context)
+static void age_block(struct held_block *block, void *context)
 {
     struct ageing *ageing = context;
     uint32_t age = MIN((block->state >> AGE_SHIFT & AGE_MAX) + ageing->steps, AGE_MAX);
@@ -342,7 +342,7 @@ void inventory_age(struct inventory *inventory, double now_s)
     if (!ageing.expiring_lanes && !inventory->has_doubts)
         return;
 
-    for (size_t i = 0; i < inventory->rack_count; i++)
-        shelf_revise(inventory->racks[i].shelf, age_block, &ageing);
+    for (size_t i = 0; i < inventory->sized_set_count; i++)
+        block_set_revise(inventory->sized_sets[i].set, age_block, &ageing);
     inventory->has_doubts = ageing.doubts_remain;
 }

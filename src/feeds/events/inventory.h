@@ -26,12 +26,12 @@ struct inventory {
     } lanes[LANES_MAX];
     size_t lane_count;
 
-    /* One shelf for each block size that some lane has. */
-    struct rack {
-        struct shelf *shelf;
+    /* One set for each block size that some lane has. */
+    struct sized_set {
+        struct block_set *set;
         uint32_t block_tokens;
-    } racks[LANES_MAX];
-    size_t rack_count;
+    } sized_sets[LANES_MAX];
+    size_t sized_set_count;
 
     bool has_doubts;
     double aged_s;

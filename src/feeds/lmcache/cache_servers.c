@@ -46,9 +46,9 @@ static bool assign(const struct poller *poller, struct slice reply)
         const struct lmcache_setting *setting =
             lmcache_setting_of_engine(&poller->settings, &engine->url);
         if (setting)
-            engine->cache_server = cache_server_id(slice_of(setting->instance));
+            engine->feed.cache_server = cache_server_id(slice_of(setting->instance));
         else if (is_list)
-            engine->cache_server = find_by_address(instances, engine);
+            engine->feed.cache_server = find_by_address(instances, engine);
     }
     fleet_view_release(view);
     json_done();

@@ -40,7 +40,7 @@ struct revision {
     uint32_t cleared;
 };
 
-static void revise_chunk(struct shelved *chunk, void *context)
+static void revise_chunk(struct held_block *chunk, void *context)
 {
     const struct revision *revision = context;
     chunk->state &= ~revision->cleared;
@@ -50,10 +50,10 @@ static void revise_chunk(struct shelved *chunk, void *context)
 /* Clears these bits in every chunk, and judges it against the workers as they now are. */
 static void revise(struct lmcache_instance *instance, uint32_t cleared)
 {
-    if (shelf_blocks(instance->shelf) == 0)
+    if (block_set_blocks(instance->set) == 0)
         return;
-    shelf_revise(instance->shelf, revise_chunk, &(struct revision){instance, cleared});
-    report_blocks(instance, shelf_blocks(instance->shelf));
+    block_set_revise(instance->set, revise_chunk, &(struct revision){instance, cleared});
+    report_blocks(instance, block_set_blocks(instance->set));
 }
 
 struct lmcache_instance *lmcache_instance_create(struct placement *placement,
@@ -62,8 +62,8 @@ struct lmcache_instance *lmcache_instance_create(struct placement *placement,
 {
     struct lmcache_instance *instance = calloc(1, sizeof *instance + name.length + 1);
     if (instance)
-        instance->shelf = shelf_open(placement->holdings, scheme);
-    if (!instance || !instance->shelf) {
+        instance->set = block_set_open(placement->holdings, scheme);
+    if (!instance || !instance->set) {
         free(instance);
         return NULL;
     }
@@ -90,7 +90,7 @@ void lmcache_instance_destroy(struct lmcache_instance *instance)
     lmcache_instance_bind(instance, NULL);
     LIST_EACH (link, &instance->workers)
         free_worker(instance, WORKER_AT(link));
-    shelf_close(instance->shelf);
+    block_set_close(instance->set);
     free(instance);
 }
 
@@ -98,7 +98,7 @@ static void take_identity(struct lmcache_instance *instance)
 {
     struct holder holder = instance->target ? target_holder(instance->target) : (struct holder){0};
     instance->identity = holder.identity;
-    shelf_bind(instance->shelf, holder);
+    block_set_bind(instance->set, holder);
 }
 
 void lmcache_instance_bind(struct lmcache_instance *instance, struct target *target)
@@ -121,10 +121,10 @@ void lmcache_instance_bind(struct lmcache_instance *instance, struct target *tar
 static void forget_chunks(struct lmcache_instance *instance, const char *cause)
 {
     /* An engine that is starting changes identity on every probe, with nothing yet to forget. */
-    if (shelf_blocks(instance->shelf) == 0)
+    if (block_set_blocks(instance->set) == 0)
         return;
 
-    shelf_clear(instance->shelf);
+    block_set_clear(instance->set);
     LIST_EACH (link, &instance->workers)
         lmcache_sync_need(&WORKER_AT(link)->sync, cause);
     feed_lost(instance->target);
@@ -158,7 +158,7 @@ void lmcache_instance_publish(struct lmcache_instance *instance)
     LIST_EACH (link, &instance->workers)
         complete &= !WORKER_AT(link)->sync.reason;
     feed_heard(instance->placement, instance->target, complete, clock_now_s());
-    report_blocks(instance, shelf_blocks(instance->shelf));
+    report_blocks(instance, block_set_blocks(instance->set));
 }
 
 struct ip_address lmcache_instance_address(const struct lmcache_instance *instance)
@@ -255,15 +255,15 @@ void lmcache_store_apply(const struct lmcache_store *store, struct lmcache_opera
     if (operation.numbered)
         follow_sequence(store, operation.sequence);
 
-    struct shelved chunk;
-    if (!shelf_get(instance->shelf, operation.key, &chunk))
-        chunk = (struct shelved){.handle = operation.key, .key = operation.key};
+    struct held_block chunk;
+    if (!block_set_get(instance->set, operation.key, &chunk))
+        chunk = (struct held_block){.handle = operation.key, .key = operation.key};
     if (operation.admits == ((chunk.state & bit_of(store)) != 0))
         return;
 
     chunk.state ^= bit_of(store);
     chunk.usable = is_usable(instance, chunk.state);
-    if (!shelf_put(instance->shelf, &chunk)) {
+    if (!block_set_put(instance->set, &chunk)) {
         instance->unreliable = true;
         lmcache_count_dropped("no_memory", 1);
     }
@@ -276,8 +276,8 @@ void lmcache_store_empty(const struct lmcache_store *store)
 
 bool lmcache_store_holds(const struct lmcache_store *store, uint64_t key)
 {
-    struct shelved chunk;
-    if (!shelf_get(store->instance->shelf, key, &chunk))
+    struct held_block chunk;
+    if (!block_set_get(store->instance->set, key, &chunk))
         return false;
     uint32_t columns = store->worker->column ? store->worker->column : store->instance->columns;
     return (chunk.state >> (store->tier * ROW_BITS) & columns) == columns;

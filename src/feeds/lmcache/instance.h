@@ -36,7 +36,7 @@ struct lmcache_worker {
 
 struct lmcache_instance {
     struct placement *placement;
-    struct shelf *shelf;
+    struct block_set *set;
     struct list workers; /* In order of rank. */
     size_t worker_count;
     uint32_t columns; /* Those of all its workers. */

@@ -7,6 +7,7 @@
 #include "api/edits.h"
 #include "api/endpoint.h"
 #include "config/options.h"
+#include "fleet/connector_state.h"
 #include "fleet/fleet.h"
 
 /* One try at moving one request's KV cache. */

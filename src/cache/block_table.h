@@ -25,7 +25,7 @@ struct chain_head {
 };
 
 /* Empty when all but the first two fields are zero. */
-struct shelf_table {
+struct block_table {
     struct budget *budget;
     uint64_t seed;
 
@@ -40,20 +40,20 @@ struct shelf_table {
 };
 
 /* NULL if there is no such row. Rows last until the next addition or trimming. */
-struct row *shelf_table_find(const struct shelf_table *table, uint64_t handle);
+struct row *block_table_find(const struct block_table *table, uint64_t handle);
 
 /* Adds a handle that is not in the table; `state` is not zero. NULL means that there is no room. */
-struct row *shelf_table_add(struct shelf_table *table, uint64_t handle, uint32_t state);
-void shelf_table_remove(struct shelf_table *table, struct row *row);
+struct row *block_table_add(struct block_table *table, uint64_t handle, uint32_t state);
+void block_table_remove(struct block_table *table, struct row *row);
 
 /* These start to fetch what searches will need. The second waits for what the first asked for. */
-void shelf_table_prefetch_heads(const struct shelf_table *table, const uint64_t *handles,
+void block_table_prefetch_heads(const struct block_table *table, const uint64_t *handles,
                                 size_t count);
-void shelf_table_prefetch_rows(const struct shelf_table *table, const uint64_t *handles,
+void block_table_prefetch_rows(const struct block_table *table, const uint64_t *handles,
                                size_t count);
 
 /* Gives memory back if much of the table is vacant. */
-void shelf_table_trim(struct shelf_table *table);
+void block_table_trim(struct block_table *table);
 
 /* Drops every row. The table can be used again. */
-void shelf_table_empty(struct shelf_table *table);
+void block_table_empty(struct block_table *table);

@@ -1,4 +1,4 @@
-#include "cache/shelf_table.h"
+#include "cache/block_table.h"
 
 #include "base/macros.h"
 
@@ -14,29 +14,29 @@ enum {
     MARKS_MASK = (1 << MARKS) - 1,
 };
 
-static struct chain_head *head_of(const struct shelf_table *table, uint64_t handle)
+static struct chain_head *head_of(const struct block_table *table, uint64_t handle)
 {
     return &table->heads[hash_scramble(handle ^ table->seed) & (table->head_count - 1)];
 }
 
-static uint32_t mark_of(const struct shelf_table *table, uint64_t handle)
+static uint32_t mark_of(const struct block_table *table, uint64_t handle)
 {
     return 1U << ((hash_scramble(handle ^ table->seed) >> 32) * MARKS >> 32);
 }
 
 /* The link at which to start a search, or zero if it is bound to fail. */
-static uint32_t first_link(const struct shelf_table *table, uint64_t handle)
+static uint32_t first_link(const struct block_table *table, uint64_t handle)
 {
     struct chain_head head = *head_of(table, handle);
     return head.marks & mark_of(table, handle) ? head.first : 0;
 }
 
-static uint32_t link_to(const struct shelf_table *table, const struct row *row)
+static uint32_t link_to(const struct block_table *table, const struct row *row)
 {
     return (uint32_t)(row - table->rows) + 1;
 }
 
-static void chain(struct shelf_table *table, struct row *row)
+static void chain(struct block_table *table, struct row *row)
 {
     struct chain_head *head = head_of(table, row->handle);
     uint32_t marks = head->marks | mark_of(table, row->handle);
@@ -55,7 +55,7 @@ static void *resize(struct budget *budget, void *array, size_t old_bytes, size_t
     return resized;
 }
 
-static bool resize_rows(struct shelf_table *table, uint32_t needed)
+static bool resize_rows(struct block_table *table, uint32_t needed)
 {
     uint32_t capacity = needed + MAX(needed / 8, ROWS_MIN);
     struct row *rows = resize(table->budget, table->rows, table->row_capacity * sizeof *rows,
@@ -68,7 +68,7 @@ static bool resize_rows(struct shelf_table *table, uint32_t needed)
 }
 
 /* The chains must be made again if this succeeds. */
-static bool resize_heads(struct shelf_table *table, uint32_t needed)
+static bool resize_heads(struct block_table *table, uint32_t needed)
 {
     uint32_t count = ROWS_MIN;
     while (count < needed)
@@ -83,7 +83,7 @@ static bool resize_heads(struct shelf_table *table, uint32_t needed)
 }
 
 /* Closes up the vacant rows, and makes every chain anew. */
-static void rebuild(struct shelf_table *table)
+static void rebuild(struct block_table *table)
 {
     memset(table->heads, 0, table->head_count * sizeof *table->heads);
     struct row *kept = table->rows;
@@ -99,7 +99,7 @@ static void rebuild(struct shelf_table *table)
     table->first_vacant = 0;
 }
 
-struct row *shelf_table_find(const struct shelf_table *table, uint64_t handle)
+struct row *block_table_find(const struct block_table *table, uint64_t handle)
 {
     uint32_t link = table->count ? first_link(table, handle) : 0;
     while (link && table->rows[link - 1].handle != handle)
@@ -107,7 +107,7 @@ struct row *shelf_table_find(const struct shelf_table *table, uint64_t handle)
     return link ? &table->rows[link - 1] : NULL;
 }
 
-struct row *shelf_table_add(struct shelf_table *table, uint64_t handle, uint32_t state)
+struct row *block_table_add(struct block_table *table, uint64_t handle, uint32_t state)
 {
     if (table->count == ROWS_MAX)
         return NULL;
@@ -132,7 +132,7 @@ struct row *shelf_table_add(struct shelf_table *table, uint64_t handle, uint32_t
     return row;
 }
 
-void shelf_table_remove(struct shelf_table *table, struct row *row)
+void block_table_remove(struct block_table *table, struct row *row)
 {
     struct chain_head *head = head_of(table, row->handle);
     uint32_t link = head->first;
@@ -148,14 +148,14 @@ void shelf_table_remove(struct shelf_table *table, struct row *row)
     table->count--;
 }
 
-void shelf_table_prefetch_heads(const struct shelf_table *table, const uint64_t *handles,
+void block_table_prefetch_heads(const struct block_table *table, const uint64_t *handles,
                                 size_t count)
 {
     for (size_t i = 0; i < count && table->count; i++)
         __builtin_prefetch(head_of(table, handles[i]));
 }
 
-void shelf_table_prefetch_rows(const struct shelf_table *table, const uint64_t *handles,
+void block_table_prefetch_rows(const struct block_table *table, const uint64_t *handles,
                                size_t count)
 {
     uint32_t links[PREFETCH_CHAINS];
@@ -180,10 +180,10 @@ void shelf_table_prefetch_rows(const struct shelf_table *table, const uint64_t *
     }
 }
 
-void shelf_table_trim(struct shelf_table *table)
+void block_table_trim(struct block_table *table)
 {
     if (table->count == 0) {
-        shelf_table_empty(table);
+        block_table_empty(table);
     } else if (table->count + ROWS_MIN < table->row_capacity / 2) {
         resize_heads(table, table->count);
         rebuild(table);
@@ -191,11 +191,11 @@ void shelf_table_trim(struct shelf_table *table)
     }
 }
 
-void shelf_table_empty(struct shelf_table *table)
+void block_table_empty(struct block_table *table)
 {
     budget_return(table->budget, table->row_capacity * sizeof *table->rows +
                                      table->head_count * sizeof *table->heads);
     free(table->rows);
     free(table->heads);
-    *table = (struct shelf_table){.budget = table->budget, .seed = table->seed};
+    *table = (struct block_table){.budget = table->budget, .seed = table->seed};
 }
