@@ -131,7 +131,7 @@ static void report(void *owner)
     struct buffer text = {0};
 
     name_audit_run(&check->names);
-    buffer_printf(&text, "# Defaults, as for %s\n", dialect_name(options->dialect));
+    buffer_printf(&text, "# Defaults, as for %s\n", options->defaults_name);
     options_write_settings(options, true, &text);
     buffer_append_text(&text, "\n# Set by flags, the file and variables\n");
     options_write_settings(options, false, &text);
@@ -191,7 +191,7 @@ static bool start(struct check *check, const struct options *options, struct pro
         .placement = check->router.placement,
         .only_looks = true,
     };
-    if (!parts_start_finders(&check->parts, &check->control, problem))
+    if (!parts_start(&check->parts, &check->control, problem))
         return false;
 
     /* Time for discovery, a probe and a model listing. */

@@ -9,6 +9,7 @@
 #include "app/reload.h"
 #include "app/service.h"
 #include "config/simulation.h"
+#include "config/subcommands.h"
 #include "metrics/metrics.h"
 #include "sim/completion.h"
 #include "sim/server.h"
@@ -112,7 +113,7 @@ static void on_played(void *owner, const struct problem *problem)
 /* A port that nobody asked for is not worth failing over. */
 static void on_not_opened(struct demo *demo, const struct problem *problem)
 {
-    if (demo->options.given[OPTION_port] || demo->options.port == 0) {
+    if (demo->options.requires_port || demo->options.port == 0) {
         process_exit(&demo->process, problem);
         return;
     }
@@ -201,53 +202,6 @@ static int run(const struct options *options, struct simulation_options flags)
     return process_run(&demo.process);
 }
 
-static bool check_options(const struct options *options, struct problem *problem)
-{
-    static const enum option ours[] = {
-        OPTION_worker_urls,
-        OPTION_service_discovery,
-        OPTION_static_backends,
-        OPTION_static_models,
-        OPTION_prefill_urls,
-        OPTION_decode_urls,
-        OPTION_registration_address,
-        OPTION_policy,
-        OPTION_prefill_policy,
-        OPTION_decode_policy,
-        OPTION_yaml_path,
-        OPTION_json_path,
-    };
-    for (size_t i = 0; i < COUNT_OF(ours); i++) {
-        if (options->given[ours[i]])
-            return problem_set(problem, "the demo brings its own engines and policies; to name "
-                                        "yours, run kvroute without 'demo'");
-    }
-    if (options->split_vllm || options->split_sglang || options->given[OPTION_connector])
-        return problem_set(problem, "the demo brings its own engines, which transfer by NIXL "
-                                    "alone; for prefill and decode, give it --split");
-    return true;
-}
-
-static int complete_options(struct options *options, bool split)
-{
-    const char *implied[5];
-    int count = 0;
-
-    /* Options are not complete without engines, which have no addresses until a round begins. */
-    if (split) {
-        implied[count++] = "--vllm-pd-disaggregation";
-        implied[count++] = "--prefill=http://unused";
-        implied[count++] = "--decode=http://unused";
-    } else {
-        implied[count++] = "--worker-urls=http://unused";
-    }
-    if (!options->given[OPTION_log_level])
-        implied[count++] = "--log-level=warning";
-    if (!options->given[OPTION_prometheus_port])
-        implied[count++] = "--prometheus-port=0"; /* Leaves the usual one to a real router. */
-    return command_read_options(options, count, implied);
-}
-
 int command_demo(int count, const char *const *arguments)
 {
     struct options options = {0};
@@ -255,9 +209,9 @@ int command_demo(int count, const char *const *arguments)
     struct problem problem;
     bool is_valid =
         simulation_options_read(&demo_flags, &flags, &options, count, arguments, &problem) &&
-        check_options(&options, &problem);
+        options_prepare_for_demo(&options, flags.split, &problem);
     int status =
-        is_valid ? complete_options(&options, flags.split) : command_refuse(EXIT_USAGE, &problem);
+        is_valid ? command_read_options(&options, 0, NULL) : command_refuse(EXIT_USAGE, &problem);
     if (status == 0)
         status = run(&options, flags);
     simulation_options_free(&flags);

@@ -5,6 +5,7 @@
 #include "app/commands.h"
 #include "app/engine_model.h"
 #include "app/process.h"
+#include "config/subcommands.h"
 #include "sim/server.h"
 
 #include <stdio.h>
@@ -27,11 +28,9 @@ static bool read_arguments(struct engines *engines, int count, const char *const
 {
     struct simulation_options *flags = &engines->flags;
     if (!simulation_options_read(&engines_flags, flags, &engines->router, count, arguments,
-                                 problem))
+                                 problem) ||
+        !options_check_for_engines(&engines->router, problem))
         return false;
-    if (memchr(engines->router.given, true, sizeof engines->router.given))
-        return problem_set(problem, "the engines take none of the router's flags; they choose "
-                                    "free ports on 127.0.0.1");
 
     engines->slots = calloc((size_t)flags->engines, sizeof *engines->slots);
     if (!engines->slots)

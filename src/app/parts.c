@@ -33,17 +33,8 @@ bool parts_check(const struct options *options, struct problem *problem)
 bool parts_start(struct parts *parts, const struct control *control, struct problem *problem)
 {
     for (size_t i = 0; i < COUNT_OF(table); i++) {
-        if (!table[i]->start(control, &parts->states[i], problem))
-            return false;
-    }
-    return true;
-}
-
-bool parts_start_finders(struct parts *parts, const struct control *control,
-                         struct problem *problem)
-{
-    for (size_t i = 0; i < COUNT_OF(table); i++) {
-        if (table[i]->finds_engines && !table[i]->start(control, &parts->states[i], problem))
+        bool is_wanted = table[i]->finds_engines || !control->only_looks;
+        if (is_wanted && !table[i]->start(control, &parts->states[i], problem))
             return false;
     }
     return true;

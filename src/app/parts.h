@@ -16,10 +16,8 @@ struct parts {
 
 bool parts_check(const struct options *options, struct problem *problem);
 
-/* Call parts_stop whatever the result. */
+/* `kvroute check` starts only the parts that find engines. Call parts_stop whatever the result. */
 bool parts_start(struct parts *parts, const struct control *control, struct problem *problem);
-bool parts_start_finders(struct parts *parts, const struct control *control,
-                         struct problem *problem);
 void parts_stop(struct parts *parts);
 
 /* Restarts the parts that the changes concern. On failure, put the options back and revert. */

@@ -291,7 +291,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
     log_info("kvroute %s: policy %s, %zu threads, defaults of %s", KVROUTE_VERSION,
              algorithm_name(service->router.policies.usual->algorithm), service->worker_count,
-             dialect_name(options->dialect));
+             options->defaults_name);
 
     /* The time that starting took is not the engines' to make up. */
     uv_update_time(&loop->uv);

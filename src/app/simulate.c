@@ -1,7 +1,7 @@
 /* `kvroute simulate`: turns flags into a study, runs it, and prints what it found. */
 #include "app/commands.h"
 #include "app/engine_model.h"
-#include "config/spec.h"
+#include "config/subcommands.h"
 #include "sim/replay/baselines.h"
 #include "sim/replay/study.h"
 #include "sim/replay/workloads.h"
@@ -59,24 +59,6 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
     return true;
 }
 
-static bool is_simulated(enum option option)
-{
-    return option_specs[option].policies || option == OPTION_policy ||
-           option == OPTION_index_bytes || option == OPTION_holdings_bytes ||
-           option == OPTION_engine_cache_tokens || option == OPTION_rate_window_s;
-}
-
-/* So that a router's whole command line can be given as it stands. */
-static void drop_unsimulated(struct options *router)
-{
-    for (enum option option = 0; option < OPTION_COUNT; option++) {
-        if (!router->given[option] || is_simulated(option))
-            continue;
-        fprintf(stderr, "kvroute: --%s has no effect on a simulation\n", option_specs[option].flag);
-        option_unset(router, option);
-    }
-}
-
 static bool add_policy(struct study *study, struct slice name, struct problem *problem)
 {
     if (study->count == STUDY_POLICIES_MAX)
@@ -91,30 +73,12 @@ static bool add_policy(struct study *study, struct slice name, struct problem *p
 static bool read_policies(struct simulation *simulation, struct problem *problem)
 {
     const struct options *router = &simulation->router;
-    struct slice rest = slice_of(router->given[OPTION_policy] ? router->policy : usual_policies);
+    struct slice rest = slice_of(router->policy ? router->policy : usual_policies);
     do {
         if (!add_policy(&simulation->study, slice_trim(slice_cut(&rest, ',')), problem))
             return false;
     } while (rest.length > 0);
     return true;
-}
-
-/* A router keeps the last, and its command line may be given as it stands, so this is no error. */
-static void warn_of_repeated_policy(int count, const char *const *arguments)
-{
-    size_t mentions = 0;
-    for (int i = 0; i < count; i++) {
-        struct slice rest = slice_of(arguments[i]);
-        struct slice name = slice_cut(&rest, '=');
-        enum option option;
-        struct problem unused;
-        mentions += slice_skip(&name, "--") && option_find_flag(name, &option, &unused) &&
-                    option == OPTION_policy;
-    }
-    if (mentions > 1)
-        fputs("kvroute: --policy is repeated, and only the last counts; to compare policies, "
-              "separate them by commas\n",
-              stderr);
 }
 
 static bool describe_engines(struct simulation *simulation, struct problem *problem)
@@ -142,19 +106,12 @@ static double first_given(double scored_s, double told_s, double usual_s)
 static bool read_arguments(struct simulation *simulation, int count, const char *const *arguments,
                            struct problem *problem)
 {
-    /* Options are not complete without engines. */
-    static const char *const implied[] = {"--worker-urls=http://unused"};
     const struct simulation_options *flags = &simulation->flags;
     struct options *router = &simulation->router;
     if (!simulation_options_read(&simulation_flags, &simulation->flags, router, count, arguments,
                                  problem) ||
-        !check_flags(simulation, problem) || !read_policies(simulation, problem))
-        return false;
-
-    warn_of_repeated_policy(count, arguments);
-    drop_unsimulated(router);
-    if (!options_read_arguments(router, COUNT_OF(implied), implied, problem) ||
-        !options_complete(router, problem))
+        !check_flags(simulation, problem) || !read_policies(simulation, problem) ||
+        !options_complete_for_simulation(router, count, arguments, problem))
         return false;
 
     if (!router->trusts_cache_tokens)

@@ -11,7 +11,7 @@ static bool check_changes(const struct options *live, const struct options *fres
     if (fresh->dialect != live->dialect)
         return problem_set(problem,
                            "the engines were named in %s's way, and changing that needs a restart",
-                           dialect_name(live->dialect));
+                           live->defaults_name);
 
     for (enum option option = 0; option < OPTION_COUNT; option++) {
         if (!changes->has[option] || !option_specs[option].needs_restart)

@@ -7,7 +7,7 @@
 
 static const double pod_shutdown_delay_s = 5;
 
-/* Absent if the variable is unset or blank. */
+/* Returns NO_SLICE if the variable is unset or blank. */
 static struct slice read_variable(const char *name)
 {
     struct slice value = slice_of(name ? getenv(name) : NULL);
@@ -47,7 +47,7 @@ static void follow_rust_log(struct options *options)
 
 static void fit_to_surroundings(struct options *options, enum option option)
 {
-    /* A bound above the container's limit bounds nothing, as the kernel ends the process first. */
+    /* A limit above the container's is useless, because the kernel would kill the process first. */
     unsigned percent = option_specs[option].memory_percent;
     if (percent > 0) {
         size_t *bytes = option_field(options, option);
@@ -89,7 +89,7 @@ bool options_fill_defaults(struct options *options, struct problem *problem)
     return true;
 }
 
-/* Both replaced routers send this variable with every request of a split fleet, and no others. */
+/* Both replaced routers send OPENAI_API_KEY to the engines, but only if the fleet is split. */
 bool options_fill_split_key(struct options *options, struct problem *problem)
 {
     struct slice key = read_variable("OPENAI_API_KEY");

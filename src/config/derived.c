@@ -1,12 +1,12 @@
 /* Turns the dialect, and which options were given, into settings that say what the router does. */
 #include "config/spec.h"
 
-/* Spans the gaps between probes and scrapes, and ends before the 5 s after which engines hang up.
- */
+/* This outlasts the gaps between probes, and is under the 5 s after which engines hang up. */
 static const double monitor_connection_life_s = 4;
 
 static void derive_from_dialect(struct options *options, bool is_stack)
 {
+    options->defaults_name = is_stack ? "production-stack" : "vllm-project/router";
     options->learns_models = !is_stack;
     options->requires_model = is_stack;
     options->refuses_unknown_engine_id = is_stack;
@@ -26,8 +26,7 @@ static void derive_for_requests(struct options *options, bool is_stack)
 {
     const bool *given = options->given;
 
-    /* In production-stack any status is final, and only those who ask for more attempts get more.
-     */
+    /* production-stack never retries an error status, so kvroute does so only on request. */
     options->retries_statuses = !is_stack || given[OPTION_attempts_max];
     options->retries_max =
         given[OPTION_reroutes_max] ? options->reroutes_max : options->attempts_max - 1;
@@ -66,10 +65,10 @@ static void derive_for_monitoring(struct options *options, bool is_stack)
                                            given[OPTION_lmcache_reply_port] ||
                                            given[OPTION_lmcache_heartbeat_port];
 
-    /* PYTHONHASHSEED may be set for other reasons, so it is checked only when it comes to be used.
-     */
+    /* PYTHONHASHSEED may be set for other reasons, so only a flag is checked at the start. */
     options->checks_lmcache_seed = given[OPTION_lmcache_seed] && options->lmcache_seed[0] != '\0';
 
+    options->requires_port = given[OPTION_port];
     options->requires_metrics_port = given[OPTION_prometheus_host] || given[OPTION_prometheus_port];
     options->opens_metrics_port = options->requires_metrics_port || !is_stack;
     options->overrides_otel_service = given[OPTION_otel_service];

@@ -1,4 +1,4 @@
-/* JSON is read as the YAML that it also is, since that parser says where each value stands. */
+/* JSON is valid YAML, so the YAML parser reads both, and reports the line of each value. */
 #include "config/document.h"
 
 #include "config/variables.h"
@@ -88,7 +88,7 @@ static bool advance(struct reader *reader)
     return true;
 }
 
-/* This follows parsing, so that no character in a variable's value can be taken for YAML. */
+/* Variables are expanded after parsing, so that their values are never read as YAML syntax. */
 static const char *keep_expanded(struct reader *reader, struct slice text)
 {
     struct buffer *expanded = &reader->expanded;
@@ -120,7 +120,7 @@ static bool read_scalar(struct reader *reader, struct node *node)
     return node->text != NULL;
 }
 
-/* An alias shares its anchor's children. An anchor is known only once it ends, so none loops. */
+/* An alias shares its anchor's children. Only a finished anchor is found, so no cycle can form. */
 static bool read_alias(struct reader *reader, struct node *node)
 {
     for (size_t i = reader->anchor_count; i-- > 0;) {
@@ -230,7 +230,7 @@ static struct node *read_node(struct reader *reader, size_t depth)
     return node;
 }
 
-/* Documents that say nothing, as after a final `---`, are passed over. */
+/* Empty documents, such as the one after a final `---`, are skipped. */
 static bool read_stream(struct reader *reader)
 {
     while (advance(reader)) {

@@ -21,7 +21,7 @@ enum node_kind {
 
 struct node {
     enum node_kind kind;
-    size_t line;      /* From 1. In a map, that of its key. */
+    size_t line;      /* Counted from 1. A map's member has the line of its key. */
     const char *key;  /* NULL unless it is in a map. */
     const char *text; /* NULL unless it is NODE_TEXT. */
 
@@ -40,7 +40,7 @@ enum document_variables {
     VARIABLES_EXPANDED_IF_SET, /* A reference that is unset or malformed is left out. */
 };
 
-/* Starts as all zeros, but for `variables`, and owns its nodes. */
+/* A document owns its nodes. It starts as all zeros, except for `variables`. */
 struct document {
     enum document_variables variables;
     const struct node *root; /* NODE_NULL if the file says nothing. */

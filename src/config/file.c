@@ -38,7 +38,7 @@ static bool add_composed(struct reading *reading, struct buffer *word)
     return added;
 }
 
-/* In KEY=A,B the comma is part of the value, since B is no pair. */
+/* In KEY=A,B the comma is part of the value, because B is not a pair by itself. */
 static bool add_words(struct reading *reading, const char *text)
 {
     char joiner = option_specs[reading->option].joiner;
@@ -172,7 +172,7 @@ static bool read_member(struct reading *reading, const struct node *member)
     if (!option_find_key(member->key, &reading->option, &name, reading->problem))
         return false;
     if (member->kind == NODE_NULL) {
-        /* A flag or a variable may still fill a guard that is blank here. */
+        /* A blank guard is an error later, unless a flag or a variable gives it a value. */
         struct option_origin *origin = &reading->options->origins[reading->option];
         if (option_specs[reading->option].is_guard && !origin->name)
             *origin = (struct option_origin){name, member->line};
@@ -213,7 +213,7 @@ static bool read_members(struct reading *reading, const struct node *root)
     return true;
 }
 
-/* Flags beat the file. */
+/* A flag overrides the same option in the file. */
 static void merge(struct options *options, struct options *file)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {

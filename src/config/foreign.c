@@ -50,7 +50,7 @@ static bool names_validators(struct slice rest)
     return false;
 }
 
-/* vllm-project/router's binary loads this file. Left unread, it would open a guarded router. */
+/* vllm-project/router loads .env. Ignoring key validators there would leave the router open. */
 static bool check_dotenv(const struct options *options, struct problem *problem)
 {
     if (options->dialect != DIALECT_VLLM_ROUTER || options->validation_urls.count > 0 ||

@@ -86,21 +86,19 @@ void option_describe(struct buffer *out, const struct option_spec *spec)
 void options_write_help(struct buffer *out)
 {
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (rows[i].title) {
+        if (rows[i].title)
             buffer_printf(out, "\n%s:\n", rows[i].title);
-            continue;
-        }
-        option_write_help(out, &option_specs[rows[i].option]);
+        else
+            option_write_help(out, &option_specs[rows[i].option]);
     }
 }
 
 void options_describe(struct buffer *out)
 {
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (rows[i].title) {
+        if (rows[i].title)
             buffer_printf(out, "\n## %s\n\n| Flag | Meaning |\n|---|---|\n", rows[i].title);
-            continue;
-        }
-        option_describe(out, &option_specs[rows[i].option]);
+        else
+            option_describe(out, &option_specs[rows[i].option]);
     }
 }

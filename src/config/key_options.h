@@ -4,7 +4,7 @@
 #include "config/options.h"
 
 /*
- * Starts from all zeros, and passes over every fault. Sets `is_known` for each such option, unless
+ * Reads into zeroed `options` and ignores all errors. Sets `is_known` for each key option, unless
  * the file is too broken to tell whether it still gives that option. Call options_free afterwards.
  */
 void key_options_read(struct options *options, int count, const char *const *arguments,
@@ -14,7 +14,7 @@ void key_options_exchange(struct options *live, struct options *other,
                           const bool is_known[OPTION_COUNT]);
 
 /*
- * For the options that are not known: empties each key that came from the file, and that the file's
- * text no longer holds outside a comment. A blank file is being written, and empties none.
+ * Where the file is too broken to parse, revokes each of its keys that no longer appears outside a
+ * comment. A blank file revokes nothing, because an editor is probably still writing it.
  */
 void key_options_drop_erased(struct options *live, const bool is_known[OPTION_COUNT]);

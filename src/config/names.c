@@ -1,4 +1,4 @@
-/* Which option a flag or a key means, and which a mistyped one may have meant. */
+/* Finds the option for a flag or a key, and suggests the nearest one after a typing mistake. */
 #include "config/spec.h"
 
 #include <stdio.h>
@@ -33,7 +33,7 @@ static const char *spelling(size_t position)
     return position % 2 ? spec->alias : spec->flag;
 }
 
-/* NULL if nothing is near. */
+/* Returns NULL if no flag is similar enough. */
 static const char *find_nearest(struct slice name)
 {
     const char *nearest = NULL;

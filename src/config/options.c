@@ -2,20 +2,10 @@
 #include "config/spec.h"
 
 const struct option_spec option_specs[OPTION_COUNT] = {
-#define AS_SPEC(kind_name, field, flag_name, initial_value, ...) \
-    {.kind = &option_kind_##kind_name,                           \
-     .offset = offsetof(struct options, field),                  \
-     .flag = flag_name,                                          \
-     .initial = initial_value,                                   \
-     .help = __VA_ARGS__},
+#define AS_SPEC(...) OPTION_SPEC(struct options, __VA_ARGS__)
     OPTIONS(AS_SPEC, NO_SECTION)
 #undef AS_SPEC
 };
-
-const char *dialect_name(enum dialect dialect)
-{
-    return dialect == DIALECT_PRODUCTION_STACK ? "production-stack" : "vllm-project/router";
-}
 
 void options_notice(struct options *options, const char *format, ...)
 {
@@ -64,7 +54,7 @@ static bool check_plain(struct options *options, struct problem *problem)
                                option_specs[for_split_only[i]].flag);
     }
 
-    /* These stay in a file or a template while the split is switched on and off. */
+    /* Users leave these in a file when they switch the split off, so they are no error. */
     if (options->prefill_policy || options->decode_policy)
         options_notice(options, "--prefill-policy and --decode-policy have no effect on a fleet "
                                 "that is not split");
@@ -120,7 +110,7 @@ static bool check_static(const struct options *options, struct problem *problem)
                        backends, models);
 }
 
-/* They stay in a file while its kind of discovery is switched back and forth. */
+/* Users leave the static settings in a file when they switch discovery, so they are no error. */
 static void drop_static(struct options *options)
 {
     if (options->static_backends.count > 0 || options->deep_probes)
@@ -177,7 +167,7 @@ static bool uses_any_policy(const struct options *options, const char *names)
     return false;
 }
 
-/* Whoever tunes a policy expects it to be in force, as vllm-project/router's default one was. */
+/* A user may tune vllm-project/router's default policy without noticing that ours differs. */
 static void notice_other_policies(struct options *options)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {
@@ -213,8 +203,8 @@ static bool check_engines(struct options *options, struct problem *problem)
 }
 
 /*
- * Under production-stack's dialect, `service_discovery` is never left NULL. Providers are no
- * engines, so they go with either way of naming those, and decide only where none is named.
+ * The flags that name the engines decide the dialect. Providers work with either dialect, so they
+ * decide only if no engine is named. production-stack's dialect always sets `service_discovery`.
  */
 static bool choose_dialect(struct options *options, struct problem *problem)
 {
@@ -229,7 +219,7 @@ static bool choose_dialect(struct options *options, struct problem *problem)
            option_assign(options, OPTION_service_discovery, slice_of(kind), problem);
 }
 
-/* For values that go into a request line or a header. */
+/* A value that goes into a request line or a header must have no space or control character. */
 static bool is_one_word(const char *text)
 {
     for (; text && *text; text++) {
@@ -279,7 +269,7 @@ static bool is_blank(const struct options *options, enum option option)
     return true;
 }
 
-/* An empty guard is usually a secret that did not arrive, and must not be taken for no guard. */
+/* An empty key is usually a secret that failed to load, and must not leave the router open. */
 static bool check_guards(const struct options *options, struct problem *problem)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {

@@ -33,7 +33,7 @@ enum option {
     OPTION_COUNT,
 };
 
-/* Whose defaults and route shapes apply where the two replaced routers differ. */
+/* The replaced router that kvroute behaves as, wherever the two of them differ. */
 enum dialect {
     DIALECT_VLLM_ROUTER,
     DIALECT_PRODUCTION_STACK,
@@ -41,8 +41,8 @@ enum dialect {
 
 /* Where a value came from, if not from a flag or a default. */
 struct option_origin {
-    const char *name; /* The variable, or the flag as the file's key spells it. */
-    size_t line;      /* In the file; zero for a variable. */
+    const char *name; /* The variable, or the spelling of the flag that the file used. */
+    size_t line;      /* The line in the file, or zero for a variable. */
 };
 
 struct options {
@@ -80,6 +80,8 @@ struct options {
     bool opens_lmcache_heartbeat_port;
     bool checks_lmcache_seed;
 
+    const char *defaults_name; /* The replaced router whose defaults apply, for messages. */
+    bool requires_port;        /* Otherwise the demo takes any free port if its own is taken. */
     bool opens_metrics_port;
     bool requires_metrics_port; /* Otherwise the router goes on if the port is taken. */
     bool health_ignores_engines;
@@ -100,7 +102,7 @@ struct options {
     bool is_file_blank;
 };
 
-/* Start from all zeros. Fails on an unknown flag or a bad value. */
+/* `options` must start as all zeros. Fails on an unknown flag or a bad value. */
 bool options_read_arguments(struct options *options, int count, const char *const *arguments,
                             struct problem *problem);
 
@@ -110,23 +112,21 @@ static inline const char *options_path(const struct options *options)
     return options->yaml_path ? options->yaml_path : options->json_path;
 }
 
-/* After the arguments, which beat it. Does nothing if they name no file. */
+/* Call this after reading the arguments, which override the file. It is fine to name no file. */
 bool options_read_file(struct options *options, struct problem *problem);
 
-/* The same with the file's bytes in hand. */
+/* Does what options_read_file does, with bytes that were already read. */
 bool options_read_text(struct options *options, struct slice text, struct problem *problem);
 
 /* Picks the dialect, fills in defaults, and fails if the settings contradict each other. */
 bool options_complete(struct options *options, struct problem *problem);
 
-/* Has a problem that speaks of flags name the line and key, or the variable. Returns false. */
+/* Rewrites the flags in a message as the keys or variables that set them. Returns false. */
 bool options_locate(const struct options *options, struct problem *problem);
 
 bool strings_contain(const struct strings *strings, const char *text);
 
 void options_free(struct options *options);
-
-const char *dialect_name(enum dialect dialect);
 
 /* Append the table of options, for a terminal and as Markdown. */
 void options_write_help(struct buffer *out);

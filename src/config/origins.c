@@ -1,4 +1,4 @@
-/* Checks speak of flags. For a value that came from elsewhere, this makes them say where. */
+/* Error messages name flags. This file rewrites them to name the key or variable that was used. */
 #include "config/spec.h"
 
 #include "config/document.h"
@@ -9,7 +9,7 @@ void option_write_key(struct buffer *out, const char *flag)
         buffer_append(out, *flag == '-' ? SLICE("_") : (struct slice){flag, 1});
 }
 
-/* NULL unless the option of that name came from the file or a variable. */
+/* Returns NULL unless the option of that name came from the file or a variable. */
 static const struct option_origin *find_origin(const struct options *options, struct slice name)
 {
     for (enum option option = 0; option < OPTION_COUNT; option++) {
@@ -34,7 +34,8 @@ size_t options_rename_flags(const struct options *options, struct problem *probl
         struct slice before = slice_between(rest, dashes);
         if (!origin) {
             buffer_append(&text, slice_between(rest, slice_end(name)));
-        } else if (origin != previous || !slice_is(before, " or ")) { /* Not its other spelling. */
+        } else if (origin != previous || !slice_is(before, " or ")) {
+            /* Two spellings of one option, as in "--a or --b", become one key. */
             buffer_append(&text, before);
             option_write_key(&text, origin->name);
         }

@@ -1,4 +1,4 @@
-/* The settings in force, written out. No secret ever is. */
+/* Writes out the settings in force, with every secret hidden. */
 #include "config/spec.h"
 
 #include "base/json.h"

@@ -3,12 +3,7 @@
 #include "config/spec.h"
 
 static const struct option_spec specs[] = {
-#define AS_SPEC(kind_name, field, flag_name, initial_value, ...) \
-    {.kind = &option_kind_##kind_name,                           \
-     .offset = offsetof(struct simulation_options, field),       \
-     .flag = flag_name,                                          \
-     .initial = initial_value,                                   \
-     .help = __VA_ARGS__},
+#define AS_SPEC(...) OPTION_SPEC(struct simulation_options, __VA_ARGS__)
     SIMULATION_OPTIONS(AS_SPEC)
 #undef AS_SPEC
 };
@@ -34,14 +29,6 @@ static const struct {
     {"kvroute engines", MODEL_END, SERVER_END},
     {"kvroute demo", SERVER_END, COUNT_OF(specs)},
 };
-
-static bool assign(struct simulation_options *options, const struct option_spec *spec,
-                   struct slice text, struct problem *problem)
-{
-    return spec->kind->parse(spec, text, (char *)options + spec->offset, problem) ||
-           problem_set(problem, "--%s cannot be '%.*s': %s", spec->flag,
-                       SLICE_PRINT(slice_first(text, 200)), problem->message);
-}
 
 /* Leaves in `argument` what follows an equals sign. */
 static const struct option_spec *find_spec(const struct option_table *table, struct slice *argument)
@@ -74,7 +61,7 @@ static bool check_spelling(const struct option_table *table, struct slice argume
     return false;
 }
 
-/* A later number overrides an earlier one, but whoever names two things expects both to be used. */
+/* A repeated number overrides the first. A repeated name is refused, as one would be ignored. */
 static bool check_repetition(const struct option_spec *spec, bool *was_given,
                              struct problem *problem)
 {
@@ -93,12 +80,13 @@ bool simulation_options_read(const struct option_table *table, struct simulation
                              struct problem *problem)
 {
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
-        if (specs[i].initial && !assign(options, &specs[i], slice_of(specs[i].initial), problem))
+        if (specs[i].initial &&
+            !option_parse(&specs[i], slice_of(specs[i].initial), options, problem))
             return false;
     }
 
     bool given[COUNT_OF(specs)] = {0};
-    int start = 0; /* Of the router's flags that are yet to be read. */
+    int start = 0; /* Where the router's flags that are not yet read begin. */
     for (int next = 0; next < count;) {
         struct slice value = slice_of(arguments[next++]);
         const struct option_spec *spec = find_spec(table, &value);
@@ -116,7 +104,7 @@ bool simulation_options_read(const struct option_table *table, struct simulation
         if (!value.data)
             return problem_set(problem, "--%s needs a value", spec->flag);
         if (!check_repetition(spec, &given[spec - specs], problem) ||
-            !assign(options, spec, value, problem))
+            !option_parse(spec, value, options, problem))
             return false;
         start = next;
     }

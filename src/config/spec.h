@@ -18,7 +18,7 @@ struct option_kind {
     bool (*parse)(const struct option_spec *spec, struct slice text, void *field,
                   struct problem *problem);
     void (*write)(const void *field, struct buffer *out); /* As JSON. */
-    bool (*is_same)(const void *left, const void *right); /* NULL if the bytes tell. */
+    bool (*is_same)(const void *left, const void *right); /* If NULL, memcmp compares. */
     void (*release)(void *field);                         /* NULL if the field owns nothing. */
 };
 
@@ -52,6 +52,9 @@ struct option_spec {
     double maximum; /* Zero means the kind's own limit. */
 };
 
+#define OPTION_SPEC(type, kind_name, field, flag_name, initial_value, ...) \
+    {&option_kind_##kind_name, offsetof(type, field), flag_name, initial_value, __VA_ARGS__},
+
 extern const struct option_spec option_specs[OPTION_COUNT];
 
 /* How many characters must be changed, added or dropped to make one of the other. */
@@ -68,29 +71,33 @@ static inline void *option_field(const struct options *options, enum option opti
 
 /* values.c */
 
+/* `options` is the struct that holds the row's field: the router's, or a subcommand's. */
+bool option_parse(const struct option_spec *spec, struct slice text, void *options,
+                  struct problem *problem);
+
 /* Sets the option from text, or for a list of words adds to it. */
 bool option_assign(struct options *options, enum option option, struct slice text,
                    struct problem *problem);
 
-/* Adds to either kind of list. */
+/* Adds to a list or to words, where option_assign would replace a list. */
 bool option_append(struct options *options, enum option option, struct slice text,
                    struct problem *problem);
 
 bool option_is_same(const struct options *left, const struct options *right, enum option option);
 
-/* Swaps `given` too. */
+/* Swaps the option's values, and whether each was given. */
 void option_swap(struct options *left, struct options *right, enum option option);
 
 void option_release(struct options *options, enum option option);
 
-/* Leaves it as if it had not been given, and had no default. */
+/* Leaves the option as if it had not been given and had no default. */
 void option_unset(struct options *options, enum option option);
 
 bool toggle_read(struct slice text, bool *value);
 
 /* names.c */
 
-/* A flag may be cut short, and a key may have underscores. `name` is then as the table has it. */
+/* A flag may be abbreviated, and a key may have underscores. `name` gets the table's spelling. */
 bool option_find_flag(struct slice name, enum option *option, struct problem *problem);
 bool option_find_key(const char *key, enum option *option, const char **name,
                      struct problem *problem);
@@ -107,7 +114,7 @@ bool options_salvage_file(struct options *options);
 
 void option_write_key(struct buffer *out, const char *flag);
 
-/* Puts keys and variables in place of flags, and returns the line of the first key, or 0. */
+/* Replaces flags in the message by their keys or variables. Returns the first key's line, or 0. */
 size_t options_rename_flags(const struct options *options, struct problem *problem);
 
 /* The steps of options_complete, from defaults.c, foreign.c and derived.c */

@@ -39,7 +39,7 @@ static bool check_range(const struct option_spec *spec, double value, double kin
     return value <= maximum || problem_set(problem, "it must be at most %.15g", maximum);
 }
 
-/* The words that YAML has for them. */
+/* Accepts the words that YAML has for true and false. */
 bool toggle_read(struct slice text, bool *value)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
@@ -256,12 +256,17 @@ static bool refuse_value(const struct option_spec *spec, struct slice text, stru
                        SLICE_PRINT(slice_first(text, 200)), problem->message);
 }
 
+bool option_parse(const struct option_spec *spec, struct slice text, void *options,
+                  struct problem *problem)
+{
+    return spec->kind->parse(spec, text, (char *)options + spec->offset, problem) ||
+           refuse_value(spec, text, problem);
+}
+
 bool option_assign(struct options *options, enum option option, struct slice text,
                    struct problem *problem)
 {
-    const struct option_spec *spec = &option_specs[option];
-    return spec->kind->parse(spec, text, option_field(options, option), problem) ||
-           refuse_value(spec, text, problem);
+    return option_parse(&option_specs[option], text, options, problem);
 }
 
 bool option_append(struct options *options, enum option option, struct slice text,

@@ -63,3 +63,14 @@ def test_includes_form_no_cycle():
     graph = includes()
     assert set(TopologicalSorter(graph).static_order()) == set(graph)
     assert set(TopologicalSorter(USES).static_order()) == set(USES)
+
+
+def test_only_config_reads_the_dialect_or_which_options_were_given():
+    """Other code reads a setting from config/derived.c, which says what the router does."""
+    private = re.compile(r"(?:\.|->)(?:dialect|given|origins)\b|\bDIALECT_")
+    readers = {
+        path.relative_to(SOURCE)
+        for path in SOURCE.rglob("*.[ch]")
+        if private.search(path.read_text())
+    }
+    assert {path.parts[0] for path in readers} == {"config"}, sorted(readers)
