@@ -17,7 +17,7 @@ bool keys_equal(struct slice left, struct slice right);
 /* Starts as all zeros. Only read once it is filled. */
 struct key_set {
     struct buffer digests;
-    bool is_required; /* It has been given a key. If it has none now, it admits nobody. */
+    bool is_required; /* The set once had a key, so it admits nobody if it is empty now. */
 };
 
 bool key_set_add(struct key_set *set, struct slice key, struct problem *problem);

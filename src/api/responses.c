@@ -31,11 +31,6 @@ struct slice response_id_in_reply(struct slice text)
 
 bool response_id_is_plain(struct slice id)
 {
-    for (size_t i = 0; i < id.length; i++) {
-        char byte = id.data[i];
-        bool is_inner_mark = i > 0 && (byte == '.' || byte == ':');
-        if (!isalnum((unsigned char)byte) && byte != '_' && byte != '-' && !is_inner_mark)
-            return false;
-    }
-    return id.length > 0 && id.length <= ID_BYTES_MAX;
+    return id.length > 0 && id.length <= ID_BYTES_MAX &&
+           slice_has_only(slice_first(id, 1), isalnum, "_-") && slice_has_only(id, isalnum, "_-.:");
 }

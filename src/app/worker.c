@@ -26,7 +26,7 @@ static void take_limits(struct http_server_settings *settings, const struct opti
     settings->idle_timeout_s = options->client_idle_timeout_s;
 }
 
-static void stand_still(struct task *task)
+static void pause_for_reload(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, pause);
     pthread_barrier_t *barrier = worker->barrier;
@@ -60,7 +60,7 @@ bool worker_start(struct worker *worker, struct router *router, struct tls_conte
         return problem_set(problem, "cannot create an event loop: too many open files");
     proxy_init(&worker->proxy, router, &worker->loop);
     worker->stop.run = stop;
-    worker->pause.run = stand_still;
+    worker->pause.run = pause_for_reload;
 
     struct http_server_settings settings = {
         .handle = routes_handle,

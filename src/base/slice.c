@@ -2,6 +2,7 @@
 
 #include "base/macros.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -27,6 +28,21 @@ int slice_compare(struct slice left, struct slice right)
     size_t shared = MIN(left.length, right.length);
     int order = shared ? memcmp(left.data, right.data, shared) : 0;
     return order ? order : (left.length > right.length) - (left.length < right.length);
+}
+
+bool slice_has_only(struct slice slice, int (*is_allowed)(int), const char *others)
+{
+    for (size_t i = 0; i < slice.length; i++) {
+        unsigned char byte = (unsigned char)slice.data[i];
+        if (byte == '\0' || !(is_allowed(byte) || strchr(others, byte)))
+            return false;
+    }
+    return true;
+}
+
+bool slice_is_word(struct slice slice)
+{
+    return slice.length > 0 && slice_has_only(slice, isgraph, "");
 }
 
 bool slice_to_unsigned(struct slice slice, uint64_t *value)

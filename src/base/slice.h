@@ -131,6 +131,12 @@ const char *slice_find(struct slice haystack, struct slice needle);
 /* Orders as strcmp does. */
 int slice_compare(struct slice left, struct slice right);
 
+/* Whether every byte passes `is_allowed`, such as isalnum, or is one of the bytes in `others`. */
+bool slice_has_only(struct slice slice, int (*is_allowed)(int), const char *others);
+
+/* Whether the slice is one word of printable ASCII, and so is not empty. */
+bool slice_is_word(struct slice slice);
+
 /* These take the whole slice or fail. */
 bool slice_to_unsigned(struct slice slice, uint64_t *value);
 bool slice_to_double(struct slice slice, double *value);

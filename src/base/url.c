@@ -16,16 +16,6 @@ static bool store(char *field, size_t size, struct slice value)
     return true;
 }
 
-static bool has_only(struct slice text, const char *punctuation)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        char byte = text.data[i];
-        if (byte == '\0' || (!isalnum((unsigned char)byte) && !strchr(punctuation, byte)))
-            return false;
-    }
-    return true;
-}
-
 static const char *parse_authority(struct slice rest, struct url *url)
 {
     if (!store(url->authority, sizeof url->authority, rest))
@@ -38,13 +28,14 @@ static const char *parse_authority(struct slice rest, struct url *url)
 
     if (bracketed) {
         struct in6_addr address;
-        if (!rest.data || !has_only(host, ":.") || inet_pton(AF_INET6, url->host, &address) != 1)
+        if (!rest.data || !slice_has_only(host, isalnum, ":.") ||
+            inet_pton(AF_INET6, url->host, &address) != 1)
             return "its brackets do not hold an IPv6 address";
         if (rest.length == 0)
             rest = NO_SLICE;
         else if (!slice_skip(&rest, ":"))
             return "only a colon and a port may follow its brackets";
-    } else if (!has_only(host, "-._")) {
+    } else if (!slice_has_only(host, isalnum, "-._")) {
         return "its host is not a name or an address";
     }
 
@@ -81,7 +72,7 @@ static const char *parse(struct slice text, struct url *url)
         path.length--;
     if (slice_ends_with(path, "/v1"))
         path.length -= 3;
-    if (!has_only(path, "/-._~%:+="))
+    if (!slice_has_only(path, isalnum, "/-._~%:+="))
         return "its path holds a query, a space or another character that needs escaping";
     if (!store(url->path, sizeof url->path, path) ||
         !store(url->text, sizeof url->text, slice_between(text.data, slice_end(path))))

@@ -51,14 +51,14 @@ struct chain_scheme {
 /* The scheme of key/token_chain.h. */
 struct chain_scheme chain_scheme_of_tokens(uint64_t seed, uint32_t block_tokens);
 
-/* One cache's blocks under one scheme. */
+/* A block set is the blocks that one cache holds, keyed under one scheme. */
 struct block_set;
 
 /* Copies `scheme`. NULL means that there is no room for another. */
 struct block_set *block_set_open(struct holdings *holdings, const struct chain_scheme *scheme);
 void block_set_close(struct block_set *set); /* Accepts NULL. */
 
-/* Says whose credit it is. Sets start unbound, which is a holder of all zeros. */
+/* Names the target that matches are credited to. A new set's holder is all zeros: unbound. */
 void block_set_bind(struct block_set *set, struct holder holder);
 
 /* Matches stop seeing the old blocks at once. */

@@ -24,7 +24,7 @@ static const double pause_max_s = 5;
 struct inquiry {
     struct list link;
     struct engine *engine;
-    uint64_t identities[RANKS_MAX + 1]; /* Of its targets, when they were last looked at. */
+    uint64_t identities[RANKS_MAX + 1]; /* The targets' identities at the last look. */
 
     struct url url;
     struct http_fetch *fetch;
@@ -147,7 +147,7 @@ static bool drop_outdated_ids(struct inquiry *inquiry)
 static void pursue(struct bootstrap *bootstrap, struct inquiry *inquiry)
 {
     if (drop_outdated_ids(inquiry)) {
-        http_fetch_cancel(inquiry->fetch); /* Its answer may be the old process's. */
+        http_fetch_cancel(inquiry->fetch); /* The answer may come from the old process. */
         inquiry->fetch = NULL;
         inquiry->due_s = 0;
         inquiry->retry_s = first_retry_s;

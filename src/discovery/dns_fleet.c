@@ -25,7 +25,7 @@ struct name {
     enum role role;
     struct alarm *alarm;
     struct engines engines;
-    uint64_t digest; /* Of the addresses that `engines` stands for; zero if it has none to go by. */
+    uint64_t digest; /* A hash of the addresses behind `engines`, or zero if they are unknown. */
     double synced_s;
     bool was_tried;
     bool has_answer;

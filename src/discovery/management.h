@@ -11,7 +11,7 @@ enum order_kind {
 enum order_result {
     ORDER_DONE,      /* Also when there was nothing to remove. */
     ORDER_DUPLICATE, /* It is in the fleet already. */
-    ORDER_KEPT,      /* It was discovered, and is its source's to remove. */
+    ORDER_KEPT,      /* The engine was discovered, so only its source may remove it. */
     ORDER_FAILED,
 };
 

@@ -3,20 +3,10 @@
 #include <stdio.h>
 
 /* Addresses end up in headers and in the log. */
-static bool is_visible_ascii(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        if (byte <= ' ' || byte > '~')
-            return false;
-    }
-    return text.length > 0;
-}
-
 static bool read_http_address(struct slice text, struct registration *registration)
 {
     char url[sizeof registration->url.authority];
-    if (!is_visible_ascii(text) || slice_find(text, SLICE("/")) ||
+    if (!slice_is_word(text) || slice_find(text, SLICE("/")) ||
         text.length > sizeof url - sizeof "http://")
         return false;
 
@@ -49,7 +39,7 @@ const char *registration_read(const msgpack_object *map, bool needs_mode,
 
     struct kv_peer *peer = &registration->peer;
     struct slice address = unpack_string(unpack_field(map, "zmq_address"));
-    if (!is_visible_ascii(address) || address.length >= sizeof peer->address)
+    if (!slice_is_word(address) || address.length >= sizeof peer->address)
         return "its zmq_address is not 1 to 255 ASCII characters, without spaces or controls";
     memcpy(peer->address, address.data, address.length);
 

@@ -231,7 +231,7 @@ static bool admit(struct registry *registry, const struct registration *registra
     if (member)
         return renew_member(member, registration);
 
-    /* In a split fleet, only an engine that has just been made has no part to play. */
+    /* In a split fleet, only an engine that has just been added has no role. */
     struct problem unused;
     struct engine *engine = fleet_add(registry->control->fleet, &registration->url, &unused);
     if (engine && engine->roles != 1U << ROLE_WHOLE)

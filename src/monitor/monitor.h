@@ -43,7 +43,7 @@ void monitor_release(struct monitor *monitor);
 /* A hold for which the port waits no longer than it does for the first probes. */
 void monitor_hold_briefly(struct monitor *monitor);
 
-/* For one who holds it: whether it waits for nothing else. */
+/* Tells a caller that has a hold whether the monitor waits for that hold alone. */
 bool monitor_has_only_one_hold(const struct monitor *monitor);
 
 void monitor_stop(struct monitor *monitor);

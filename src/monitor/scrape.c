@@ -138,7 +138,7 @@ static void follow_up(struct watch *watch, const struct engine_stats *stats)
     uint64_t identity = engine->targets[0]->identity;
     double timeout_s = watch->monitor->options->monitor_query_timeout_s;
 
-    /* Its slots are not all that llama.cpp may keep, so a size that was given is better. */
+    /* llama.cpp may cache more than its slots hold, so a size that was given is preferred. */
     bool wants_slots = stats->make == MAKE_LLAMA_CPP && watch->gave_slots != identity &&
                        !watch->monitor->options->trusts_cache_tokens;
     bool may_sleep = stats->make == MAKE_VLLM || stats->make == MAKE_UNKNOWN || engine->asleep;

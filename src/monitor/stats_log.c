@@ -61,7 +61,7 @@ static void log_fleet(void *owner)
     alarm_set(stats->alarm, control->options->log_stats_interval_s);
 }
 
-/* It runs even while the option is off, since a reload may turn it on. */
+/* The part runs even while the option is off, since a reload may turn the option on. */
 static bool start(const struct control *control, void **state, struct problem *problem)
 {
     struct stats_log *stats = *state = malloc(sizeof *stats);

@@ -13,7 +13,7 @@ struct cycle {
     struct watch *watch;
     struct alarm *alarm;
     struct http_fetch *fetch;
-    unsigned turn; /* Its place within each interval. */
+    unsigned turn; /* Decides when in each interval the cycle runs. */
     bool has_run;
     bool is_urgent; /* The next run is due at once. It clears this. */
 };
@@ -25,7 +25,7 @@ struct watch {
 
     struct cycle probe;
     bool was_well;           /* At the last probe, so the next is a whole interval away. */
-    int64_t contrary_probes; /* In a row, against the present verdict. */
+    int64_t contrary_probes; /* Consecutive probes that contradict the present verdict. */
     double probed_s;         /* When the latest probe was sent. */
     bool was_ever_healthy;
     bool has_listed;

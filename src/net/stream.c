@@ -38,8 +38,8 @@ struct stream {
     void *owner;
     struct security *security; /* NULL if plain. */
     int descriptor;
-    int wanted; /* By the owner. */
-    int polled; /* Of the socket, which under TLS can differ. */
+    int wanted; /* The events that the owner waits for. */
+    int polled; /* The events that the socket is polled for, which can differ under TLS. */
 };
 
 static void on_poll(uv_poll_t *poll, int status, int ready);

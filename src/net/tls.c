@@ -100,7 +100,7 @@ static void clear_errors(void)
     errno = 0;
 }
 
-/* For a call that did not succeed. Returns 0 if it is only waiting, and sets what for. */
+/* Handles a failed TLS call. Returns 0 if the call must only wait, and notes the event awaited. */
 static int interpret(struct tls *tls, int result, int *awaits)
 {
     int cause = errno;

@@ -11,7 +11,7 @@
 struct tls_context {
     enum tls_side side;
     struct tls_files files;
-    uint64_t stamp; /* Of the files, just before they were last read. */
+    uint64_t stamp; /* The state of the files just before they were last read. */
     char distrust[160];
     char rejection[160];
 

@@ -8,7 +8,7 @@ static void append_unescaped(struct buffer *out, struct slice text)
 
 static void read_credentials(struct store_address *address, struct slice rest, const char *password)
 {
-    /* One word alone is the password, as for redis-cli, unless that is given apart. */
+    /* As for redis-cli, a lone word is the password, unless a password is given separately. */
     struct slice first = slice_cut(&rest, ':');
     append_unescaped(rest.data || password ? &address->user : &address->password, first);
     append_unescaped(&address->password, rest);
@@ -22,7 +22,7 @@ static bool read_authority(struct store_address *address, struct slice authority
     struct buffer text = {0};
     buffer_printf(&text, "%s://%.*s%s", tls ? "https" : "http", SLICE_PRINT(authority),
                   has_port ? "" : ":6379");
-    struct problem unused; /* It would quote a password that has lost its @. */
+    struct problem unused; /* The message could quote a password whose @ was left out. */
     bool is_usable = url_parse(buffer_slice(&text), &address->url, &unused);
     buffer_free(&text);
     return is_usable;

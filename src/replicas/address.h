@@ -5,7 +5,7 @@
 #include "base/url.h"
 
 struct store_address {
-    struct url url; /* Its `text` is of no use; `authority` is fit for a log. */
+    struct url url; /* Only the `authority` is meaningful, and it may be logged. */
     struct buffer user;
     struct buffer password;
     uint64_t database;

@@ -21,7 +21,7 @@ static const double crossing_weight = 8;
 /* After this long without a placement, all replicas see the same loads. */
 static const double lull_min_s = 0.01;
 
-/* With no lull for this long, they go by the one order that needs no agreement. */
+/* After this long without a lull, replicas deal targets in the order that needs no agreement. */
 static const double deal_life_s = 1;
 
 static void count_own(struct lanes *lanes)

@@ -9,14 +9,14 @@
 #include "placement/outbox.h"
 #include "replicas/target_map.h"
 
-/* Starts as all zeros but for the first. */
+/* The owner sets the first field, and zeroes the rest. */
 struct lanes {
-    const struct outbox *outbox; /* It tells of our own placements. */
+    const struct outbox *outbox; /* The source of this replica's own placements. */
 
-    double crossing_tokens; /* Of the others' prompts that crossed ours, for each of ours. */
-    uint64_t counted;       /* How many of ours that mean has taken in. */
+    double crossing_tokens; /* Mean tokens that others placed unseen, per placement of ours. */
+    uint64_t counted;       /* How many of our placements that mean includes. */
     double heard_s;
-    double lull_s; /* When the last was, in which no replica placed anything. */
+    double lull_s; /* When there was last a pause in which no replica placed anything. */
 };
 
 /* Another replica's placement has just been heard of. */
@@ -25,6 +25,6 @@ void lanes_hear(struct lanes *lanes, uint32_t tokens, double placed_s, double no
 /* Whether a deal goes by load, and so should follow each change of it. */
 bool lanes_follow_load(const struct target_map *map);
 
-/* Of `count` replicas in an order that all agree on, we are at `position`. */
+/* Deals the targets among `count` replicas. This one is at `position` in their agreed order. */
 void lanes_deal(struct lanes *lanes, const struct target_map *map, size_t position, size_t count,
                 double now_s);

@@ -29,7 +29,7 @@ struct log_cursor {
     struct entry_id last;
     struct entry_id section_ends[LOG_SECTIONS];
     size_t section_count;
-    size_t section_bytes; /* Of the one that has not ended. */
+    size_t section_bytes; /* The size of the section that is still open. */
 };
 
 /* Notes an entry. True means that those before `first_kept` should go, to stay in `bytes_max`. */

@@ -7,7 +7,7 @@
 
 static struct gauge peers_known = {METRIC_SHARED_PEERS};
 
-/* Its tables are large, but only the pages of slots in use are ever touched. */
+/* A peer's tables are large, but only the pages of slots in use are ever touched. */
 struct peer {
     uint64_t replica;
     double heard_s;
@@ -16,7 +16,7 @@ struct peer {
 
     struct changes told; /* The entries below that count. */
     struct share {
-        uint64_t joined; /* Of the target that had the slot. */
+        uint64_t joined; /* Identifies the target that had the slot. */
         struct peer_load load;
     } shares[TARGETS_MAX];
     struct branch branches[BRANCH_SLOTS];

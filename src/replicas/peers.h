@@ -14,13 +14,13 @@ enum {
 
 struct peer;
 
-/* Starts as all zeros but for the first. */
+/* The owner sets the first field, and zeroes the rest. */
 struct peers {
     struct target_map *map;
     struct peer *list[PEERS_MAX];
     size_t count;
     struct changes unsettled;
-    struct branch branches[BRANCH_SLOTS]; /* Their sums. Under the placement lock. */
+    struct branch branches[BRANCH_SLOTS]; /* Summed over peers, under the placement lock. */
 };
 
 void peers_free(struct peers *peers);

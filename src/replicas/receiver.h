@@ -5,8 +5,7 @@
 #include "replicas/peers.h"
 #include "replicas/replicas.h"
 
-/* Starts as all zeros but for the first two, the target map of its peers and the outbox of its
- * lanes. */
+/* The owner sets `map`, `replica`, `peers.map` and `lanes.outbox`, and zeroes the rest. */
 struct receiver {
     struct target_map *map;
     uint64_t replica;

@@ -134,7 +134,8 @@ static void on_tick(void *owner)
     if (replicas->ready && now_s >= replicas->ready_due_s)
         let_clients_in(replicas);
 
-    /* By then the others have dropped those workers, and old heartbeats would revive them. */
+    /* After a long outage the peers have dropped LMCache's workers; old heartbeats would revive
+     * them. */
     if (store_is_connected(replicas->store))
         replicas->connected_s = now_s;
     else if (now_s - replicas->connected_s > options->lmcache_worker_timeout_s)

@@ -20,8 +20,8 @@ struct seed_text {
 struct seed_text seed_write(struct seed seed);
 
 enum seed_outcome {
-    SEED_ADOPTED,   /* Or it was ours already. */
-    SEED_OUTRANKED, /* By ours, which should replace it. */
+    SEED_ADOPTED,   /* The stored seed is now ours, or already was. */
+    SEED_OUTRANKED, /* Our seed is older, and should replace the stored one. */
     SEED_UNREADABLE,
 };
 

@@ -36,7 +36,7 @@ static uint64_t age_ms(double then_s, double now_s)
     return (uint64_t)(MAX(now_s - then_s, 0) * 1000);
 }
 
-/* These void what came before them in the log, so they go ahead of the target's placements. */
+/* An arrival or a restart voids earlier records, so it is sent before the target's placements. */
 static void tell_of_process(struct sender *sender, struct shared_target *shared, double now_s)
 {
     if (shared->arrived_s > 0)

@@ -5,18 +5,18 @@
 #include "replicas/record.h"
 #include "replicas/target_map.h"
 
-/* Starts as all zeros but for the first two, and with its outbox made. */
+/* The owner sets the first two fields, initialises the outbox, and zeroes the rest. */
 struct sender {
     struct target_map *map;
     uint64_t replica;
     struct outbox outbox;
 
     bool owes_census;
-    bool owes_review; /* Of all targets, for restarts and for backlogs that drain by the clock. */
+    bool owes_review; /* Every target is due a check for restarts and for a drained backlog. */
     bool owes_farewell;
 
     struct buffer placements; /* As taken from the outbox. */
-    struct slice untold;      /* The rest of them. */
+    struct slice untold;      /* The placements that have not been sent yet. */
     struct buffer messages;   /* From LMCache, each after its length. */
     struct changes changes;
     struct branch branches_told[BRANCH_SLOTS];

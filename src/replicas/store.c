@@ -18,7 +18,7 @@
 
 static struct gauge connected = {METRIC_SHARED_CONNECTED};
 
-/* Of an entry, and of both keys once no replica is left. */
+/* How long the store keeps an entry, and both keys once no replica is left. */
 #define LIFETIME_S 3600
 #define LIFETIME_TEXT "3600"
 
@@ -55,7 +55,7 @@ struct store {
     struct entry_id first_appended;
     bool is_appending;
     double appended_s;
-    double clock_lead_s; /* Of the store's over ours. */
+    double clock_lead_s; /* How far the store's clock is ahead of ours. */
 };
 
 static void on_failure(void *owner, const char *cause, const char *detail)

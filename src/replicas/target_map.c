@@ -60,7 +60,7 @@ static void init_entry(const struct target_map *map, struct shared_target *share
         .void_before_s = -INFINITY,
     };
 
-    /* It came at some time since we last looked, and may have had requests already. */
+    /* The target joined at some time since the last look, and may have had requests already. */
     if (map->has_started)
         shared->void_before_s = shared->arrived_s = map->followed_s;
 }

@@ -14,12 +14,12 @@ struct shared_target {
     struct target *target; /* NULL if the entry is unused. */
     uint64_t name;
 
-    double void_before_s; /* By its arrival, or by a restart that another replica told of. */
-    double arrived_s;     /* Zero unless the others have yet to be told of that. */
+    double void_before_s; /* Earlier placements are void: the target arrived or restarted then. */
+    double arrived_s;     /* Zero unless the peers have yet to be told of the arrival. */
     double restart_told_s;
     struct peer_load load_told;
 
-    /* In our history, of the other replicas' latest placements. */
+    /* The stamps that the other replicas' latest placements have in our history. */
     uint64_t stamps[PEER_STAMPS_MAX];
     size_t stamp_count;
 };
@@ -28,7 +28,7 @@ struct target_map {
     const struct control *control;
     struct fleet_view *view;
     struct shared_target *entries;  /* By slot. */
-    struct shared_target **by_name; /* Those in use. */
+    struct shared_target **by_name; /* The entries in use, sorted by name. */
     size_t count;
     double followed_s;
     bool has_started; /* Targets that appear from now on are arrivals. */

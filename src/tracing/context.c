@@ -66,7 +66,7 @@ struct trace_context trace_context_enter(const struct trace_context *parent, str
         context.trace_id[1] = new_id(random);
     }
 
-    /* By the id, so that replicas agree about a trace. */
+    /* The choice follows from the id, so that replicas agree about a trace. */
     if (!parent->span_id || sampler.ignores_parent)
         context.sampled = (double)(context.trace_id[1] >> 11) * 0x1p-53 < sampler.ratio;
     return context;

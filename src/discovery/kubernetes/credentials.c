@@ -32,10 +32,7 @@ static bool write_token(struct slice token, const char *origin, struct buffer *h
 {
     slice_skip(&token, "\xef\xbb\xbf");
     token = slice_trim(token);
-    bool is_word = token.length > 0;
-    for (size_t i = 0; i < token.length; i++)
-        is_word &= token.data[i] > ' ' && token.data[i] <= '~';
-    if (!is_word)
+    if (!slice_is_word(token))
         return problem_set(problem, "the token in %s is not one word of printable ASCII", origin);
 
     buffer_printf(head, "authorization: Bearer %.*s\r\n", SLICE_PRINT(token));

@@ -12,7 +12,7 @@ struct kube_credentials {
     const char *token;
     const char *token_path;    /* Wins over `token`. The file is replaced as tokens rotate. */
     const char *own_namespace; /* NULL outside a cluster. */
-    struct buffer strings;     /* Of char *. */
+    struct buffer strings;     /* An array of char *, which the credentials own. */
 };
 
 void kube_credentials_free(struct kube_credentials *credentials);

@@ -34,7 +34,7 @@ struct kube_follower {
     struct alarm *alarm;
 
     struct http_fetch *page;
-    size_t page_count; /* Of the list under way. */
+    size_t page_count; /* How many pages of the current list have been read. */
     double list_due_s;
 
     struct http_call *watch;

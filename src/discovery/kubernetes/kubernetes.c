@@ -11,7 +11,7 @@ struct kubernetes {
     struct kube_query query;
     struct kube_client client;
     struct kube_members members;
-    struct kube_follower *own; /* Of pods or Services. */
+    struct kube_follower *own; /* Follows the pods or the Services. */
     struct kube_follower *endpoints;
     struct sleep_labels *sleep_labels;
 };

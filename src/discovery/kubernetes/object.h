@@ -8,7 +8,7 @@ struct kube_object {
     char namespace[KUBE_NAMESPACE_BYTES_MAX + 1];
     char name[KUBE_NAME_BYTES_MAX + 1];
 
-    bool serves;      /* It is an engine's, is ready, and is not on its way out. */
+    bool serves;      /* The object is an engine's, is ready, and is not terminating. */
     uint64_t version; /* Changes whenever anything in the object does. */
     uint64_t process; /* Changes when other processes come to stand behind it. */
 

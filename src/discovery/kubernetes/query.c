@@ -34,7 +34,7 @@ static bool next_term(struct terms *terms)
     return true;
 }
 
-/* That of the last term with this key, which is the one that counts; or absent. */
+/* The value of the last term with this key, which overrides earlier ones. Absent if none has it. */
 static struct slice find_value(const struct strings *selector, struct slice key)
 {
     struct slice value = NO_SLICE;
@@ -55,27 +55,18 @@ static bool has_terms(const struct strings *selector)
     return next_term(&(struct terms){.words = selector});
 }
 
-static bool has_only(struct slice text, int (*is_letter)(int), const char *punctuation)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        if (byte == '\0' || !(is_letter(byte) || isdigit(byte) || strchr(punctuation, byte)))
-            return false;
-    }
-    return true;
-}
-
 bool kube_is_name(struct slice text, size_t length_max)
 {
-    return text.length > 0 && text.length <= length_max && has_only(text, islower, "-.") &&
-           isalnum((unsigned char)text.data[0]);
+    return text.length > 0 && text.length <= length_max &&
+           slice_has_only(text, islower, "0123456789-.") && isalnum((unsigned char)text.data[0]);
 }
 
 static bool check_terms(const char *flag, const struct strings *selector, struct problem *problem)
 {
     for (struct terms term = {.words = selector}; next_term(&term);) {
-        if (term.key.length == 0 || !term.value.data || !has_only(term.key, isalpha, "-_./") ||
-            !has_only(term.value, isalpha, "-_."))
+        if (term.key.length == 0 || !term.value.data ||
+            !slice_has_only(term.key, isalnum, "-_./") ||
+            !slice_has_only(term.value, isalnum, "-_."))
             return problem_set(problem,
                                "%s: '%.*s%s%.*s' is not KEY=VALUE, with a label's letters, digits "
                                "and -_.",

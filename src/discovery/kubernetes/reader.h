@@ -25,7 +25,7 @@ struct kube_reader {
     struct buffer continuation; /* Empty after the last page. */
     struct buffer unfinished;   /* The start of an event. */
     uint64_t events;            /* Bookmarks included. */
-    int status;                 /* Of the last refusal. */
+    int status;                 /* The HTTP status of the last refusal. */
 };
 
 /* These set `problem` unless all is well. */

@@ -39,7 +39,7 @@ struct lmcache_instance {
     struct block_set *set;
     struct list workers; /* In order of rank. */
     size_t worker_count;
-    uint32_t columns; /* Those of all its workers. */
+    uint32_t columns; /* The columns of all the instance's workers. */
     bool unreliable;  /* It may hold chunks that we cannot match, and no sync would change that. */
 
     /* The target that gets the credit, if any, and what that target has been told. */
@@ -79,7 +79,7 @@ void lmcache_instance_check(struct lmcache_instance *instance);
 /* Tells the target that news has been applied. */
 void lmcache_instance_publish(struct lmcache_instance *instance);
 
-/* That of its lowest rank that has one, since that rank shares a host with the HTTP server. */
+/* The address of the lowest rank that has one, since that rank shares the HTTP server's host. */
 struct ip_address lmcache_instance_address(const struct lmcache_instance *instance);
 bool lmcache_instance_has_heartbeat(const struct lmcache_instance *instance);
 

@@ -9,6 +9,7 @@
 #include "replicas/replicas.h"
 #include "wire/socket.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 /* Room for 100,000 operations in one batch. A full queue only slows its worker's sending. */
@@ -137,10 +138,8 @@ static bool open_channels(struct server *server, struct problem *problem)
 
 static bool check_advertised_host(const char *host, struct problem *problem)
 {
-    static const char name_bytes[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                     "0123456789-._";
     if (!host || ip_is_set(ip_parse(slice_of(host))) ||
-        (*host && host[strspn(host, name_bytes)] == '\0'))
+        (*host && slice_has_only(slice_of(host), isalnum, "-._")))
         return true;
     return problem_set(problem, "--lmcache-advertise-host must be a name or an address, with no "
                                 "scheme, port or brackets");

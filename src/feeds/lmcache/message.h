@@ -19,7 +19,7 @@ enum lmcache_kind {
     LMCACHE_SYNC_END,
     LMCACHE_SYNC_STATUS,
     LMCACHE_PEER_LOOKUP,
-    LMCACHE_SYNC_WANTED, /* By another replica, which cannot ask the worker itself. */
+    LMCACHE_SYNC_WANTED, /* Another replica wants a sync, and cannot ask the worker itself. */
 };
 
 enum lmcache_tier {

@@ -168,7 +168,7 @@ struct lmcache_store lmcache_registry_register(struct lmcache_registry *registry
 struct lmcache_store lmcache_registry_heartbeat(struct lmcache_registry *registry,
                                                 const struct lmcache_message *message)
 {
-    /* It has outlived what we took for its successor, so it starts afresh with a sync. */
+    /* The instance has outlived its supposed successor, so it starts afresh with a sync. */
     struct lmcache_instance *known = find_instance(registry, message->instance);
     if (known && known->superseded && lmcache_claim_is_vacant(registry, known))
         drop_instance(registry, known, "revived");

@@ -11,7 +11,7 @@ struct lmcache_sync {
     const char *reason; /* Why what we know of the worker is incomplete, or NULL. */
     size_t gaps;        /* In its sequence, which the next sync will repair. */
     double quiet_until_s;
-    bool is_wanted_elsewhere; /* By another replica. */
+    bool is_wanted_elsewhere; /* Another replica has asked for a sync. */
 
     char *id;          /* Of the sync under way, or NULL. */
     uint8_t *received; /* A bit for each batch. */

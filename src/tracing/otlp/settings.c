@@ -179,7 +179,7 @@ static bool read_headers(struct otlp_settings *settings, const struct options *o
     }
     buffer_free(&value);
 
-    /* By its position, since any part of it may be a secret. */
+    /* The message gives only a position, since any part of the text may be a secret. */
     return !fault || problem_set(problem, "%s: item %zu %s", headers.source, count, fault);
 }
 
