@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/control.h"
-#include "feeds/lmcache/address.h"
+#include "net/ip_address.h"
 
 struct lmcache_directory;
 

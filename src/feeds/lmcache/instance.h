@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "feeds/lmcache/address.h"
 #include "feeds/lmcache/message.h"
 #include "feeds/lmcache/sync.h"
+#include "net/ip_address.h"
 #include "placement/placement.h"
 
 enum {

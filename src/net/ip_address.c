@@ -1,16 +1,12 @@
-#include "feeds/lmcache/address.h"
+#include "net/ip_address.h"
+
+#include "net/resolver.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
 
 enum {
     IPV4_OFFSET = 12
-};
-
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
 };
 
 static struct ip_address from_ipv4(struct in_addr ipv4)
@@ -59,10 +55,11 @@ struct ip_text ip_format(struct ip_address address)
 struct ip_address ip_facing(struct ip_address peer)
 {
     /* Connecting a datagram socket only picks a route, so any port will do. */
-    union socket_address address = {.v6 = {AF_INET6, htons(1), .sin6_addr = peer.bytes}};
+    union address address = {.six = {AF_INET6, htons(1), .sin6_addr = peer.bytes}};
     if (IN6_IS_ADDR_V4MAPPED(&peer.bytes)) {
-        address.v4 = (struct sockaddr_in){AF_INET, htons(1)};
-        memcpy(&address.v4.sin_addr, &peer.bytes.s6_addr[IPV4_OFFSET], sizeof address.v4.sin_addr);
+        address.four = (struct sockaddr_in){AF_INET, htons(1)};
+        memcpy(&address.four.sin_addr, &peer.bytes.s6_addr[IPV4_OFFSET],
+               sizeof address.four.sin_addr);
     }
 
     int descriptor = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
