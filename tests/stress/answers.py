@@ -5,6 +5,7 @@ from enum import Enum
 from hashlib import blake2b
 
 PREAMBLES = [b"You are assistant number %d. " % number * 10 for number in range(16)]
+KEEP_ALIVE = b": keep-alive\n\n"
 STREAM_END = b"\r\n0\r\n\r\n"
 
 
@@ -15,6 +16,7 @@ class Fate(Enum):
     REFUSED = "an error status with an error body"
     DROPPED = "a close before any reply"
     LEFT = "the client hung up"
+    GAVE_UP = "the client hung up because the reply took too long"
     WRONG = "anything else"
 
 
@@ -57,6 +59,8 @@ def judge(nonce, streamed, head, body, complete):
 
     pieces = answer_to(prompt_for(nonce), streamed)
     right = b"".join(pieces)
+    while body.startswith(KEEP_ALIVE):
+        body = body.removeprefix(KEEP_ALIVE)
     if not complete:
         return Fate.CUT if right.startswith(body) else Fate.WRONG
     if body == right:

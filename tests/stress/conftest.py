@@ -30,8 +30,23 @@ def figure(request):
     return lambda text: request.node.user_properties.append(("figure", text))
 
 
+def write_table(terminalreporter, cells):
+    """Writes the Markdown table of these (row, column, text) cells."""
+    texts = {(row, column): text for row, column, text in cells}
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*texts, strict=True))
+    lines = [["Fault", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[row, *(texts.get((row, column), "") for column in columns)] for row in rows]
+    for line in lines:
+        terminalreporter.write_line(f"| {' | '.join(line)} |")
+
+
 def pytest_terminal_summary(terminalreporter):
+    cells = []
     for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
         for name, text in report.user_properties:
             if name == "figure":
                 terminalreporter.write_line(f"{report.head_line}: {text}")
+            elif name == "cell":
+                cells.append(text)
+    if cells:
+        write_table(terminalreporter, cells)

@@ -3,21 +3,46 @@
 GET /mode/NAME changes how it answers:
 
     normal    at once, though a stream comes in two writes that split an event
-    slow      in three writes, each after a pause
+    slow      in three writes, each after a pause, or with transfer parameters for a prefill leg
+    working   likewise with shorter pauses
+    immune    likewise, whatever marks the request holds
     erring    with a 503
+    failing   with a 500
+    refusing  with a 400
+    lacking   with a 404
+    paused    with a 200 and an error event, or with a 500 if the request is not streamed
+    dropping  with a stream's head at most, and then a closed connection
+    stalling  with a stream's head and comments at most, until the router hangs up
     holding   with the first event only; the rest follows when the mode next changes
     lying     with the answer to the prompt before
     prefill   with transfer parameters that name the prompt
     decode    normally if the request carries those parameters, and else wrongly
+
+GET /drop closes every other connection at once. A body that holds one of the marks below is
+refused with that mark's status, or makes the process exit.
 """
 
 import asyncio
+import os
 import sys
 
-from .answers import answer_to, header
+from .answers import KEEP_ALIVE, answer_to, header
 from .receiver import Receiver
 
-SLOW_PAUSE_SECS = 0.01
+PAUSES_SECS = {b"slow": 0.01, b"working": 0.004, b"immune": 0.004}
+COMMENT_PAUSE_SECS = 0.5
+INVALID_MARK, MALFORMED_MARK, DEADLY_MARK = "invalid-field", "malformed-field", "deadly-field"
+ERROR = b'{"error":{"message":"the engine is unwell","code":%s}}'
+MODE_STATUSES = {
+    b"erring": b"503 Service Unavailable",
+    b"failing": b"500 Internal Server Error",
+    b"refusing": b"400 Bad Request",
+    b"lacking": b"404 Not Found",
+}
+MARK_STATUSES = {
+    INVALID_MARK.encode(): MODE_STATUSES[b"refusing"],
+    MALFORMED_MARK.encode(): MODE_STATUSES[b"failing"],
+}
 PROBES = {
     b"/health": b"",
     b"/is_sleeping": b'{"is_sleeping":false}',
@@ -26,10 +51,15 @@ PROBES = {
 }
 
 
+def chunk(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 class Engine:
     def __init__(self, port):
         self.mode = b"normal"
         self.held = []
+        self.transports = set()
         self.last_prompt = b""
         self._head = b"HTTP/1.1 %%s\r\nx-engine: %d\r\ncontent-type: %%s\r\n%%s\r\n\r\n" % port
         self.stream_head = self._head % (
@@ -41,7 +71,14 @@ class Engine:
     def whole(self, body, status=b"200 OK"):
         return self._head % (status, b"application/json", b"content-length: %d" % len(body)) + body
 
-    def get(self, path):
+    def refusal(self, status):
+        return self.whole(ERROR % status[:3], status)
+
+    def get(self, path, asker):
+        if path == b"/drop":
+            for transport in self.transports - {asker}:
+                transport.abort()
+            return self.whole(b"")
         if path.startswith(b"/mode/"):
             self.mode = path.removeprefix(b"/mode/")
             while self.held:
@@ -59,6 +96,10 @@ class Connection(Receiver):
 
     def connection_made(self, transport):
         self.transport = transport
+        self.engine.transports.add(transport)
+
+    def connection_lost(self, _):
+        self.engine.transports.discard(self.transport)
 
     def data_received(self, data):
         self.received += data
@@ -67,17 +108,50 @@ class Connection(Receiver):
             return
         self.received = b""
         if head.startswith(b"GET "):
-            self.transport.write(self.engine.get(head.split(b" ")[1]))
-        else:
+            self.transport.write(self.engine.get(head.split(b" ")[1], self.transport))
+        elif not self.fail(body):
             self.complete(body)
+
+    def fail(self, body):
+        """Fails the request if the mode or a mark calls for that, and says whether it did."""
+        engine, mode = self.engine, self.engine.mode
+        streamed = b'"stream":true' in body
+        if mode == b"immune":
+            return False
+        if DEADLY_MARK.encode() in body:
+            os._exit(1)
+
+        marked = (status for mark, status in MARK_STATUSES.items() if mark in body)
+        if status := MODE_STATUSES.get(mode) or next(marked, None):
+            self.transport.write(engine.refusal(status))
+        elif mode == b"paused" and streamed:
+            events = b"data: %s\n\ndata: [DONE]\n\n" % (ERROR % b"500")
+            self.transport.write(engine.stream_head + chunk(events) + chunk(b""))
+        elif mode == b"paused":
+            self.transport.write(engine.refusal(MODE_STATUSES[b"failing"]))
+        elif mode == b"dropping":
+            self.transport.write(engine.stream_head if streamed else b"")
+            self.transport.close()
+        elif mode == b"stalling":
+            if streamed:
+                self.transport.write(engine.stream_head)
+                self.loop.call_later(COMMENT_PAUSE_SECS, self.send_comments)
+        else:
+            return False
+        return True
+
+    def send_comments(self):
+        if not self.transport.is_closing():
+            self.transport.write(chunk(KEEP_ALIVE))
+            self.loop.call_later(COMMENT_PAUSE_SECS, self.send_comments)
 
     def complete(self, body):
         engine, mode = self.engine, self.engine.mode
         prompt = body.partition(b'"content":"')[2].partition(b'"')[0]
         ticket = b'"remote_request_id":"%s"' % prompt[-20:]
-        if mode == b"erring":
-            error = b'{"error":{"message":"the engine is unwell"}}'
-            self.transport.write(engine.whole(error, b"503 Service Unavailable"))
+        if mode in PAUSES_SECS and b'"do_remote_decode":true' in body:
+            reply = engine.whole(b'{"kv_transfer_params":{%s}}' % ticket)
+            self.loop.call_later(PAUSES_SECS[mode], self.send, [reply], 0)
             return
         if mode == b"prefill":
             self.transport.write(engine.whole(b'{"kv_transfer_params":{%s}}' % ticket))
@@ -88,8 +162,7 @@ class Connection(Receiver):
         streamed = b'"stream":true' in body
         pieces = answer_to(prompt, streamed)
         if streamed:
-            chunks = (b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
-            reply = b"".join([engine.stream_head, *chunks, b"0\r\n\r\n"])
+            reply = b"".join([engine.stream_head, *map(chunk, pieces), chunk(b"")])
         else:
             reply = engine.whole(pieces[0])
 
@@ -98,9 +171,9 @@ class Connection(Receiver):
             cut = reply.index(b"\n\n") + 2
             self.transport.write(reply[:cut])
             engine.held.append((self.transport, reply[cut:]))
-        elif mode == b"slow":
+        elif mode in PAUSES_SECS:
             parts = [reply[: cut - 40], reply[cut - 40 : cut], reply[cut:]]
-            self.loop.call_later(SLOW_PAUSE_SECS, self.send, parts, SLOW_PAUSE_SECS)
+            self.loop.call_later(PAUSES_SECS[mode], self.send, parts, PAUSES_SECS[mode])
         elif streamed:
             self.send([reply[:cut], reply[cut:]], 0)
         else:

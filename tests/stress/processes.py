@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from harness import Client, Process, reserve_port
+from harness import MODEL, Client, Process, reserve_port
 
 
 def pid_of(process):
@@ -35,6 +35,8 @@ def wait_until_drained(router):
 class EngineProcess:
     """Runs `stress.engine` on a port that stays its own across restarts."""
 
+    models = (MODEL,)
+
     def __init__(self, log_folder):
         self._reservation = reserve_port()
         self.port = self._reservation.getsockname()[1]
@@ -58,9 +60,18 @@ class EngineProcess:
     def resume(self):
         os.kill(pid_of(self._process), signal.SIGCONT)
 
+    def has_exited(self):
+        return self._process._child.poll() is not None
+
     def set_mode(self, mode):
+        self._command(f"/mode/{mode}")
+
+    def drop_connections(self):
+        self._command("/drop")
+
+    def _command(self, path):
         with Client("127.0.0.1", self.port) as client:
-            assert client.request("GET", f"/mode/{mode}").status == 200
+            assert client.request("GET", path).status == 200
 
     def close(self):
         self.kill()

@@ -24,13 +24,26 @@ DEPARTURES = ["while sending", "after sending", "at the first byte"]
 class Traffic:
     """Use it in a `with`, whose end waits until every request that was sent has met its fate."""
 
-    def __init__(self, router, *, clients, requests=math.inf, streamed=0.5, leaving=0.0):
-        self.streamed, self.leaving = streamed, leaving
+    def __init__(
+        self,
+        router,
+        *,
+        clients,
+        requests=math.inf,
+        streamed=0.5,
+        leaving=0.0,
+        salted=0.0,
+        patience_secs=None,
+        models=MODELS,
+    ):
+        self.streamed, self.leaving, self.salted = streamed, leaving, salted
+        self.patience_secs, self.models = patience_secs, models
         self.random = random.Random(SEED)
         self.sent = 0
         self.begun = 0  # Replies of which a whole event has come.
         self.fates = dict.fromkeys(Fate, 0)
         self.by_engine = Counter()  # (fate, port)
+        self.outcomes = {}  # (fate, port) by the request's number, kept only for impatient clients.
         self.examples = {}  # The first request to meet each fate.
         self._address = router.host, router.port
         self._clients, self._limit = clients, requests
@@ -70,7 +83,10 @@ class Traffic:
 
     def record(self, fate, nonce, head=b"", body=b""):
         self.examples.setdefault(fate, (nonce, head, body))
-        self.by_engine[fate, int(header(head, b"x-engine") or 0)] += 1
+        outcome = fate, int(header(head, b"x-engine") or 0)
+        self.by_engine[outcome] += 1
+        if self.patience_secs:
+            self.outcomes[int(nonce[:8], 16)] = outcome
         self.fates[fate] += 1
 
     def __str__(self):
@@ -103,6 +119,7 @@ class Connection(Receiver):
         self.traffic = traffic
         self.closed = asyncio.Event()
         self.nonce = None  # Of the request that awaits its fate.
+        self.timer = None
 
     def connection_made(self, transport):
         self.transport = transport
@@ -119,18 +136,28 @@ class Connection(Receiver):
         self.departure = chance.random() < traffic.leaving and chance.choice(DEPARTURES)
         self.received = b""
 
-        model = MODELS[traffic.sent % len(MODELS)]
+        model = traffic.models[traffic.sent % len(traffic.models)]
         body = BODY % (model, b"true" if self.streamed else b"false", prompt_for(self.nonce))
+        if traffic.salted and chance.random() < traffic.salted:
+            body = b'{"cache_salt":"%s",%s' % (self.nonce, body[1:])
         request = HEAD % (self.nonce, len(body)) + body
         if self.departure == "while sending":
             request = request[: chance.randrange(1, len(request))]
         self.transport.write(request)
         if self.departure in ("while sending", "after sending"):
             self.leave()
+        elif traffic.patience_secs:
+            loop = asyncio.get_running_loop()
+            self.timer = loop.call_later(traffic.patience_secs, self.leave, Fate.GAVE_UP)
 
-    def leave(self):
-        self.traffic.record(Fate.LEFT, self.nonce)
+    def end(self, fate, head=b"", body=b""):
+        if self.timer:
+            self.timer.cancel()
+        self.traffic.record(fate, self.nonce, head, body)
         self.nonce = None
+
+    def leave(self, fate=Fate.LEFT):
+        self.end(fate)
         self.transport.abort()
 
     def data_received(self, data):
@@ -151,9 +178,7 @@ class Connection(Receiver):
             self.send_next()
 
     def settle(self, head, body, complete):
-        fate = judge(self.nonce, self.streamed, head, body, complete)
-        self.traffic.record(fate, self.nonce, head, body)
-        self.nonce = None
+        self.end(judge(self.nonce, self.streamed, head, body, complete), head, body)
 
     def connection_lost(self, _):
         if self.nonce:
