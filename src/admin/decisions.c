@@ -74,7 +74,7 @@ void admin_explain(struct proxy *proxy, struct http_exchange *exchange)
     const struct endpoint *endpoint =
         endpoint_find(path.data ? path : guess_path(buffer_slice(&request->body)));
     if (endpoint)
-        proxy_dry_run(proxy, exchange, endpoint);
+        proxy_serve(proxy, exchange, endpoint, true);
     else
         respond_error(proxy, exchange, 400,
                       "path must be an inference path, such as /v1/completions");

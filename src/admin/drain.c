@@ -34,6 +34,7 @@ static void set_drained(struct proxy *proxy, struct http_exchange *exchange, boo
     struct engine *engine = view ? fleet_view_find_engine(view, url.text) : NULL;
     if (engine) {
         engine->drained = drained;
+        fleet_announce_change(engine->fleet);
         log_info("engine %s is %s", url.text, drained ? "drained" : "resumed");
         buffer_printf(&body, "{\"url\":\"%s\",\"drained\":%s}", url.text,
                       drained ? "true" : "false");

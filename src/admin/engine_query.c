@@ -28,13 +28,13 @@ void engine_query_respond(struct engine_query *query, int status, const char *co
                           struct buffer *body)
 {
     observe_own_route(query->proxy, query->exchange, query->id.text, status);
-    respond_as(&query->id, query->exchange, status, content_type, body);
+    respond_as(&query->id, http_client(query->exchange), status, content_type, body);
 }
 
 static void refuse(struct engine_query *query, int status, const char *message)
 {
     observe_own_route(query->proxy, query->exchange, query->id.text, status);
-    respond_error_as(&query->id, query->exchange, status, message);
+    respond_error_as(&query->id, http_client(query->exchange), status, message);
 }
 
 static void on_closed(void *owner)

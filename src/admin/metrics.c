@@ -106,9 +106,9 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     host_read(&readings);
     read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
-    size_t held = router->queue.held;
+    size_t held = router->scheduler.held;
     readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS,
-                 (double)(router->queue.count + held));
+                 (double)(router->scheduler.queued + held));
     readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)held);
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,

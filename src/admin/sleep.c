@@ -77,6 +77,7 @@ static bool on_slept(struct engine_query *query, struct engine *engine, const ch
 static void end_falling_asleep(struct engine_query *query)
 {
     query->engine->sleep_calls--;
+    fleet_announce_change(query->engine->fleet);
     release_engine(query);
 }
 

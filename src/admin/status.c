@@ -59,9 +59,7 @@ static void write_target(struct router *router, const struct target *target, str
     buffer_append_text(out, ",\"models\":");
     fleet_write_model_names(engine, MODELS_SHOWN_MAX, out);
 
-    pthread_mutex_lock(&router->placement->lease_table.lock);
     uint32_t others = target->peers.in_flight;
-    pthread_mutex_unlock(&router->placement->lease_table.lock);
     if (target->foreign.expires_s > clock_now_s())
         others += target->foreign.running + target->foreign.waiting;
     json_add_number(out, "in_flight", target->load.in_flight);
@@ -86,8 +84,8 @@ static void write_status(struct router *router, const struct fleet_view *view, s
         {"decisions", METRIC_ROUTING_DECISIONS, .keeps_labels = true},
     };
     json_add_number(out, "uptime_s", clock_now_s() - router->started_s);
-    json_add_number(out, "queued", (double)router->queue.count);
-    json_add_number(out, "held", (double)router->queue.held);
+    json_add_number(out, "queued", (double)router->scheduler.queued);
+    json_add_number(out, "held", (double)router->scheduler.held);
     metrics_summarise(summaries, COUNT_OF(summaries), out);
 
     buffer_append_text(out, ",\"engines\":[");

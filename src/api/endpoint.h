@@ -1,6 +1,7 @@
 /* Which paths are inference, and what the router knows of each. */
 #pragma once
 
+#include "api/decoder.h"
 #include "base/slice.h"
 
 enum {
@@ -16,11 +17,11 @@ enum output_limit {
 };
 
 struct endpoint {
-    const char *route;      /* A metric label: the path, or "other". */
-    uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
-    bool prefills;          /* False where the engine only tokenizes, and caches nothing. */
-    bool anthropic;         /* Its clients expect errors in Anthropic's shape. */
-    bool stores_responses;  /* Later requests may refer to what it returns. */
+    const char *route;             /* A metric label: the path, or "other". */
+    uint32_t prompt_fields;        /* FIELD_BIT of each member that can be part of the prompt. */
+    bool prefills;                 /* False where the engine only tokenizes, and caches nothing. */
+    const struct decoder *decoder; /* NULL if its replies are of no API that we know. */
+    bool stores_responses;         /* Later requests may refer to what it returns. */
     enum output_limit output_limit;
 
     /* How to get its prompt's tokens. */
@@ -28,6 +29,11 @@ struct endpoint {
     const char *text_field; /* The member that holds a plain prompt, or NULL. */
     unsigned render_bit;    /* Unique to it, if vLLM has a /render route beneath it; else zero. */
 };
+
+static inline const struct decoder *endpoint_decoder(const struct endpoint *endpoint)
+{
+    return endpoint->decoder ? endpoint->decoder : &decoder_plain;
+}
 
 /* Stands for every path whose body the router does not know. */
 extern const struct endpoint endpoint_other;

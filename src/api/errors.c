@@ -58,7 +58,7 @@ static int status_of_type(struct json type)
         if (json_string_is(type, statuses[i].type))
             return statuses[i].status;
     }
-    return 0;
+    return 500;
 }
 
 struct engine_error api_read_error(struct slice text)

@@ -16,7 +16,7 @@ void api_write_error_event(struct buffer *out, const struct api_error *error, bo
 
 /* What an engine's error reply or error event says, in any of the APIs' shapes. */
 struct engine_error {
-    int status; /* Zero if the error names none. */
+    int status; /* 500 if the error names none. */
     char message[1024];
 };
 

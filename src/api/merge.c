@@ -45,11 +45,14 @@ static void write_usage(struct slice usage, const struct usage *prefill, struct 
     edits_write(&edits, usage, out);
 }
 
-bool merge_usage(struct slice text, const struct usage *prefill, struct buffer *out)
+bool merge_usage(struct slice text, const struct usage_reader *form, const struct usage *prefill,
+                 struct buffer *out)
 {
+    struct usage_reader reader = {form->envelope, form->reads_events};
     struct slice rest = text;
     const char *copied = text.data;
-    for (struct slice usage; (usage = usage_next_object(&rest)).data; copied = slice_end(usage)) {
+    for (struct slice usage; (usage = usage_next_object(&reader, &rest)).data;
+         copied = slice_end(usage)) {
         struct json unused;
         buffer_append(out, slice_between(copied, usage.data));
         if (json_parse(usage, &unused, NULL) == JSON_OK)
@@ -58,6 +61,7 @@ bool merge_usage(struct slice text, const struct usage *prefill, struct buffer *
             buffer_append(out, usage);
     }
 
+    usage_reader_free(&reader);
     if (copied == text.data)
         return false;
     buffer_append(out, slice_between(copied, slice_end(text)));

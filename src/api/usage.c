@@ -1,32 +1,30 @@
 /*
- * Inside a JSON string every quote is escaped, so `"usage":` can only be a member name, and a plain
- * search finds it. Later counts replace earlier ones, as streams report running totals.
+ * Usage is the member of that name at the top of a reply or an event, or in the API's envelope. A
+ * member of the same name anywhere else, such as in a tool's arguments, is someone's own data. So
+ * the reader follows strings and braces, and nothing more. Later counts replace earlier ones, as
+ * streams report running totals.
  */
 #include "api/usage.h"
 
 #include "base/json.h"
 
 #define MARK SLICE("\"usage\"")
-enum {
-    MEMBER_BYTES_MAX = 2048
-};
+#define OBJECT_BYTES_MAX (2 * KIB)
 
-/* By its g, which JSON has few of: on an event, memmem's table costs more than its search. */
-static const char *find_mark(struct slice text)
+/* It looks for the g, which JSON has few of: on an event, memmem's table costs more than that. */
+bool may_hold_usage(struct slice text)
 {
-    enum {
-        G_OFFSET = 4
-    };
-    for (size_t start = 0; start + MARK.length <= text.length; start++) {
-        const char *g =
-            memchr(text.data + start + G_OFFSET, 'g', text.length - MARK.length - start + 1);
+    const size_t before_g = 4;
+    while (text.length >= MARK.length) {
+        const char *g = memchr(text.data + before_g, 'g', text.length - MARK.length + 1);
         if (!g)
             break;
-        start = (size_t)(g - text.data) - G_OFFSET;
-        if (memcmp(text.data + start, MARK.data, MARK.length) == 0)
-            return text.data + start;
+        text = slice_between(g - before_g, slice_end(text));
+        if (slice_starts_with(text, "\"usage\"") && !slice_starts_with(text, "\"usage\":null"))
+            return true;
+        text = slice_after(text, 1);
     }
-    return NULL;
+    return false;
 }
 
 static bool read_count(struct json value, uint32_t *count)
@@ -83,81 +81,112 @@ static void read_object(struct slice text, struct usage *usage)
     }
 }
 
-/* `rest` follows the mark. False means that it ends too soon to tell if there is an `object`. */
-static bool find_object(struct slice rest, struct slice *object)
-{
-    *object = NO_SLICE;
-    rest = slice_trim(slice_first(rest, MEMBER_BYTES_MAX));
-    if (!slice_skip(&rest, ":"))
-        return rest.length > 0;
-    rest = slice_trim(rest);
-    if (!slice_starts_with(rest, "{"))
-        return rest.length > 0;
+#define IS_MARKUP(byte) \
+    (((byte) == '"') | ((byte) == '\\') | ((byte) == '{') | ((byte) == '}') | ((byte) == '\n'))
 
-    size_t depth = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < rest.length; i++) {
-        char byte = rest.data[i];
-        if (byte == '"') {
-            quoted = !quoted;
-        } else if (quoted) {
-            i += byte == '\\';
-        } else if (byte == '{') {
-            depth++;
-        } else if (byte == '}' && --depth == 0) {
-            *object = slice_first(rest, i + 1);
-            return true;
-        }
+/* Long texts and lists of numbers are passed over sixteen bytes at a time. */
+static size_t count_plain_bytes(struct slice text)
+{
+    typedef char block __attribute__((vector_size(16)));
+    size_t count = 0;
+    for (; count + sizeof(block) <= text.length; count += sizeof(block)) {
+        block bytes;
+        uint64_t found[2];
+        memcpy(&bytes, text.data + count, sizeof bytes);
+        bytes = (block)IS_MARKUP(bytes);
+        memcpy(found, &bytes, sizeof found);
+        if (found[0] | found[1])
+            break;
+    }
+    while (count < text.length && !IS_MARKUP(text.data[count]))
+        count++;
+    return count;
+}
+
+static void take_plain_bytes(struct usage_reader *reader, struct slice plain)
+{
+    if (reader->in_string) {
+        size_t length = MIN(plain.length, sizeof reader->name - reader->name_length);
+        memcpy(reader->name + reader->name_length, plain.data, length);
+        reader->name_length += (uint8_t)length;
+    } else if ((plain = slice_trim(plain)).length > 0 && !slice_is(plain, ":")) {
+        reader->name_length = 0;
+    }
+}
+
+static void open_object(struct usage_reader *reader)
+{
+    struct slice name = {reader->name, reader->name_length};
+    if (reader->depth == 1)
+        reader->in_envelope = reader->envelope && slice_is(name, reader->envelope);
+    if (reader->usage_depth == 0 && reader->depth == (reader->in_envelope ? 2 : 1) &&
+        slice_is(name, "usage"))
+        reader->usage_depth = reader->depth + 1;
+    reader->depth++;
+    reader->name_length = 0;
+}
+
+/* Returns whether the byte ends the usage object. */
+static bool take_markup(struct usage_reader *reader, char byte)
+{
+    if (byte == '\n' && reader->reads_events) {
+        /* Each line of a stream stands alone, and a comment may hold anything. */
+        reader->depth = reader->usage_depth = reader->name_length = 0;
+        reader->in_string = false;
+        buffer_free(&reader->carry);
+    } else if (byte == '"') {
+        reader->in_string = !reader->in_string;
+        if (reader->in_string)
+            reader->name_length = 0;
+    } else if (reader->in_string) {
+        reader->is_escaped = byte == '\\';
+        reader->name_length = sizeof reader->name;
+    } else if (byte == '{') {
+        open_object(reader);
+    } else if (byte == '}' && reader->depth > 0) {
+        reader->name_length = 0;
+        return reader->depth-- == reader->usage_depth;
     }
     return false;
 }
 
-struct slice usage_next_object(struct slice *text)
+struct slice usage_next_object(struct usage_reader *reader, struct slice *text)
 {
-    struct slice object = NO_SLICE;
-    for (const char *found; !object.data && (found = find_mark(*text));) {
-        find_object(slice_between(found + MARK.length, slice_end(*text)), &object);
-        *text =
-            slice_between(object.data ? slice_end(object) : found + MARK.length, slice_end(*text));
-    }
-    return object;
-}
+    const char *start = text->data;
+    while (text->length > 0) {
+        size_t plain = reader->is_escaped && text->data[0] != '\n' ? 1 : count_plain_bytes(*text);
+        reader->is_escaped = false;
+        if (plain > 0) {
+            take_plain_bytes(reader, slice_first(*text, plain));
+            *text = slice_after(*text, plain);
+            continue;
+        }
 
-/* Returns the end of `text` that has to be looked at again when more has come. */
-static struct slice scan(struct slice text, struct usage *usage)
-{
-    const char *end = slice_end(text);
-    for (const char *found; (found = find_mark(text));) {
-        text = slice_between(found + MARK.length, end);
-        struct slice object;
-        if (!find_object(text, &object) && text.length < MEMBER_BYTES_MAX)
-            return slice_between(found, end);
-        if (object.data)
-            read_object(object, usage);
+        const char *markup = text->data;
+        start = reader->usage_depth > 0 ? start : markup;
+        *text = slice_after(*text, 1);
+        if (take_markup(reader, *markup)) {
+            reader->usage_depth = 0;
+            return slice_between(start, text->data);
+        }
     }
-
-    for (size_t length = MIN(text.length, MARK.length - 1); length > 0; length--) {
-        if (end[-(ptrdiff_t)length] == '"' && memcmp(end - length, MARK.data, length) == 0)
-            return slice_between(end - length, end);
-    }
+    if (reader->usage_depth > 0 && reader->carry.length <= OBJECT_BYTES_MAX)
+        buffer_append(&reader->carry,
+                      slice_first(slice_between(start, text->data), OBJECT_BYTES_MAX + 1));
     return NO_SLICE;
 }
 
 void usage_read(struct usage_reader *reader, struct slice piece)
 {
-    struct buffer *carry = &reader->carry;
-    if (piece.length == 0)
-        return;
-    if (carry->length == 0) {
-        buffer_append(carry, scan(piece, &reader->usage));
-        return;
+    for (struct slice object; (object = usage_next_object(reader, &piece)).data;) {
+        if (reader->carry.length > 0) {
+            buffer_append(&reader->carry, slice_first(object, OBJECT_BYTES_MAX));
+            object = buffer_slice(&reader->carry);
+        }
+        if (object.length <= OBJECT_BYTES_MAX)
+            read_object(object, &reader->usage);
+        buffer_free(&reader->carry);
     }
-
-    struct buffer joined = *carry;
-    *carry = (struct buffer){0};
-    buffer_append(&joined, piece);
-    buffer_append(carry, scan(buffer_slice(&joined), &reader->usage));
-    buffer_free(&joined);
 }
 
 void usage_reader_free(struct usage_reader *reader)

@@ -201,7 +201,7 @@ static void serve_other(struct proxy *proxy, struct http_exchange *exchange, str
 
     const struct endpoint *endpoint = endpoint_find(path);
     if (endpoint || is_passed_through(proxy->router->options, path, true)) {
-        proxy_serve(proxy, exchange, endpoint ? endpoint : &endpoint_other);
+        proxy_serve(proxy, exchange, endpoint ? endpoint : &endpoint_other, false);
         return;
     }
 

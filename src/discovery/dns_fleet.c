@@ -71,7 +71,7 @@ static void settle(const struct dns_fleet *dns, struct engines engines)
             log_info("engine %s is no longer in DNS, and leaves the fleet", engine->url.text);
             roster_leave(dns->control, engine, SOURCE_NAMES);
         } else if (engine->sources == 1U << SOURCE_NAMES) {
-            engine->roles = roles;
+            engine_set_roles(engine, roles);
         }
     }
 }

@@ -8,7 +8,7 @@ static enum order_result add(const struct control *control, struct order *order)
     struct engine *engine = roster_join(control, &order->url, SOURCE_MANAGEMENT, &order->problem);
     if (!engine)
         return ORDER_FAILED;
-    engine->roles = 1U << order->role;
+    engine_set_roles(engine, 1U << order->role);
     engine->bootstrap_port = order->bootstrap_port;
     log_info("engine %s is added", engine->url.text);
     return ORDER_DONE;

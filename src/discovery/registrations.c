@@ -128,7 +128,7 @@ static struct member *add_member(struct registry *registry, struct engine *engin
 
     /* Ranks that its metrics brought would have no address to be reached at. */
     engine->ranks_registered = true;
-    engine->roles = 1U << role;
+    engine_set_roles(engine, 1U << role);
     struct problem unused;
     if (!member->expiry ||
         !roster_join(registry->control, &engine->url, SOURCE_REGISTRATION, &unused)) {
@@ -197,16 +197,17 @@ static bool renew_member(struct member *member, const struct registration *regis
     struct engine *engine = member->engine;
     unsigned roles = 1U << registration->role;
 
-    /* Choices are made under this lock, so none can fall on a new rank that has no address yet. */
-    pthread_mutex_lock(&control->placement->lease_table.lock);
+    /* No choice may fall on a new rank that has no address yet. */
+    placement_pause(control->placement);
     bool fits = set_ranks(engine, registration, control->options);
     bool moved = write_peers(engine, registration);
-    pthread_mutex_unlock(&control->placement->lease_table.lock);
+    placement_resume(control->placement);
     if (!fits)
         return drop(member->registry, "full", "there is no room for another rank");
 
-    if (atomic_exchange(&engine->roles, roles) != roles || moved)
+    if (engine->roles != roles || moved)
         note_restart(engine);
+    engine_set_roles(engine, roles);
     for (size_t i = 0; i < engine->target_count; i++) {
         if (speaks_for(registration, engine->targets[i]))
             member->heard_s[i] = clock_now_s();

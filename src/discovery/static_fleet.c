@@ -47,9 +47,9 @@ static struct engine *add(struct static_fleet *fleet, const char *text, unsigned
         return NULL;
 
     if (is_among(fleet->named, fleet->count, engine)) {
-        engine->roles |= roles;
+        engine_set_roles(engine, engine->roles | roles);
     } else {
-        engine->roles = roles;
+        engine_set_roles(engine, roles);
         engine->bootstrap_port = 0;
     }
     fleet->named[fleet->count++] = engine_retain(engine);

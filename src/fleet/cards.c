@@ -37,7 +37,7 @@ static bool forget_one_model(struct fleet *fleet)
         fleet->models[i] = fleet->models[i + 1];
         fleet->models[i]->position = i;
     }
-    fleet->view_is_stale = true;
+    fleet_changed(fleet);
     model_release(forgotten);
     return true;
 }
@@ -56,7 +56,7 @@ static struct model *insert_model(struct fleet *fleet, struct slice name)
     }
     fleet->models[position] = model;
     model->position = position;
-    fleet->view_is_stale = true;
+    fleet_changed(fleet);
     return model;
 }
 
@@ -108,7 +108,7 @@ static struct card *add_card(struct engine *engine, struct slice name)
     model->card_count++;
     model->listed_at = ++engine->fleet->mentions;
     engine->cards = cards;
-    engine->fleet->view_is_stale = true;
+    fleet_changed(engine->fleet);
     return &cards[position];
 }
 
@@ -153,7 +153,8 @@ void fleet_keep_models(struct engine *engine, const char *const *names, size_t c
         else
             card_free(&engine->cards[i]);
     }
-    engine->fleet->view_is_stale |= kept < engine->card_count;
+    if (kept < engine->card_count)
+        fleet_changed(engine->fleet);
     engine->card_count = kept;
     pthread_mutex_unlock(&engine->fleet->lock);
 }
@@ -164,7 +165,7 @@ void fleet_suspend_model(struct engine *engine, struct slice name, bool suspende
     struct card *card = find_card(engine, name);
     if (card && card->suspended != suspended) {
         card->suspended = suspended;
-        engine->fleet->view_is_stale = true;
+        fleet_changed(engine->fleet);
     }
     pthread_mutex_unlock(&engine->fleet->lock);
 }
@@ -178,7 +179,8 @@ static void drop_unlisted_cards(struct engine *engine)
         else
             card_free(&engine->cards[i]);
     }
-    engine->fleet->view_is_stale |= kept < engine->card_count;
+    if (kept < engine->card_count)
+        fleet_changed(engine->fleet);
     engine->card_count = kept;
 }
 

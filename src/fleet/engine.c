@@ -54,6 +54,7 @@ static void change_sleep(struct engine *engine, bool asleep)
     if (atomic_exchange(&engine->asleep, asleep) == asleep)
         return;
     log_info("engine %s is %s", engine->url.text, asleep ? "asleep" : "awake");
+    fleet_changed(engine->fleet);
     if (asleep)
         engine_restarted(engine);
     else
@@ -87,10 +88,18 @@ void engine_found_down(struct engine *engine, double since_s)
         engine->down_s = since_s;
 }
 
+void engine_set_roles(struct engine *engine, unsigned roles)
+{
+    if (atomic_exchange(&engine->roles, roles) != roles)
+        fleet_announce_change(engine->fleet);
+}
+
 void engine_reached(struct engine *engine)
 {
-    if (engine->unreachable && atomic_exchange(&engine->unreachable, false))
+    if (engine->unreachable && atomic_exchange(&engine->unreachable, false)) {
         engine->returned_s = clock_now_s();
+        fleet_announce_change(engine->fleet);
+    }
 }
 
 void engine_not_reached(struct engine *engine, bool refused)

@@ -298,6 +298,7 @@ double engine_figure(const struct engine *engine, enum figure figure, double now
 /* Starts an outage at that time, unless one is under way. A good probe ends the outage. */
 void engine_found_down(struct engine *engine, double since_s);
 
+void engine_set_roles(struct engine *engine, unsigned roles);
 void engine_reached(struct engine *engine);
 
 /* `refused` means that nothing listens there, so whatever answers next is a new process. */

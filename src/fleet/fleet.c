@@ -83,7 +83,7 @@ static struct engine *find_or_insert(struct fleet *fleet, const struct url *url)
     for (size_t i = fleet->engine_count++; i > position; i--)
         fleet->engines[i] = fleet->engines[i - 1];
     fleet->engines[position] = engine;
-    fleet->view_is_stale = true;
+    fleet_changed(fleet);
     return engine;
 }
 
@@ -109,7 +109,7 @@ void fleet_remove(struct engine *engine)
     }
     bool removed = kept < fleet->engine_count;
     fleet->engine_count = kept;
-    fleet->view_is_stale = true;
+    fleet_changed(fleet);
     pthread_mutex_unlock(&fleet->lock);
 
     if (!removed)
@@ -134,13 +134,24 @@ void fleet_stop_listening(struct fleet *fleet, struct fleet_listener *listener)
     pthread_mutex_unlock(&fleet->lock);
 }
 
-void fleet_announce_change(struct fleet *fleet)
+static void tell_listeners(struct fleet *fleet)
 {
-    pthread_mutex_lock(&fleet->lock);
     LIST_EACH (link, &fleet->listeners) {
         struct fleet_listener *listener = CONTAINER_OF(link, struct fleet_listener, link);
         listener->changed(listener);
     }
+}
+
+void fleet_changed(struct fleet *fleet)
+{
+    fleet->view_is_stale = true;
+    tell_listeners(fleet);
+}
+
+void fleet_announce_change(struct fleet *fleet)
+{
+    pthread_mutex_lock(&fleet->lock);
+    tell_listeners(fleet);
     pthread_mutex_unlock(&fleet->lock);
 }
 

@@ -71,6 +71,8 @@ struct fleet_listener {
 
 void fleet_listen(struct fleet *fleet, struct fleet_listener *listener);
 void fleet_stop_listening(struct fleet *fleet, struct fleet_listener *listener);
+
+/* Call after changing whether an engine can take requests. The functions here do so themselves. */
 void fleet_announce_change(struct fleet *fleet);
 
 /* The caller releases it. NULL means out of memory. */

@@ -32,8 +32,9 @@ struct model {
     uint64_t turns[ROLE_COUNT]; /* Of round robin; under the placement lock. */
     _Atomic uint64_t
         passed_over[ROLE_COUNT]; /* The id of an engine for the next request to avoid. */
-    size_t position;             /* In the fleet's sorted list; under the fleet's lock. */
-    uint64_t listed_at;          /* In the fleet's count of mentions; likewise. */
+    size_t queued;             /* Requests that wait for its engines; under the scheduler's lock. */
+    size_t position;           /* In the fleet's sorted list; under the fleet's lock. */
+    uint64_t listed_at;        /* In the fleet's count of mentions; likewise. */
     _Atomic size_t card_count; /* Engines that list it. While there are any, the fleet keeps it. */
     _Atomic size_t references;
     char name[];

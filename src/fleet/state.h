@@ -25,6 +25,9 @@ struct fleet {
     bool view_is_stale;
 };
 
+/* Has the view rebuilt, and tells the listeners. Needs the lock. */
+void fleet_changed(struct fleet *fleet);
+
 /* Adds it to the engine; needs the lock. NULL means that there is no room. */
 struct target *target_create(struct engine *engine, int rank);
 void target_destroy(struct target *target);

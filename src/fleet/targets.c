@@ -35,7 +35,7 @@ struct target *target_create(struct engine *engine, int rank)
     list_init(&target->load.holds);
 
     fleet->slot_taken[slot] = true;
-    fleet->view_is_stale = true;
+    fleet_changed(fleet);
     engine->targets[engine->target_count] = target;
     engine->target_count++;
     return target;
@@ -54,7 +54,7 @@ static void set_retired(struct target *target, bool retired)
         return;
     target->retired = retired;
     target->identity = identity_create();
-    target->engine->fleet->view_is_stale = true;
+    fleet_changed(target->engine->fleet);
 }
 
 static struct target *add_rank(struct engine *engine, int rank)
@@ -119,5 +119,6 @@ void fleet_write_peer(struct target *target, const struct kv_peer *peer)
     pthread_mutex_lock(&target->engine->fleet->lock);
     target->connector->peer = *peer;
     target->connector->has_engine_id = peer->engine_id[0] != '\0';
+    fleet_changed(target->engine->fleet);
     pthread_mutex_unlock(&target->engine->fleet->lock);
 }

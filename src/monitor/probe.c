@@ -58,6 +58,7 @@ static void judge(struct watch *watch, const char *fault)
         engine->first_healthy_s = engine->returned_s;
     watch->was_ever_healthy = true;
     engine->healthy = passed;
+    fleet_announce_change(engine->fleet);
     if (passed && watch->scrape.has_run && !watch->has_page)
         cycle_hasten(&watch->scrape);
     if (passed)

@@ -4,6 +4,8 @@
 #include "fleet/connector_state.h"
 #include "placement/feed.h"
 
+static const unsigned available = 1U << EXCLUSION_NONE | 1U << EXCLUSION_FULL;
+
 static bool has_failed(const struct placement_request *request, const struct engine *engine)
 {
     for (size_t i = 0; i < request->failed_count; i++) {
@@ -85,12 +87,15 @@ bool placement_has_candidate(const struct placement_request *request)
 
 bool placement_has_room(const struct placement *placement, const struct placement_request *request)
 {
-    for (size_t i = 0; i < request->pool->count; i++) {
-        if (find_exclusion(placement->options, request, request->pool->targets[i], ~0U) ==
-            EXCLUSION_NONE)
-            return true;
+    unsigned met = 0;
+    unsigned ignored = 0;
+    for (size_t round = 0; round <= COUNT_OF(misgivings) && !(met & available); round++) {
+        ignored |= round > 0 ? 1U << misgivings[round - 1] : 0;
+        for (size_t i = 0; i < request->pool->count; i++)
+            met |= 1U << find_exclusion(placement->options, request, request->pool->targets[i],
+                                        ignored);
     }
-    return false;
+    return met & 1U << EXCLUSION_NONE;
 }
 
 /* Returns a bit for each exclusion that it met. */
@@ -121,7 +126,6 @@ static unsigned gather(struct survey *survey, const struct placement_request *re
 enum placement_result survey_filter(struct survey *survey, const struct placement_request *request,
                                     const struct pool *pool)
 {
-    const unsigned available = 1U << EXCLUSION_NONE | 1U << EXCLUSION_FULL;
     unsigned ignored = 0;
     unsigned met = gather(survey, request, pool, ignored);
     for (size_t i = 0; i < COUNT_OF(misgivings) && !(met & available); i++) {

@@ -36,21 +36,6 @@ void lease_table_note_use(struct lease_table *lease_table, struct load *load, do
     load->rate.current++;
 }
 
-void lease_table_set_peer_load(struct lease_table *lease_table, struct target *target,
-                               struct peer_load load, double now_s)
-{
-    struct peer_load *peers = &target->peers;
-    pthread_mutex_lock(&lease_table->lock);
-    if (peers->backlog_tokens > 0 && load.backlog_tokens == 0)
-        peers->cleared_s = now_s;
-    peers->in_flight = load.in_flight;
-    peers->prefilling = load.prefilling;
-    peers->backlog_tokens = load.backlog_tokens;
-    peers->context_tokens = load.context_tokens;
-    peers->prefill_stamp = load.prefill_stamp;
-    pthread_mutex_unlock(&lease_table->lock);
-}
-
 /* A branch whose slot is in use goes uncounted, which only makes it look less shared. */
 static struct branch *join_branch(struct lease_table *lease_table, uint64_t hash)
 {

@@ -29,7 +29,7 @@ struct lease_table {
 
     /* With --shared-state: where changes are noted, and the other replicas' branches. Else NULL. */
     struct outbox *outbox;
-    const struct branch *peer_branches;
+    struct branch *peer_branches;
 };
 
 /* Must stay at one address while it is held. All zeros is a lease that is not held. */
@@ -89,10 +89,6 @@ double lease_table_recent_requests(const struct lease_table *lease_table, struct
                                    double now_s);
 double load_streak_tokens(const struct load *load, double now_s);
 void load_drain(struct load *load, double now_s);
-
-/* Takes the lock. `load.cleared_s` is not read. */
-void lease_table_set_peer_load(struct lease_table *lease_table, struct target *target,
-                               struct peer_load load, double now_s);
 
 /* A good reply's first token has come, so the prefill is over. Later calls do nothing. */
 void lease_prefilled(struct lease *lease, double now_s);

@@ -37,6 +37,16 @@ void placement_destroy(struct placement *placement)
     free(placement);
 }
 
+void placement_pause(struct placement *placement)
+{
+    pthread_mutex_lock(&placement->lease_table.lock);
+}
+
+void placement_resume(struct placement *placement)
+{
+    pthread_mutex_unlock(&placement->lease_table.lock);
+}
+
 void placement_finish_session(struct placement *placement, struct slice id)
 {
     uint64_t id_hash = session_id_hash(id);

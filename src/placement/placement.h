@@ -28,12 +28,16 @@ struct placement {
     struct recent_targets recent_targets;
 
     _Atomic bool feeds_have_matched;
-    _Atomic uint32_t doubt; /* That they ever will. */
+    _Atomic uint32_t doubt; /* Grows with each prompt that the feeds miss before their first match. */
 };
 
 /* Borrows `options`. NULL means out of memory. */
 struct placement *placement_create(const struct options *options);
 void placement_destroy(struct placement *placement); /* Accepts NULL. */
+
+/* No choice is made between these two calls, so that a change to the fleet can be made whole. */
+void placement_pause(struct placement *placement);
+void placement_resume(struct placement *placement);
 
 /* Any thread. Does nothing if the session is not known. */
 void placement_finish_session(struct placement *placement, struct slice id);

@@ -1,18 +1,28 @@
-/* The end of a request that only asks where it would go. Nothing is sent, reserved or recorded. */
-#include "proxy/request.h"
+/* The steps of a request that only asks where it would go. Nothing is sent, reserved or recorded.
+ */
+#include "proxy/steps.h"
 
 #include "base/json.h"
 #include "proxy/respond.h"
+#include "proxy/split.h"
+
+enum step step_recall(struct request *request)
+{
+    if (request->provider)
+        return STEP_GO_ON;
+    pin_recall(request);
+    return lookup_recall(request);
+}
 
 /* Both legs of a split request, as if its prefill took no time. */
 static enum placement_result place_legs(struct request *request, const struct pool *pool)
 {
-    struct leg *leg;
-    enum placement_result result = request_place(request, pool, &leg);
-    if (result == PLACEMENT_MADE && leg->role == ROLE_PREFILL)
+    enum role role;
+    enum placement_result result = place_next_leg(request, pool, &role);
+    if (result == PLACEMENT_MADE && role == ROLE_PREFILL)
         return split_place_decode(request, pool);
     if (result == PLACEMENT_HELD)
-        request->reuse = leg->lease.reuse;
+        request->reuse = request->leg.lease.reuse;
     return result;
 }
 
@@ -28,11 +38,12 @@ static void write_answer(const struct request *request, enum placement_result re
 
     buffer_append_byte(body, '{');
     json_add_text(body, "route", slice_of(request->endpoint->route));
-    json_add_text(body, "model", slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
+    json_add_text(body, "model",
+                  slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX));
     json_add_text(body, "provider", slice_of(request->provider ? request->provider->name : NULL));
     decision_write(choice ? choice->names : NULL, leg->lease.decision, body);
-    enum awaited unless_held = result == PLACEMENT_FULL ? AWAITED_ENGINE : AWAITED_NOTHING;
-    awaited_write(result == PLACEMENT_HELD ? AWAITED_OBJECTIVE : unless_held, body);
+    bool would_wait = result == PLACEMENT_FULL || result == PLACEMENT_HELD;
+    awaited_write(would_wait ? awaited_after(result) : AWAITED_NOTHING, body);
     reuse_write(&request->reuse, &(struct usage){0}, body);
 
     const struct list *attempts = &request->observed.record->attempts;
@@ -45,20 +56,24 @@ static void write_answer(const struct request *request, enum placement_result re
     buffer_append_text(body, "]}");
 }
 
-void request_dry_run(struct request *request, const struct pool *pool)
+enum step step_explain(struct request *request)
 {
-    /* Placements are noted as any request's are, but in a record that is in no shard. */
-    request->observed.record = record_create(NO_SLICE, NO_SLICE);
-    if (!request->observed.record) {
-        request_out_of_memory(request);
-        return;
-    }
-    struct buffer body = {0};
-    write_answer(request, place_legs(request, pool), &body);
-    record_destroy(request->observed.record);
+    /* Placements are noted as any request's are, but in a record that the journal never sees. */
+    struct record *record = request->observed.record = record_create(NO_SLICE, NO_SLICE);
+    struct fleet_view *view = record ? fleet_view(request->proxy->router->fleet) : NULL;
+    struct buffer *body = &request->reply.edited;
+    if (view)
+        write_answer(request,
+                     place_legs(request, request->provider ? NULL : request_pool(request, view)),
+                     body);
+    fleet_view_release(view);
+    if (record)
+        record_destroy(record);
     request->observed.record = NULL;
+    if (!view || body->failed)
+        return request_out_of_memory(request);
 
-    request_settle(request, OUTCOME_SUCCESS);
-    respond_as(&request->id, request->exchange, 200, "application/json", &body);
-    request_destroy(request);
+    respond_begin(&request->id, request->client, 200, "application/json", body);
+    request->reply.piece.text = buffer_slice(body);
+    return STEP_GO_ON;
 }

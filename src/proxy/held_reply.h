@@ -19,3 +19,11 @@ struct held_reply *held_reply_create(const struct http_head *head, struct budget
 bool held_reply_append(struct held_reply *reply, struct slice body, bool last);
 
 void held_reply_destroy(struct held_reply *reply); /* Accepts NULL. */
+
+/* Moves the reply out of its place, which is left NULL. */
+static inline struct held_reply *held_reply_take(struct held_reply **place)
+{
+    struct held_reply *reply = *place;
+    *place = NULL;
+    return reply;
+}

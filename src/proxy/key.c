@@ -1,5 +1,5 @@
 /* The key step: reads the body, on the loop if it is small and on a helper thread if not. */
-#include "proxy/request.h"
+#include "proxy/steps.h"
 
 #include "api/aliases.h"
 #include <stdlib.h>
@@ -24,7 +24,7 @@ struct keying {
 
 static enum body_format find_format(const struct request *request, struct slice content_type)
 {
-    const struct http_request *incoming = &request->incoming;
+    const struct http_request *incoming = &request->input.http;
     bool known_path = request->endpoint != &endpoint_other;
     if (incoming->body.length == 0 && !(known_path && slice_is(incoming->method, "POST")))
         return BODY_NONE;
@@ -47,8 +47,8 @@ static enum body_format find_format(const struct request *request, struct slice 
  */
 static uint64_t find_fingerprint(const struct request *request)
 {
-    const struct http_request *incoming = &request->incoming;
-    const struct routing_key *key = &request->inspection.key;
+    const struct http_request *incoming = &request->input.http;
+    const struct routing_key *key = &request->input.inspection.key;
     struct slice body = buffer_slice(&incoming->body);
     uint64_t hash = hash_bytes(incoming->path, body.length);
     hash = hash_bytes(http_head_find(&incoming->head, "authorization"), hash);
@@ -63,8 +63,8 @@ static uint64_t find_fingerprint(const struct request *request)
 static void inspect(struct keying *keying)
 {
     struct request *request = keying->request;
-    keying->status = inspect_body(&keying->input, &request->inspection, &keying->problem);
-    request->fingerprint = find_fingerprint(request);
+    keying->status = inspect_body(&keying->input, &request->input.inspection, &keying->problem);
+    request->input.fingerprint = find_fingerprint(request);
 }
 
 static void inspect_on_helper(uv_work_t *work)
@@ -76,186 +76,105 @@ static void inspect_on_helper(uv_work_t *work)
     pthread_rwlock_unlock(&router->settings_lock);
 }
 
-const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
-{
-    if (request->inspection.model.length == 0)
-        return &view->everyone;
-
-    const struct pool *pool = fleet_view_find(view, request->inspection.model);
-    bool learns_models = request->proxy->router->options->learns_models;
-    bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
-    if (is_unlisted && learns_models && view->unlisted.count > 0)
-        return &view->unlisted;
-
-    /* With no engine to learn from, a model is unavailable rather than unknown. */
-    bool knows_none =
-        view->engine_count == 0 && request->proxy->router->options->expected_models.count == 0;
-    return !pool && learns_models && knows_none ? &view->unlisted : pool;
-}
-
 static bool lacks_model(const struct request *request)
 {
-    return request->inspection.model.length == 0 && request->incoming.body.length > 0 &&
+    return request->input.inspection.model.length == 0 && request->input.http.body.length > 0 &&
            request->endpoint != &endpoint_other && request->proxy->router->options->requires_model;
 }
 
-/* A known model that has no engine may be tried on the others, but the demand is still its own. */
-static const char *demanded_model(const struct fleet_view *view, const struct pool *pool,
-                                  struct slice name)
-{
-    const struct pool *known = pool == &view->unlisted ? fleet_view_find(view, name) : NULL;
-    return (known ? known : pool)->model->name;
-}
-
-static void settle_model(struct request *request, const struct fleet_view *view)
-{
-    struct slice name = request->inspection.model;
-    const struct pool *pool = request_pool(request, view);
-    if (!pool) {
-        request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
-                     SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
-        return;
-    }
-
-    request->model = model_retain(pool->model);
-    const struct router *router = request->proxy->router;
-    request->leg.policy =
-        policy_select(&router->policies, name, router->connector ? STAGE_DECODE : STAGE_WHOLE);
-    request->needs = router->needs | request->leg.policy->needs;
-    if (router->connector)
-        request->needs |= policy_select(&router->policies, name, STAGE_PREFILL)->needs;
-
-    if ((request->needs & NEEDS_OUTLINE) && request->inspection.is_uneditable) {
-        request_fail(request, OUTCOME_INVALID, "the request body has more than %d members",
-                     OUTLINE_MEMBERS_MAX);
-        return;
-    }
-
-    routing_key_set_model(&request->inspection.key, name);
-    observe_demand(request, demanded_model(view, pool, name));
-    if (request_pin_by_query(request, pool))
-        request_admit(request);
-}
-
-static void read_body(struct request *request, bool is_renamed);
+static enum step read_body(struct request *request, bool is_renamed);
 
 /* Every later step then sees the body that the engine will, and none need know of aliases. */
-static void rename_model(struct request *request, struct slice name)
+static enum step rename_model(struct request *request, struct slice name)
 {
-    struct http_request *incoming = &request->incoming;
-    if (!body_rename_model(&incoming->body, incoming->budget, &request->inspection, name)) {
-        request_fail(request, OUTCOME_EXHAUSTED,
-                     "the router has no room for more bodies (--max-buffered-bytes)");
-        return;
-    }
-    inspection_free(&request->inspection);
+    struct input *input = &request->input;
+    if (!body_rename_model(&input->http.body, input->http.budget, &input->inspection, name))
+        return request_fail(request, OUTCOME_EXHAUSTED,
+                            "the router has no room for more bodies (--max-buffered-bytes)");
+    inspection_free(&input->inspection);
     request->text_bytes = 0;
-    read_body(request, true);
+    return read_body(request, true);
 }
 
-static void settle_name(struct request *request, const struct fleet_view *view, bool is_renamed)
-{
-    struct slice name =
-        is_renamed ? request->inspection.model : request_resolve_name(request, view);
-    if (!is_renamed && !slice_equal(name, request->inspection.model)) {
-        rename_model(request, name);
-    } else if (request->provider) {
-        request->model = model_retain(view->everyone.model);
-        observe_demand(request, providers_find(request->proxy->router->providers, name)->id);
-        request_admit(request);
-    } else {
-        settle_model(request, view);
-    }
-}
-
-static void proceed(const struct keying *keying)
+static enum step proceed(const struct keying *keying)
 {
     struct request *request = keying->request;
-    if (keying->status == INSPECTION_INVALID) {
-        request_fail(request, OUTCOME_INVALID, "%s", keying->problem.message);
-        return;
-    }
-    if (keying->status == INSPECTION_NO_MEMORY) {
-        request_out_of_memory(request);
-        return;
-    }
+    const struct inspection *inspection = &request->input.inspection;
+    if (keying->status == INSPECTION_INVALID)
+        return request_fail(request, OUTCOME_INVALID, "%s", keying->problem.message);
+    if (keying->status == INSPECTION_NO_MEMORY)
+        return request_out_of_memory(request);
+    if (lacks_model(request))
+        return request_fail(request, OUTCOME_INVALID, "the request names no model: set 'model'");
 
-    if (lacks_model(request)) {
-        request_fail(request, OUTCOME_INVALID, "the request names no model: set 'model'");
-        return;
-    }
-
-    const struct routing_key *key = &request->inspection.key;
+    const struct routing_key *key = &inspection->key;
     if (key->count > 0 && key->blocks[key->count - 1].fixed_tokens == 0 &&
         request->endpoint != &endpoint_other)
         request->text_bytes = key->blocks[key->count - 1].text_bytes;
 
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
-    if (view)
-        settle_name(request, view, keying->is_renamed);
-    else
-        request_out_of_memory(request);
+    if (!view)
+        return request_out_of_memory(request);
+    struct slice name = keying->is_renamed ? inspection->model : model_resolve_name(request, view);
+    enum step step = slice_equal(name, inspection->model) ? model_settle(request, view)
+                                                          : rename_model(request, name);
     fleet_view_release(view);
+    return step;
 }
 
 /* A reload may have come meanwhile, with policies that need more of the body. */
-static void proceed_or_repeat(const struct keying *keying)
+static enum step proceed_or_repeat(struct request *request)
 {
-    struct request *request = keying->request;
+    const struct keying *keying = request->input.keying;
     const struct router *router = request->proxy->router;
     if (keying->input.needs == (router->needs | router->policies.needs) &&
-        request->connector == router->connector) {
-        proceed(keying);
-        return;
-    }
-    inspection_free(&request->inspection);
-    read_body(request, keying->is_renamed);
+        request->routing.connector == router->connector)
+        return proceed(keying);
+    inspection_free(&request->input.inspection);
+    return read_body(request, keying->is_renamed);
 }
 
 static void after_helper(uv_work_t *work, int status)
 {
     (void)status;
     struct keying *keying = CONTAINER_OF(work, struct keying, work);
-    struct request *request = keying->request;
-    budget_return(request->incoming.budget, keying->charged_bytes);
-    if (request_back_from_helper(request))
-        proceed_or_repeat(keying);
+    budget_return(keying->request->input.http.budget, keying->charged_bytes);
+    request_return_from_helper(keying->request, proceed_or_repeat);
     free(keying);
 }
 
-static void hand_to_helper(const struct keying *plan)
+static enum step hand_to_helper(const struct keying *plan)
 {
     struct request *request = plan->request;
+    struct budget *budget = request->input.http.budget;
     size_t charge =
         plan->input.format == BODY_JSON ? plan->input.body.length * PARSER_BYTES_PER_BYTE : 0;
-    if (charge + plan->input.body.length > request->incoming.budget->limit) {
-        request_fail(request, OUTCOME_TOO_LARGE,
-                     "the request body is too large: parsing it would take five times its size, "
-                     "which is more than --max-buffered-bytes");
-        return;
-    }
+    if (charge + plan->input.body.length > budget->limit)
+        return request_fail(request, OUTCOME_TOO_LARGE,
+                            "the request body is too large: parsing it would take five times its "
+                            "size, which is more than --max-buffered-bytes");
 
-    struct keying *keying = malloc(sizeof *keying);
-    if (!keying || !budget_take(request->incoming.budget, charge)) {
+    struct keying *keying = request->input.keying = malloc(sizeof *keying);
+    if (!keying || !budget_take(budget, charge)) {
         free(keying);
-        request_fail(request, OUTCOME_EXHAUSTED,
-                     "the router has no room to parse this body (--max-buffered-bytes)");
-        return;
+        return request_fail(request, OUTCOME_EXHAUSTED,
+                            "the router has no room to parse this body (--max-buffered-bytes)");
     }
 
     *keying = *plan;
     keying->charged_bytes = charge;
-    request->on_helper = true;
+    request->is_on_helper = true;
     uv_queue_work(&request->proxy->loop->uv, &keying->work, inspect_on_helper, after_helper);
+    return STEP_WAIT;
 }
 
-static void read_body(struct request *request, bool is_renamed)
+static enum step read_body(struct request *request, bool is_renamed)
 {
     const struct router *router = request->proxy->router;
-    struct slice content_type = http_head_find(&request->incoming.head, "content-type");
-    request->connector = router->connector;
+    struct slice content_type = http_head_find(&request->input.http.head, "content-type");
+    request->routing.connector = router->connector;
     request->leg.role = router->connector ? ROLE_DECODE : ROLE_WHOLE;
-    request->may_ask_feeds =
+    request->routing.may_ask_feeds =
         router->options->lmcache_coordinator || !holdings_are_empty(router->placement->holdings);
 
     struct keying keying = {
@@ -264,25 +183,23 @@ static void read_body(struct request *request, bool is_renamed)
         .input.endpoint = request->endpoint,
         .input.format = find_format(request, content_type),
         .input.content_type = content_type,
-        .input.body = buffer_slice(&request->incoming.body),
-        .input.headers = request->incoming.head.headers,
+        .input.body = buffer_slice(&request->input.http.body),
+        .input.headers = request->input.http.head.headers,
         .input.find_header = http_find_header,
         .input.options = router->options,
         .input.seed = router->hash_seed,
         .input.needs = router->needs | router->policies.needs,
-        .input.wants_token_ids = request->may_ask_feeds,
+        .input.wants_token_ids = request->routing.may_ask_feeds,
         .input.wants_session_text = routing_log_is_on(router->options),
     };
 
-    if (keying.input.body.length > INLINE_BYTES_MAX) {
-        hand_to_helper(&keying);
-    } else {
-        inspect(&keying);
-        proceed(&keying);
-    }
+    if (keying.input.body.length > INLINE_BYTES_MAX)
+        return hand_to_helper(&keying);
+    inspect(&keying);
+    return proceed(&keying);
 }
 
-void request_key(struct request *request)
+enum step step_key(struct request *request)
 {
-    read_body(request, false);
+    return read_body(request, false);
 }

@@ -38,3 +38,11 @@ static inline struct ending ending_of(enum outcome outcome)
     static const struct ending endings[] = {OUTCOMES(AS_ENDING)};
     return endings[outcome];
 }
+
+/* For an upstream's reply, or an error event, of that status. */
+static inline enum outcome outcome_of_status(int status)
+{
+    if (status < 300)
+        return OUTCOME_SUCCESS;
+    return status < 500 ? OUTCOME_ENGINE_REFUSAL : OUTCOME_ENGINE_FAILURE;
+}

@@ -3,7 +3,7 @@
  * response. Holders are noted as replies pass. An id that this router has not seen, or has
  * forgotten, is searched for by asking each engine to show that response.
  */
-#include "proxy/request.h"
+#include "proxy/steps.h"
 
 #include "api/responses.h"
 #include "proxy/clients.h"
@@ -24,49 +24,33 @@ static uint64_t holder_name(const struct engine *engine)
 
 static struct slice followed_id(const struct request *request)
 {
-    const struct http_request *incoming = &request->incoming;
+    const struct http_request *incoming = &request->input.http;
     if (request->endpoint->stores_responses)
-        return request->inspection.previous_response;
+        return request->input.inspection.previous_response;
     if (!slice_starts_with(incoming->path, RESPONSES_PATH))
         return NO_SLICE;
     struct slice id = response_id_in_path(incoming->method, incoming->path);
-    return id.data ? id : request->inspection.previous_response;
+    return id.data ? id : request->input.inspection.previous_response;
 }
 
-bool request_pin_by_query(struct request *request, const struct pool *pool)
+enum step pin_by_query(struct request *request, const struct pool *pool)
 {
     const struct router *router = request->proxy->router;
     char storage[PATH_BYTES_MAX];
-    struct slice id = query_find(request->incoming.target, "id", storage);
+    struct slice id = query_find(request->input.http.target, "id", storage);
     if (id.length == 0)
-        return true;
+        return STEP_GO_ON;
 
     /* Clients of vllm-project/router have been free to mean something else by it. */
-    struct engine *engine = request->pin.engine = fleet_find_by_id(router->fleet, id);
+    struct engine *engine = request->routing.pin.engine = fleet_find_by_id(router->fleet, id);
     if (engine ? pool_narrow(pool, engine).count > 0 : !router->options->refuses_unknown_engine_id)
-        return true;
-
-    if (engine)
-        request_fail(request, OUTCOME_NO_ENGINE,
-                     "the engine that ?id= names does not serve the model '%.*s'",
-                     SLICE_PRINT(slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX)));
-    else
-        request_fail(request, OUTCOME_NO_ENGINE, "no engine has the id '%.*s'; see /engines",
-                     SLICE_PRINT(slice_first(id, 64)));
-    return false;
-}
-
-bool leg_is_pinned(const struct leg *leg)
-{
-    /* In a split fleet the engine has one role, and the other leg is placed as usual. */
-    const struct engine *engine = leg->request->pin.engine;
-    return engine && (engine->roles == 0 || engine->roles >> leg->role & 1);
-}
-
-const struct pool *pin_narrow(struct pin *pin, const struct pool *pool)
-{
-    pin->pool = pool_narrow(pool, pin->engine);
-    return &pin->pool;
+        return STEP_GO_ON;
+    if (!engine)
+        return request_fail(request, OUTCOME_NO_ENGINE, "no engine has the id '%.*s'; see /engines",
+                            SLICE_PRINT(slice_first(id, 64)));
+    return request_fail(
+        request, OUTCOME_NO_ENGINE, "the engine that ?id= names does not serve the model '%.*s'",
+        SLICE_PRINT(slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX)));
 }
 
 static void end_search(struct pin *pin)
@@ -91,7 +75,7 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
     (void)path;
     struct request *request = owner;
     if (answer->status == 200) {
-        request->pin.engine = engine_retain(engine);
+        request->routing.pin.engine = engine_retain(engine);
         response_holders_note(request->proxy->router->response_holders, followed_id(request),
                               holder_name(engine));
         return false;
@@ -100,7 +84,7 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
     /* Where nothing listens, the process has gone, and its responses with it. */
     bool has_denied = answer->status == 0 ? answer->failure == CALL_FAILURE_REFUSED
                                           : verdict_of_status(answer->status) == VERDICT_REFUSED;
-    request->pin.search->is_in_doubt |= !has_denied;
+    request->routing.pin.search->is_in_doubt |= !has_denied;
     return true;
 }
 
@@ -108,26 +92,26 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
 static void on_searched(void *owner)
 {
     struct request *request = owner;
-    bool is_in_doubt = request->pin.search->is_in_doubt;
-    end_search(&request->pin);
-    if (is_in_doubt && !request->pin.engine)
-        request_fail(request, OUTCOME_NO_ENGINE,
-                     "an engine that may hold the stored response does not answer");
-    else
-        request_look_up(request);
+    bool is_in_doubt = request->routing.pin.search->is_in_doubt;
+    end_search(&request->routing.pin);
+    request_advance(
+        request, is_in_doubt && !request->routing.pin.engine
+                     ? request_fail(request, OUTCOME_NO_ENGINE,
+                                    "an engine that may hold the stored response does not answer")
+                     : STEP_GO_ON);
 }
 
 static bool create_search(struct request *request, struct slice id, bool is_in_doubt)
 {
     const struct options *options = request->proxy->router->options;
     size_t path_bytes = sizeof RESPONSES_PATH "/" + id.length;
-    struct search *search = request->pin.search = malloc(sizeof *search + path_bytes);
+    struct search *search = request->routing.pin.search = malloc(sizeof *search + path_bytes);
     if (!search)
         return false;
     snprintf(search->path, path_bytes, RESPONSES_PATH "/%.*s", SLICE_PRINT(id));
 
     struct buffer headers = {0};
-    client_write_credential(options, &request->incoming, &headers);
+    client_write_credential(options, &request->input.http, &headers);
     struct fanout_plan plan = {
         .headers = buffer_slice(&headers),
         .discards_replies = true,
@@ -151,21 +135,21 @@ static struct engine *possible_holder(const struct request *request, const struc
     return !is_repeat && engine->roles >> request->leg.role & 1 ? engine : NULL;
 }
 
-static void search_pool(struct request *request, const struct pool *pool, struct slice id,
-                        bool is_in_doubt)
+static enum step search_pool(struct request *request, const struct pool *pool, struct slice id,
+                             bool is_in_doubt)
 {
     bool has_room = create_search(request, id, is_in_doubt);
     for (size_t i = 0; i < pool->count && has_room; i++) {
         struct engine *engine = possible_holder(request, pool, i);
-        const struct search *search = request->pin.search;
+        const struct search *search = request->routing.pin.search;
         if (engine && engine->healthy)
             has_room = fanout_ask(search->fanout, engine, "GET", search->path);
     }
-    if (!has_room)
-        request_out_of_memory(request);
+    return has_room ? STEP_WAIT : request_out_of_memory(request);
 }
 
-static void find_holder(struct request *request, const struct pool *pool, struct slice id)
+static enum step find_holder(struct request *request, const struct pool *pool, struct slice id,
+                             bool may_search)
 {
     uint64_t name = response_holders_find(request->proxy->router->response_holders, id);
     struct engine *holder = NULL;
@@ -178,49 +162,39 @@ static void find_holder(struct request *request, const struct pool *pool, struct
     }
 
     /* Engines may share a store, so the others are worth asking while the holder is down. */
-    if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id) &&
-        !request->is_dry_run) {
-        search_pool(request, pool, id, holder != NULL);
-        return;
-    }
-    request->pin.engine = holder ? engine_retain(holder) : NULL;
-    request_look_up(request);
+    if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id) && may_search)
+        return search_pool(request, pool, id, holder != NULL);
+    request->routing.pin.engine = holder ? engine_retain(holder) : NULL;
+    return STEP_GO_ON;
 }
 
-void request_steer(struct request *request)
+static enum step pin_to_holder(struct request *request, bool may_search)
 {
-    if (request->provider) {
-        if (request->is_dry_run)
-            request_dry_run(request, NULL);
-        else
-            request_send_to_provider(request);
-        return;
-    }
-
     struct slice id = followed_id(request);
-    request->pin.is_follow_up = id.length > 0;
-    if (id.length == 0 || request->pin.engine) {
-        request_look_up(request);
-        return;
-    }
+    request->routing.pin.is_follow_up = id.length > 0;
+    if (id.length == 0 || request->routing.pin.engine)
+        return STEP_GO_ON;
 
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     const struct pool *pool = view ? request_pool(request, view) : NULL;
-    if (pool)
-        find_holder(request, pool, id);
-    else
-        request_look_up(request);
+    enum step step = pool ? find_holder(request, pool, id, may_search) : STEP_GO_ON;
     fleet_view_release(view);
+    return step;
 }
 
-void request_note_holder(struct request *request, struct slice text)
+enum step step_pin(struct request *request)
 {
-    /* Later ids are those of the response's items. */
-    if (text.length == 0 || !memchr(text.data, '{', text.length))
-        return;
-    request->relay.opens_response = false;
+    return pin_to_holder(request, true);
+}
 
-    struct slice id = response_id_in_reply(text);
+void pin_recall(struct request *request)
+{
+    pin_to_holder(request, false);
+}
+
+void pin_note_holder(struct request *request, struct slice reply)
+{
+    struct slice id = response_id_in_reply(reply);
     if (id.length > 0)
         response_holders_note(request->proxy->router->response_holders, id,
                               holder_name(request->leg.lease.target->engine));

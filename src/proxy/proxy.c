@@ -1,5 +1,5 @@
 /* Setting up and taking down what requests share. */
-#include "proxy/request.h"
+#include "proxy/proxy.h"
 
 #include "base/clock.h"
 
@@ -42,11 +42,9 @@ void router_exchange_settings(struct router *router, struct router *draft)
     SWAP(router->policies, draft->policies);
 
     const struct options *options = router->options;
-    limiter_set(&router->limiter, options);
-    router->queue.capacity = (size_t)options->queue_size;
     router->retry_budget.share = options->retry_share;
     router->body_budget.limit = options->buffered_bytes_max;
-    queue_call_first(&router->queue, NULL);
+    scheduler_follow_options(&router->scheduler);
 }
 
 void router_free_settings(struct router *router)
@@ -83,12 +81,12 @@ bool router_init(struct router *router, const struct options *options, struct pr
     router->started_s = clock_now_s();
     router->started_unix_s = clock_unix_s();
 
-    limiter_init(&router->limiter, options);
-    queue_init(&router->queue, (size_t)options->queue_size);
     retry_budget_init(&router->retry_budget, options->retry_share);
     router->body_budget.limit = options->buffered_bytes_max;
     router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
     router->placement = placement_create(options);
+    if (router->placement)
+        scheduler_init(&router->scheduler, router->placement);
     router->token_memory = token_memory_create(options->token_memory_bytes);
     router->response_holders = response_holders_create();
     return (router->fleet && router->placement && router->token_memory &&
@@ -113,7 +111,8 @@ static void on_fleet_change(struct task *task)
 {
     struct proxy *proxy = CONTAINER_OF(task, struct proxy, fleet_change);
     proxy->has_fleet_change = false;
-    requests_leave_unresponsive(proxy);
+    scheduler_note_fleet_change(&proxy->router->scheduler);
+    proxy_move_stalled_requests(proxy);
 }
 
 static void post_fleet_change(struct fleet_listener *listener)
@@ -153,5 +152,6 @@ void proxy_stop(struct proxy *proxy)
 void proxy_free(struct proxy *proxy)
 {
     journal_shard_close(&proxy->shard);
+    buffer_free(&proxy->headers);
     placer_free(&proxy->placer);
 }

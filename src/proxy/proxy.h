@@ -13,14 +13,13 @@
 #include "placement/placement.h"
 #include "policy/selection.h"
 #include "proxy/connectors/connector.h"
-#include "proxy/limiter.h"
 #include "proxy/observe/access_log.h"
 #include "proxy/observe/journal.h"
 #include "proxy/observe/recorder.h"
 #include "proxy/providers/providers.h"
-#include "proxy/queue.h"
 #include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
+#include "scheduler/scheduler.h"
 
 /* What all loops share. */
 struct router {
@@ -50,8 +49,7 @@ struct router {
 
     struct budget body_budget;
     struct retry_budget retry_budget;
-    struct limiter limiter;
-    struct queue queue;
+    struct scheduler scheduler;
     _Atomic uint64_t hash_seed; /* Replicas may agree on another at any time. */
     _Atomic bool draining;      /* The process has been asked to stop. */
 };
@@ -85,6 +83,10 @@ struct proxy {
     struct journal_shard shard;
     struct random random;
 
+    /* Space for one request at a time: the head of its reply, and why it is failing. */
+    struct buffer headers;
+    char message[1024];
+
     struct list requests;
     struct list silent; /* Streams that wait for output, in the order of their next heartbeats. */
     struct alarm *heartbeat;
@@ -102,10 +104,12 @@ void proxy_stop(struct proxy *proxy);
 /* Only after the loop has ended, since a request on a helper thread outlives proxy_stop. */
 void proxy_free(struct proxy *proxy);
 
-/* Takes the exchange over, and always ends it. */
+/*
+ * Takes the exchange over, and always ends it. A dry run answers with where the request would go,
+ * and sends and changes nothing.
+ */
 void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
-                 const struct endpoint *endpoint);
+                 const struct endpoint *endpoint, bool is_dry_run);
 
-/* The same, but answers with where the request would go, and sends and changes nothing. */
-void proxy_dry_run(struct proxy *proxy, struct http_exchange *exchange,
-                   const struct endpoint *endpoint);
+/* Moves the requests that wait in vain on an engine which has been found unresponsive. */
+void proxy_move_stalled_requests(struct proxy *proxy);

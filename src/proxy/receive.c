@@ -1,10 +1,11 @@
 /*
- * Takes in an engine's reply, and holds the reply back until it has shown some output. Up to then
- * the client has seen nothing that binds it to this engine, and another can still take over.
+ * Takes in an upstream's reply, and holds the reply back until it has shown some output. Up to then
+ * the client has seen nothing that binds it to this upstream, and another can still take over.
  */
-#include "proxy/request.h"
+#include "proxy/steps.h"
 
 #include "api/errors.h"
+#include "proxy/split.h"
 
 #define HELD_BYTES_MAX (256 * MIB)
 
@@ -17,148 +18,161 @@ bool head_opens_events(const struct http_head *head)
            !http_head_find(head, "content-encoding").data;
 }
 
-int status_of_error_event(struct slice data)
+enum step leg_fail(struct leg *leg, enum call_failure failure, const char *cause)
 {
-    int status = api_read_error(data).status;
-    return status != 0 ? status : 500;
+    struct attempt *attempt = &leg->attempt;
+    http_call_cancel(attempt->call);
+    attempt->call = NULL;
+    leg->request->failed_leg = leg;
+
+    /* If the engine has already said what went wrong, only its closing event is missing. */
+    if (attempt->error_status != 0 && attempt->held) {
+        attempt->held->whole = true;
+        return STEP_GO_ON;
+    }
+    attempt->failure = failure;
+    attempt->cause = cause;
+    observe_failure(leg, failure, cause);
+    return STEP_GO_ON;
+}
+
+static enum step hold(struct leg *leg, struct piece piece)
+{
+    struct request *request = leg->request;
+    struct attempt *attempt = &leg->attempt;
+    if (!attempt->held)
+        attempt->held = held_reply_create(piece.head, &request->proxy->router->body_budget);
+    if (!attempt->held || !held_reply_append(attempt->held, piece.text, piece.last))
+        return request_fail(request, OUTCOME_EXHAUSTED,
+                            "the router has no room for the engine's reply (--max-buffered-bytes)");
+    if (attempt->held->body.length > HELD_BYTES_MAX)
+        return request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine's reply is over 256 MiB");
+    return STEP_WAIT;
+}
+
+/* Passes comments on and holds preambles, and leaves the piece at the first output or error. */
+static enum step skip_to_output(struct leg *leg, struct piece *piece)
+{
+    /* An event too long to be held whole cannot be taken back. */
+    struct attempt *attempt = &leg->attempt;
+    attempt->has_output = attempt->framer.mid_event;
+
+    struct slice rest = piece->text;
+    for (struct event event; !attempt->has_output && event_take(&rest, &event);) {
+        if (event.kind == EVENT_ERROR) {
+            attempt->error_status = api_read_error(event.data).status;
+            observe_failure(leg, CALL_FAILURE_ERROR_EVENT, "its stream began with an error event");
+            if (attempt->call)
+                http_call_hurry(attempt->call, error_ending_s);
+            break;
+        }
+        attempt->has_output = event.kind == EVENT_OUTPUT || event.kind == EVENT_CLOSING;
+        piece->text = attempt->has_output ? piece->text : rest;
+
+        if (event.kind == EVENT_PREAMBLE &&
+            hold(leg, (struct piece){piece->head, event.text}) == STEP_FAIL)
+            return STEP_FAIL;
+        if (event.kind == EVENT_COMMENT && event.text.data[0] == ':' && leg == &leg->request->leg)
+            heartbeat_send(leg->request, piece->head ? piece->head : &attempt->held->head,
+                           event.text);
+    }
+    return STEP_WAIT;
+}
+
+static enum step await_output(struct leg *leg, struct piece piece)
+{
+    struct request *request = leg->request;
+    struct attempt *attempt = &leg->attempt;
+    if (!attempt->is_events)
+        attempt->has_output |= attempt->status < 300 && (piece.text.length > 0 || piece.last);
+    else if (!attempt->has_output && attempt->error_status == 0 &&
+             skip_to_output(leg, &piece) == STEP_FAIL)
+        return STEP_FAIL;
+    if (attempt->call && attempt->has_output && piece.text.length > 0)
+        http_call_progress(attempt->call);
+
+    /* A reply whose first read has output need not be copied. */
+    if (attempt->has_output && !request->routing.split && !attempt->held) {
+        request->reply.piece = piece;
+        return STEP_GO_ON;
+    }
+    if (hold(leg, piece) == STEP_FAIL)
+        return STEP_FAIL;
+
+    if (attempt->has_output)
+        return request->routing.split ? split_received(leg)
+                                      : relay_offer(request, held_reply_take(&attempt->held));
+    if (!piece.last)
+        return STEP_WAIT;
+    if (attempt->is_events && attempt->error_status == 0)
+        return leg_fail(leg, CALL_FAILURE_CLOSED, "its stream ended without any output");
+    request->failed_leg = leg;
+    return STEP_GO_ON;
+}
+
+static enum step take(struct leg *leg, struct piece piece)
+{
+    if (leg->request->phase != PHASE_RELAY)
+        return await_output(leg, piece);
+    leg->request->reply.piece = piece;
+    return step_relay(leg->request);
 }
 
 static void begin(struct leg *leg, const struct http_head *head)
 {
-    leg->status = head->status;
-    leg->is_events = head->status < 300 && head_opens_events(head);
-    leg->ends_at_close = head->length == HTTP_LENGTH_UNDECLARED;
+    leg->attempt.status = head->status;
+    leg->attempt.is_events = head->status < 300 && head_opens_events(head);
+    leg->attempt.ends_at_close = head->length == HTTP_LENGTH_UNDECLARED;
     if (leg->lease.target)
         engine_reached(leg->lease.target->engine);
-    if (leg->is_events && leg == &leg->request->leg)
+    if (leg->attempt.is_events && leg == &leg->request->leg)
         heartbeat_start(leg->request);
 }
 
-/* False means that the request has finished. `head` is needed only the first time. */
-static bool hold(struct leg *leg, const struct http_head *head, struct slice text, bool last)
+/* Where only a close ends a stream, its events are the one sign of whether it was cut. */
+static const char *find_cut(const struct leg *leg)
 {
-    struct request *request = leg->request;
-    if (!leg->held)
-        leg->held = held_reply_create(head, &request->proxy->router->body_budget);
-    if (!leg->held || !held_reply_append(leg->held, text, last)) {
-        request_fail(request, OUTCOME_EXHAUSTED,
-                     "the router has no room for the engine's reply (--max-buffered-bytes)");
-        return false;
-    }
-    if (leg->held->body.length > HELD_BYTES_MAX) {
-        request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine's reply is over 256 MiB");
-        return false;
-    }
-    return true;
+    const struct reply *reply = &leg->request->reply;
+    if (event_framer_is_midway(&leg->attempt.framer))
+        return "it stopped in the middle of an event";
+    bool is_unfinished = reply->status != 0 && !reply->said_done && reply->error_status == 0;
+    return is_unfinished && endpoint_decoder(leg->request->endpoint)->has_closing_event
+               ? "it stopped before its closing event"
+               : NULL;
 }
 
-/*
- * Passes comments on and holds preambles, and leaves `events` at the first output or error.
- * False means that the request has finished.
- */
-static bool skip_to_output(struct leg *leg, const struct http_head *head, struct slice *events)
+static enum step take_events(struct leg *leg, struct piece piece, struct buffer *joined)
 {
-    /* An event too long to be held whole cannot be taken back. */
-    leg->has_output = leg->framer.mid_event;
+    bool is_close = piece.last && piece.text.length == 0 && leg->attempt.ends_at_close;
+    const char *cut = is_close ? find_cut(leg) : NULL;
+    if (cut)
+        return leg_fail(leg, CALL_FAILURE_CLOSED, cut);
 
-    struct slice rest = *events;
-    for (struct event event; !leg->has_output && event_take(&rest, &event); *events = rest) {
-        if (event.kind == EVENT_ERROR) {
-            leg->error_status = status_of_error_event(event.data);
-            observe_failure(leg, CALL_FAILURE_ERROR_EVENT, "its stream began with an error event");
-            if (leg->call)
-                http_call_hurry(leg->call, error_ending_s);
-            break;
-        }
-        if (event.kind == EVENT_OUTPUT || event.kind == EVENT_CLOSING) {
-            leg->has_output = true;
-            break;
-        }
-
-        if (event.kind == EVENT_PREAMBLE && !hold(leg, head, event.text, false))
-            return false;
-        if (event.kind == EVENT_COMMENT && event.text.data[0] == ':' && leg == &leg->request->leg)
-            heartbeat_send(leg->request, head ? head : &leg->held->head, event.text);
-    }
-    return true;
+    piece.text = event_framer_take(&leg->attempt.framer, piece.text, piece.last, joined);
+    return piece.text.data ? take(leg, piece) : request_out_of_memory(leg->request);
 }
 
-static void await_output(struct leg *leg, const struct http_head *head, struct slice text,
-                         bool last)
-{
-    struct request *request = leg->request;
-    if (!leg->is_events)
-        leg->has_output |= leg->status < 300 && (text.length > 0 || last);
-    else if (!leg->has_output && leg->error_status == 0 && !skip_to_output(leg, head, &text))
-        return;
-    if (leg->call && leg->has_output && text.length > 0)
-        http_call_progress(leg->call);
-
-    if (leg->has_output && !request->split && (head && !leg->held)) {
-        relay_receive(request, head, text, last);
-        return;
-    }
-    if (!hold(leg, head, text, last))
-        return;
-
-    if (leg->has_output && request->split) {
-        split_received(leg);
-    } else if (leg->has_output) {
-        struct held_reply *reply = leg->held;
-        leg->held = NULL;
-        relay_held(request, reply);
-    } else if (last && leg->is_events && leg->error_status == 0) {
-        leg_failed(leg, CALL_FAILURE_CLOSED, "its stream ended without any output");
-    } else if (last) {
-        leg_refused(leg);
-    }
-}
-
-static void take(struct leg *leg, const struct http_head *head, struct slice text, bool last)
-{
-    if (leg->request->relay.status != 0)
-        relay_receive(leg->request, NULL, text, last);
-    else
-        await_output(leg, head, text, last);
-}
-
-/* The four APIs that generate text all end their streams with a closing event. */
-static bool lacks_closing_event(const struct leg *leg)
-{
-    const struct request *request = leg->request;
-    return request->relay.status != 0 && !request->relay.said_done &&
-           request->relay.error_status == 0 && request->endpoint->output_limit != LIMIT_NONE &&
-           slice_starts_with(slice_of(request->endpoint->route), "/v1/");
-}
-
-void leg_received(void *owner, const struct http_head *head, struct slice body, bool last)
+static void on_received(void *owner, const struct http_head *head, struct slice body, bool last)
 {
     struct leg *leg = owner;
+    struct request *request = leg->request; /* A prefill leg may be gone once its step is done. */
     if (last)
-        leg->call = NULL;
+        leg->attempt.call = NULL;
     if (head)
         begin(leg, head);
-    if (!leg->is_events) {
-        take(leg, head, body, last);
-        return;
-    }
 
-    /* Where only a close ends the reply, the events are the one sign of whether it was cut. */
-    if (last && body.length == 0 && leg->ends_at_close && event_framer_is_midway(&leg->framer)) {
-        leg_failed(leg, CALL_FAILURE_CLOSED, "it stopped in the middle of an event");
-        return;
-    }
-
-    if (last && body.length == 0 && leg->ends_at_close && lacks_closing_event(leg)) {
-        leg_failed(leg, CALL_FAILURE_CLOSED, "it stopped before its closing event");
-        return;
-    }
-
+    struct piece piece = {head, body, last};
     struct buffer joined = {0};
-    struct slice events = event_framer_take(&leg->framer, body, last, &joined);
-    if (events.data)
-        take(leg, head, events, last);
-    else
-        request_out_of_memory(leg->request);
+    request_advance(request,
+                    leg->attempt.is_events ? take_events(leg, piece, &joined) : take(leg, piece));
     buffer_free(&joined);
 }
+
+static void on_failed(void *owner, enum call_failure failure, const char *cause)
+{
+    struct leg *leg = owner;
+    leg->attempt.call = NULL;
+    request_advance(leg->request, leg_fail(leg, failure, cause));
+}
+
+const struct http_call_events leg_events = {on_received, on_failed};

@@ -1,11 +1,10 @@
-/* The relay step: each read from the engine becomes one write to the client. */
-#include "proxy/request.h"
+/* The relay step: each read from the upstream becomes one write to the client. */
+#include "proxy/steps.h"
 
-#include "access/cors.h"
 #include "api/errors.h"
-#include "api/merge.h"
 #include "base/clock.h"
 #include "http/forward.h"
+#include "proxy/respond.h"
 
 /* `head` is NULL for a stream that no engine has answered yet. */
 static void send_head(struct request *request, const struct http_head *head, int64_t length)
@@ -13,241 +12,127 @@ static void send_head(struct request *request, const struct http_head *head, int
     static const char *const id_only[] = {"x-request-id", NULL};
     static const char *const id_and_cors[] = {"x-request-id", "access-control-allow-origin",
                                               "access-control-allow-credentials", NULL};
-    struct slice reason = head ? head->start_line : NO_SLICE;
-    slice_cut(&reason, ' ');
-    slice_cut(&reason, ' ');
-
-    struct buffer *headers = http_reply_begin(request->exchange, head ? head->status : 200, reason);
+    struct buffer *headers = &request->proxy->headers;
+    buffer_clear(headers);
     if (head)
         http_forward_headers(headers, head,
-                             request->proxy->router->options->answers_cors ? id_and_cors : id_only);
+                             request_options(request)->answers_cors ? id_and_cors : id_only);
     else
         buffer_append_text(headers, "content-type: text/event-stream; charset=utf-8\r\n");
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
     observe_head(request, headers);
-    http_reply_end_head(request->exchange, length);
+
+    struct slice reason = head ? head->start_line : NO_SLICE;
+    slice_cut(&reason, ' ');
+    slice_cut(&reason, ' ');
+    request->client.methods->head(
+        request->client.self,
+        &(struct client_head){head ? head->status : 200, reason, headers, length});
 }
 
 void relay_comment(struct request *request, const struct http_head *head, struct slice comment)
 {
-    struct relay *relay = &request->relay;
-    if (!relay->has_early_head)
+    struct reply *reply = &request->reply;
+    if (!reply->has_early_head)
         send_head(request, head, -1);
-    relay->has_early_head = relay->events = true;
+    reply->has_early_head = reply->events = true;
 
     /* A client that is not reading has no use for more comments. */
-    if (!relay->is_backed_up)
-        relay->is_backed_up = !http_reply_write(request->exchange, &comment, 1);
+    if (!reply->is_backed_up)
+        reply->is_backed_up = !request->client.methods->write(request->client.self, comment);
 }
 
-static void begin_reply(struct request *request, const struct http_head *head)
+enum step relay_offer(struct request *request, struct held_reply *held)
 {
-    struct relay *relay = &request->relay;
-    struct slice type = http_head_find(head, "content-type");
-    relay->status = head->status;
-    relay->began_s = clock_now_s();
-    relay->events = head_opens_events(head);
-    relay->readable = relay->events || (http_is_media_type(type, "application/json") &&
-                                        !http_head_find(head, "content-encoding").data);
-    relay->opens_response = relay->readable && head->status == 200 && request->leg.lease.target &&
-                            request->endpoint->stores_responses;
+    /* The client must not be able to see the charge for a reply that it already has. */
+    budget_return(held->budget, held->charged_bytes);
+    held->charged_bytes = 0;
+    if (held->whole)
+        held->head.length = MAX(held->head.length, (int64_t)held->body.length);
 
-    /* An event stream keeps no declared length, so that an error event always fits. */
-    if (!relay->has_early_head)
-        send_head(request, head, relay->events ? -1 : head->length);
-    request_free_input(request);
-}
-
-static void note_output(struct request *request, uint32_t count)
-{
-    struct leg *leg = &request->leg;
-    struct lease *lease = &leg->lease;
-    if (leg->call)
-        http_call_progress(leg->call);
-    if (!lease->target)
-        return;
-
-    if (!lease->prefilling) {
-        lease_progressed(lease, loop_now_s(request->proxy->loop));
-        if (lease->is_timed && request->relay.events)
-            lease_decoded(lease, count, clock_now_s());
-        return;
-    }
-
-    double now_s = clock_now_s();
-    if (request->relay.events) {
-        lease->first_token_s = now_s;
-        observe_first_token(request, now_s);
-    }
-    lease_prefilled(lease, now_s);
-}
-
-static void read_events(struct request *request, struct slice text)
-{
-    struct relay *relay = &request->relay;
-    struct leg *leg = &request->leg;
-
-    /* The rest of a very long event has no field names to go by. */
-    bool has_fragment = relay->mid_event || leg->framer.mid_event;
-    if (relay->mid_event)
-        event_take(&text, &(struct event){0});
-    relay->mid_event = leg->framer.mid_event;
-
-    struct event_summary summary = events_summarise(text);
-    observe_outputs(request, summary.outputs);
-    relay->said_done |= summary.has_closing;
-    if (summary.outputs > 0 || summary.has_closing || has_fragment)
-        note_output(request, summary.outputs);
-    if (!summary.error.data || relay->error_status != 0)
-        return;
-
-    relay->error_status = status_of_error_event(summary.error);
-    if (leg->has_output) {
-        leg->error_status = relay->error_status;
-        observe_failure(leg, CALL_FAILURE_ERROR_EVENT, "its stream had an error event");
-    }
-}
-
-/* SGLang and older vLLM leave out a count of zero, which would hide every complete miss. */
-static void infer_nothing_cached(struct usage *usage, struct engine *engine, unsigned route_bit)
-{
-    if (engine->counts_cached & route_bit)
-        usage->cached_reported = true;
-    else if (usage->cached_reported)
-        engine->counts_cached |= route_bit;
-}
-
-static void take_usage(struct request *request, bool is_final)
-{
-    struct usage *usage = &request->relay.usage.usage;
-    struct lease *lease = &request->leg.lease;
-    if (!usage->reported || !lease->target)
-        return;
-
-    if (is_final)
-        infer_nothing_cached(usage, lease->target->engine, request->endpoint->render_bit);
-    observe_usage(request);
-    lease->output_tokens = usage->output_tokens;
-    model_learn(request->model, request->text_bytes, usage->prompt_tokens);
-}
-
-static enum outcome outcome_of(int status)
-{
-    if (status < 300)
-        return OUTCOME_SUCCESS;
-    return status < 500 ? OUTCOME_ENGINE_REFUSAL : OUTCOME_ENGINE_FAILURE;
-}
-
-static void end_reply(struct request *request, struct slice text)
-{
-    take_usage(request, true);
-    leg_finish(&request->leg);
-    request_settle(request, outcome_of(MAX(request->relay.status, request->relay.error_status)));
-    http_reply_end(request->exchange, &text, 1);
-    request_destroy(request);
-}
-
-/* `text` is whole events, or any part of a reply that has none. */
-static void pass_on(struct request *request, struct slice text, bool last)
-{
-    struct relay *relay = &request->relay;
-    struct buffer merged = {0};
-    if (relay->merges_usage && relay->events && !request->leg.framer.mid_event &&
-        merge_usage(text, &relay->prefill_usage, &merged))
-        text = buffer_slice(&merged);
-
-    if (relay->events)
-        read_events(request, text);
-    else if (text.length > 0)
-        note_output(request, 1);
-    if (relay->opens_response)
-        request_note_holder(request, text);
-    if (relay->readable)
-        usage_read(&relay->usage, text);
-
-    if (merged.failed)
-        request_out_of_memory(request);
-    else if (last)
-        end_reply(request, text);
-    else if (!http_reply_write(request->exchange, &text, 1))
-        http_call_pause(request->leg.call, true);
-    buffer_free(&merged);
+    request->reply.held = held;
+    request->reply.piece = (struct piece){&held->head, buffer_slice(&held->body), held->whole};
+    return STEP_GO_ON;
 }
 
 /* The client already has a stream's head, so any other reply has to become an error event. */
-static void report_as_event(struct request *request, const struct http_head *head,
-                            struct slice body)
+static enum step report_as_event(struct request *request, struct piece piece)
 {
-    if (head->status < 300) {
-        request_fail(request, OUTCOME_ENGINE_FAILURE,
-                     "the engine did not answer with a stream of events");
-        return;
-    }
+    int status = piece.head->status;
+    if (status < 300)
+        return request_fail(request, OUTCOME_ENGINE_FAILURE,
+                            "the engine did not answer with a stream of events");
 
     struct engine_error error = {0};
-    if (!http_head_find(head, "content-encoding").data)
-        error = api_read_error(body);
-    request->relay.status = head->status;
-    request_settle(request, outcome_of(head->status));
-    relay_break(request, head->status,
-                error.message[0] ? error.message : "the engine answered with an error status");
-    request_destroy(request);
+    if (!http_head_find(piece.head, "content-encoding").data)
+        error = api_read_error(piece.text);
+    request->reply.status = status;
+    return request_fail(request, outcome_of_status(status), "%s",
+                        error.message[0] ? error.message
+                                         : "the engine answered with an error status");
 }
 
-void relay_receive(struct request *request, const struct http_head *head, struct slice body,
-                   bool last)
+static enum step begin_reply(struct request *request, const struct http_head *head)
 {
-    if (head && request->relay.has_early_head &&
-        (head->status >= 300 || !head_opens_events(head))) {
-        report_as_event(request, head, body);
+    struct reply *reply = &request->reply;
+    bool events = head_opens_events(head);
+    if (reply->has_early_head && (head->status >= 300 || !events))
+        return report_as_event(request, reply->piece);
+
+    reply->status = head->status;
+    reply->began_s = clock_now_s();
+    reply->events = events;
+    readers_choose(request, head);
+
+    /* An event stream keeps no declared length, so that an error event always fits. */
+    if (!reply->has_early_head)
+        send_head(request, head, events ? -1 : head->length);
+    request_release_input(request);
+    return STEP_GO_ON;
+}
+
+/* The last piece is left for the driver, which first returns the request's load. */
+enum step step_relay(struct request *request)
+{
+    struct reply *reply = &request->reply;
+    if (reply->piece.head && begin_reply(request, reply->piece.head) == STEP_FAIL)
+        return STEP_FAIL;
+
+    readers_read(request);
+    if (reply->edited.failed)
+        return request_out_of_memory(request);
+    if (reply->piece.last) {
+        readers_finish(request, true);
+        request->outcome = end_relayed_attempt(request);
+        return STEP_GO_ON;
+    }
+
+    if (!request->client.methods->write(request->client.self, reply->piece.text))
+        http_call_pause(request->leg.attempt.call, true);
+    reply->piece.head = NULL;
+    held_reply_destroy(held_reply_take(&reply->held));
+    buffer_free(&reply->edited);
+    return STEP_WAIT;
+}
+
+/* Once a reply has begun, it ends in a way that the client cannot take for success. */
+void relay_error(struct request *request, int status, const char *message)
+{
+    const struct reply *reply = &request->reply;
+    struct client client = request->client;
+    if (reply->status == 0 && !reply->has_early_head) {
+        respond_error_as(&request->id, client, status, message);
         return;
     }
-    if (head)
-        begin_reply(request, head);
-    pass_on(request, body, last);
-}
 
-void relay_held(struct request *request, struct held_reply *reply)
-{
-    /* The client must not be able to see the charge for a reply that it already has. */
-    budget_return(reply->budget, reply->charged_bytes);
-    reply->charged_bytes = 0;
-    if (reply->whole)
-        reply->head.length = MAX(reply->head.length, (int64_t)reply->body.length);
-
-    relay_receive(request, &reply->head, buffer_slice(&reply->body), reply->whole);
-    held_reply_destroy(reply);
-}
-
-/* The official clients hang up at a closing or error event, without waiting for the reply to end.
- */
-enum outcome relay_client_left(struct request *request)
-{
-    const struct relay *relay = &request->relay;
-    take_usage(request, relay->said_done);
-    if (relay->said_done || relay->error_status != 0) {
-        leg_finish(&request->leg);
-        return outcome_of(MAX(relay->status, relay->error_status));
-    }
-
-    /* While the prefill is under way, the decode engine cannot be expected to make progress. */
-    struct leg *prefill = split_open_prefill(request);
-    leg_abandon(prefill ? prefill : &request->leg);
-    return OUTCOME_CLIENT_LEFT;
-}
-
-void relay_break(struct request *request, int status, const char *message)
-{
     struct buffer event = {0};
-    if (request->relay.mid_event)
+    if (reply->mid_event)
         buffer_append_text(&event, "\n\n");
     api_write_error_event(&event, &(struct api_error){status, message, request->id.text},
-                          request->endpoint->anthropic);
-
-    struct slice whole = buffer_slice(&event);
-    if (request->relay.events && !event.failed)
-        http_reply_end(request->exchange, &whole, 1);
+                          endpoint_decoder(request->endpoint)->names_error_events);
+    if (reply->events && !event.failed)
+        client.methods->end(client.self, buffer_slice(&event));
     else
-        http_reply_abort(request->exchange);
+        client.methods->abort(client.self);
     buffer_free(&event);
 }

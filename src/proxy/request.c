@@ -1,155 +1,210 @@
-/* The beginning and the end of a request. */
-#include "proxy/request.h"
+/*
+ * The driver, which takes a request through its phases:
+ *
+ *     key -> admit -> pin -> look up -> place -> send -> relay -> end
+ *                                        ^        |       |
+ *                                        +----- retry <---+
+ *
+ * Each phase has one step, which returns "go on", "wait" or "fail". Whatever a step waits for comes
+ * back through request_advance. Only this file chooses the next phase, and only it frees a request.
+ */
+#include "proxy/steps.h"
 
 #include "base/clock.h"
-#include "proxy/respond.h"
+#include "proxy/split.h"
 
 #include <stdlib.h>
 
-static void abandon(struct request *request)
-{
-    request_settle(request, relay_client_left(request));
-    request_destroy(request);
-}
+static enum step (*const steps[])(struct request *request) = {
+    [PHASE_KEY] = step_key,         /* Reads the body for its model and prompt. */
+    [PHASE_ADMIT] = step_admit,     /* Waits for the router's own limits. */
+    [PHASE_PIN] = step_pin,         /* Finds the engine that holds a stored response. */
+    [PHASE_LOOK_UP] = step_look_up, /* Asks the cache feeds who holds the prompt. */
+    [PHASE_PLACE] = step_place,     /* Chooses an engine, or waits for one. */
+    [PHASE_SEND] = step_send,       /* Makes an attempt, up to its first output. */
+    [PHASE_RETRY] = step_retry,     /* Judges a failed attempt, and backs off or gives up. */
+    [PHASE_RELAY] = step_relay,     /* Passes the reply on to the client. */
+    [PHASE_RECALL] = step_recall,   /* Pins and looks up without asking anyone. */
+    [PHASE_EXPLAIN] = step_explain, /* Answers with where the request would go. */
+};
 
-static void on_client_closed(void *owner)
+static enum phase next_phase(const struct request *request)
 {
-    struct request *request = owner;
-    request->exchange = NULL;
-    if (!request->on_helper)
-        abandon(request);
-}
+    if (request->failed_leg)
+        return PHASE_RETRY;
 
-bool request_back_from_helper(struct request *request)
-{
-    request->on_helper = false;
-    if (request->exchange)
-        return true;
-    abandon(request);
-    return false;
-}
+    switch (request->phase) {
+    case PHASE_KEY:
+        return request->is_dry_run ? PHASE_RECALL : PHASE_ADMIT;
+    case PHASE_ADMIT:
+        return request->provider ? PHASE_SEND : PHASE_PIN;
+    case PHASE_PIN:
+        return PHASE_LOOK_UP;
+    case PHASE_LOOK_UP:
+        return PHASE_PLACE;
+    case PHASE_PLACE:
+    case PHASE_SEND:
+    case PHASE_RETRY:
+        /* A reply for the client is an engine's output, or else the last engine's refusal. */
+        if (request->reply.piece.head)
+            return PHASE_RELAY;
 
-static void on_client_drained(void *owner)
-{
-    struct request *request = owner;
-    request->relay.is_backed_up = false;
-    if (request->relay.status != 0)
-        http_call_pause(request->leg.call, false);
-}
-
-static void on_shutdown(void *owner)
-{
-    /* A helper cannot be interrupted, and the server will ask again. */
-    struct request *request = owner;
-    if (!request->on_helper)
-        request_fail(request, OUTCOME_OVERLOADED,
-                     "the router is shutting down (--shutdown-timeout)");
-}
-
-static void begin(struct proxy *proxy, struct http_exchange *exchange,
-                  const struct endpoint *endpoint, bool is_dry_run)
-{
-    static const struct http_exchange_events events = {on_client_closed, on_client_drained,
-                                                       on_shutdown};
-
-    struct request *request = malloc(sizeof *request);
-    if (!request) {
-        respond_error(proxy, exchange, 503, "the router is out of memory");
-        return;
-    }
-    *request = (struct request){
-        .proxy = proxy,
-        .exchange = exchange,
-        .endpoint = endpoint,
-        .arrived_s = clock_now_s(),
-        .incoming = http_exchange_take_request(exchange),
-        .is_dry_run = is_dry_run,
-        .leg.request = request,
-    };
-    list_append(&proxy->requests, &request->link);
-    list_init(&request->relay.silent);
-    request->hold.arrived_s = request->arrived_s;
-    request_id_assign(&request->id, &request->incoming, proxy->router->options, &proxy->random);
-    observe_arrival(request);
-    http_exchange_watch(exchange, &events, request);
-    request_key(request);
-}
-
-void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
-                 const struct endpoint *endpoint)
-{
-    begin(proxy, exchange, endpoint, false);
-}
-
-void proxy_dry_run(struct proxy *proxy, struct http_exchange *exchange,
-                   const struct endpoint *endpoint)
-{
-    begin(proxy, exchange, endpoint, true);
-}
-
-void requests_leave_unresponsive(struct proxy *proxy)
-{
-    LIST_EACH (link, &proxy->requests) {
-        struct request *request = CONTAINER_OF(link, struct request, link);
-        if (!leg_leave_unresponsive(split_open_prefill(request)))
-            leg_leave_unresponsive(&request->leg);
+        /* Otherwise another attempt is due: a retry, or the decode that follows a prefill. */
+        return request->provider || request->phase == PHASE_PLACE || request->leg.lease.target
+                   ? PHASE_SEND
+                   : PHASE_PLACE;
+    case PHASE_RECALL:
+        return PHASE_EXPLAIN;
+    default:
+        return PHASE_END;
     }
 }
 
-void request_free_input(struct request *request)
+void request_release_input(struct request *request)
 {
-    heartbeat_stop(request);
-    vetting_free(request);
+    struct routing *routing = &request->routing;
+    list_remove(&request->reply.silent);
     split_free(request);
-    pin_free(&request->pin);
-    lookup_free(request->lookup);
-    request->lookup = NULL;
-    alarm_destroy(request->setback.backoff);
-    held_reply_destroy(request->setback.refusal);
-    request->setback = (struct setback){0};
+    pin_free(&routing->pin);
+    lookup_free(routing->lookup);
+    vetting_free(routing->vetting);
+    alarm_destroy(routing->alarm);
+    held_reply_destroy(routing->setback.refusal);
+    *routing = (struct routing){0};
 
     splice_free(&request->leg.body);
-    inspection_free(&request->inspection);
-    http_request_free(&request->incoming, request->proxy->loop);
+    inspection_free(&request->input.inspection);
+    http_request_free(&request->input.http, request->proxy->loop);
 }
 
-void request_settle(struct request *request, enum outcome outcome)
+/* The client hears last, so that it finds the load already returned and the request counted. */
+static void finish(struct request *request, bool has_failed)
 {
-    request_leave_queue(request);
+    struct reply *reply = &request->reply;
+    struct ending ending = ending_of(request->outcome);
+    wait_stop(request);
     leg_end_attempt(&request->leg, VERDICT_NONE);
     split_free(request);
-    observe_end(request, ending_of(outcome));
-    request_free_input(request);
-    request_release_admission(request);
-}
+    observe_end(request, ending);
+    request_release_input(request);
+    wait_end(request);
 
-void request_destroy(struct request *request)
-{
-    buffer_free(&request->leg.failed);
+    if (request->client.methods && has_failed)
+        relay_error(request, reply->status >= 300 ? reply->status : ending.own_status,
+                    request->proxy->message);
+    else if (request->client.methods)
+        request->client.methods->end(request->client.self, reply->piece.text);
+
     list_remove(&request->link);
-    usage_reader_free(&request->relay.usage);
+    held_reply_destroy(reply->held);
+    buffer_free(&reply->edited);
+    usage_reader_free(&reply->usage);
+    buffer_free(&request->leg.failed);
     model_release(request->model);
     free(request);
 }
 
-void request_out_of_memory(struct request *request)
+void request_advance(struct request *request, enum step step)
 {
-    request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+    while (step == STEP_GO_ON && (request->phase = next_phase(request)) != PHASE_END)
+        step = steps[request->phase](request);
+    if (step != STEP_WAIT)
+        finish(request, step == STEP_FAIL);
 }
 
-void request_fail(struct request *request, enum outcome outcome, const char *format, ...)
+void request_repeat_step(struct request *request)
 {
-    char message[1024];
+    request_advance(request, steps[request->phase](request));
+}
+
+void request_return_from_helper(struct request *request, enum step (*rest)(struct request *))
+{
+    request->is_on_helper = false;
+    if (request->client.methods)
+        request_advance(request, rest(request));
+    else
+        request_client_left(request);
+}
+
+enum step request_fail(struct request *request, enum outcome outcome, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(request->proxy->message, sizeof request->proxy->message, format, arguments);
     va_end(arguments);
+    request->outcome = outcome;
+    return STEP_FAIL;
+}
 
-    int status = ending_of(outcome).own_status;
-    request_settle(request, outcome);
-    if (request->relay.status == 0 && !request->relay.has_early_head)
-        respond_error_as(&request->id, request->exchange, status, message);
-    else
-        relay_break(request, status, message);
-    request_destroy(request);
+enum step request_out_of_memory(struct request *request)
+{
+    return request_fail(request, OUTCOME_EXHAUSTED, "the router is out of memory");
+}
+
+struct request *request_create(struct proxy *proxy, struct client client,
+                               const struct endpoint *endpoint, bool is_dry_run)
+{
+    struct request *request = malloc(sizeof *request);
+    if (!request)
+        return NULL;
+    *request = (struct request){
+        .proxy = proxy,
+        .client = client,
+        .endpoint = endpoint,
+        .arrived_s = clock_now_s(),
+        .is_dry_run = is_dry_run,
+        .leg.request = request,
+    };
+    list_append(&proxy->requests, &request->link);
+    list_init(&request->reply.silent);
+    wait_init(request);
+    return request;
+}
+
+void request_start(struct request *request, const struct http_request *incoming)
+{
+    request->input.http = *incoming;
+    request_id_assign(&request->id, incoming, request_options(request), &request->proxy->random);
+    observe_arrival(request);
+    request_advance(request, step_key(request));
+}
+
+void request_client_left(void *owner)
+{
+    struct request *request = owner;
+    request->client.methods = NULL;
+    if (request->is_on_helper)
+        return;
+    request->outcome = end_abandoned_attempt(request);
+    finish(request, true);
+}
+
+void request_client_drained(void *owner)
+{
+    struct request *request = owner;
+    request->reply.is_backed_up = false;
+    if (request->phase == PHASE_RELAY)
+        http_call_pause(request->leg.attempt.call, false);
+}
+
+void request_expire(void *owner)
+{
+    /* A helper cannot be interrupted, and the server will ask again. */
+    struct request *request = owner;
+    if (!request->is_on_helper)
+        request_advance(request, request_fail(request, OUTCOME_OVERLOADED,
+                                              "the router is shutting down (--shutdown-timeout)"));
+}
+
+void proxy_move_stalled_requests(struct proxy *proxy)
+{
+    LIST_EACH (link, &proxy->requests) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct leg *leg = request->phase == PHASE_SEND ? split_open_prefill(request) : NULL;
+        if (!leg || !leg_should_move(leg))
+            leg = &request->leg;
+        if (request->phase == PHASE_SEND && leg_should_move(leg))
+            request_advance(request, leg_fail(leg, CALL_FAILURE_TIMEOUT,
+                                              "it gave no output, and was found unhealthy"));
+    }
 }

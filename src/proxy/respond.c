@@ -4,14 +4,19 @@
 #include "base/log.h"
 #include "proxy/observe/observe.h"
 
-static void begin_as(const struct request_id *id, struct http_exchange *exchange, int status)
+void respond_begin(const struct request_id *id, struct client client, int status,
+                   const char *content_type, const struct buffer *body)
 {
-    struct buffer *headers = http_reply_begin(exchange, status, NO_SLICE);
-    http_write_header(headers, "x-request-id", slice_of(id->text));
+    struct buffer headers = {.failed = body->failed};
+    http_write_header(&headers, "x-request-id", slice_of(id->text));
     if (status == 401)
-        buffer_append_text(headers, "www-authenticate: Bearer\r\n");
+        buffer_append_text(&headers, "www-authenticate: Bearer\r\n");
     if (status == 503 || status == 429)
-        http_write_number_header(headers, "retry-after", 1);
+        http_write_number_header(&headers, "retry-after", 1);
+    http_write_header(&headers, "content-type", slice_of(content_type));
+    client.methods->head(client.self,
+                         &(struct client_head){status, NO_SLICE, &headers, (int64_t)body->length});
+    buffer_free(&headers);
 }
 
 /* For a request that never came to the proxy, whose line in the access log is also due. */
@@ -23,11 +28,11 @@ static struct request_id identify(struct proxy *proxy, struct http_exchange *exc
     return id;
 }
 
-void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
+void respond_as(const struct request_id *id, struct client client, int status,
                 const char *content_type, struct buffer *body)
 {
-    begin_as(id, exchange, status);
-    http_reply_with(exchange, content_type, body);
+    respond_begin(id, client, status, content_type, body);
+    client.methods->end(client.self, buffer_slice(body));
     buffer_free(body);
 }
 
@@ -35,14 +40,14 @@ void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
              const char *content_type, struct buffer *body)
 {
     struct request_id id = identify(proxy, exchange, status);
-    respond_as(&id, exchange, status, content_type, body);
+    respond_as(&id, http_client(exchange), status, content_type, body);
 }
 
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message)
 {
     struct request_id id = identify(proxy, exchange, status);
-    respond_error_as(&id, exchange, status, message);
+    respond_error_as(&id, http_client(exchange), status, message);
 }
 
 void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange)
@@ -50,12 +55,12 @@ void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange)
     identify(proxy, exchange, 0);
 }
 
-void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,
+void respond_error_as(const struct request_id *id, struct client client, int status,
                       const char *message)
 {
     log_debug("request %s answered with %d: %s", id->text, status, message);
 
     struct buffer body = {0};
     api_write_error(&body, &(struct api_error){status, message, id->text});
-    respond_as(id, exchange, status, "application/json", &body);
+    respond_as(id, client, status, "application/json", &body);
 }

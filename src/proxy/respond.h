@@ -1,6 +1,7 @@
 /* Replies that the router makes itself. Each carries a request id. */
 #pragma once
 
+#include "proxy/client.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
 
@@ -16,7 +17,11 @@ void respond_error(struct proxy *proxy, struct http_exchange *exchange, int stat
 void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange);
 
 /* For a request that has its id already, and whose owner sees to the access log. */
-void respond_as(const struct request_id *id, struct http_exchange *exchange, int status,
+void respond_as(const struct request_id *id, struct client client, int status,
                 const char *content_type, struct buffer *body);
-void respond_error_as(const struct request_id *id, struct http_exchange *exchange, int status,
+void respond_error_as(const struct request_id *id, struct client client, int status,
                       const char *message);
+
+/* Only the head of such a reply, for an owner that ends the reply itself. */
+void respond_begin(const struct request_id *id, struct client client, int status,
+                   const char *content_type, const struct buffer *body);

@@ -1,119 +1,114 @@
-/* What follows a failed attempt: another, on an engine that has not failed it, or the bad news. */
-#include "proxy/request.h"
+/* What follows an attempt: its verdict and, after a failure, another attempt or the bad news. */
+#include "proxy/steps.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
 #include "placement/judge.h"
+#include "proxy/split.h"
 
 #include <math.h>
 
-static bool status_is_retryable(const struct options *options, int status)
-{
-    if (!options->retries_statuses)
-        return false;
-    return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
-}
-
 /* An error event comes after the engine has accepted the request, so a server error is a loss. */
-static enum verdict verdict_of_reply(const struct leg *leg)
+static enum verdict verdict_of(const struct attempt *attempt)
 {
-    if (leg->error_status == 0)
-        return leg->status < 400 && leg->status >= 300 ? VERDICT_REFUSED
-                                                       : verdict_of_status(leg->status);
-    enum verdict verdict = verdict_of_status(leg->error_status);
+    if (attempt->failure != CALL_FAILURE_NONE)
+        return attempt->failure == CALL_FAILURE_TIMEOUT ? VERDICT_STALLED : VERDICT_LOST;
+    if (attempt->error_status == 0)
+        return attempt->status / 100 == 3 ? VERDICT_REFUSED : verdict_of_status(attempt->status);
+    enum verdict verdict = verdict_of_status(attempt->error_status);
     return verdict == VERDICT_ERROR ? VERDICT_LOST : verdict;
 }
 
-/* Has the judge weigh the failure, and ends the attempt. */
-static struct ruling end_in_failure(struct leg *leg, enum verdict verdict, enum recourse recourse)
+/* Has the judge weigh any failure of an engine, and ends the attempt. */
+static struct ruling end_attempt(struct leg *leg, enum verdict verdict, enum recourse recourse)
 {
-    struct failed_attempt attempt = {verdict, leg->request->relay.status != 0, recourse};
-    struct ruling ruling = judge_failure(&leg->lease, attempt, clock_now_s());
+    struct ruling ruling = {0};
+    struct failed_attempt failure = {verdict, leg->request->reply.status != 0, recourse};
+    if (leg->lease.target && verdict != VERDICT_SUCCESS)
+        ruling = judge_failure(&leg->lease, failure, clock_now_s());
     leg_end_attempt(leg, verdict);
     return ruling;
 }
 
-void leg_finish(struct leg *leg)
+enum outcome end_relayed_attempt(struct request *request)
 {
-    enum verdict verdict = verdict_of_reply(leg);
-    if (leg->lease.target && verdict != VERDICT_SUCCESS)
-        end_in_failure(leg, verdict, RECOURSE_NONE);
-    else
-        leg_end_attempt(leg, verdict);
+    end_attempt(&request->leg, verdict_of(&request->leg.attempt), RECOURSE_NONE);
+    return outcome_of_status(MAX(request->reply.status, request->reply.error_status));
 }
 
-void leg_abandon(struct leg *leg)
+enum outcome end_abandoned_attempt(struct request *request)
 {
-    if (leg->lease.target && leg->started_s > 0 && !leg->has_output &&
-        judge_finds_stall(&leg->lease, leg->started_s, leg->body.length, clock_now_s()))
-        end_in_failure(leg, VERDICT_STALLED, RECOURSE_NONE);
+    /* The official clients hang up at a closing or error event, before the reply has ended. */
+    readers_finish(request, request->reply.said_done);
+    if (request->reply.said_done || request->reply.error_status != 0)
+        return end_relayed_attempt(request);
+
+    /* While the prefill is under way, the decode engine cannot be expected to make progress. */
+    struct leg *prefill = split_open_prefill(request);
+    struct leg *leg = prefill ? prefill : &request->leg;
+    if (leg->lease.target && leg->attempt.call && !leg->attempt.has_output &&
+        judge_finds_stall(&leg->lease, leg->attempt.started_s, leg->body.length, clock_now_s()))
+        end_attempt(leg, VERDICT_STALLED, RECOURSE_NONE);
+    return OUTCOME_CLIENT_LEFT;
 }
 
-bool request_report_setback(struct request *request)
+enum step report_setback(struct request *request)
 {
-    struct setback *setback = &request->setback;
-    struct held_reply *refusal = setback->refusal;
-    setback->refusal = NULL;
-
-    if (refusal) {
+    struct setback *setback = &request->routing.setback;
+    if (setback->refusal) {
         split_free(request);
         leg_end_attempt(&request->leg, VERDICT_NONE);
-        relay_held(request, refusal);
-    } else if (setback->failure == CALL_FAILURE_NONE) {
-        return false;
-    } else if (setback->failure == CALL_FAILURE_TIMEOUT) {
-        request_fail(request, OUTCOME_TIMEOUT, "the engine timed out: %s", setback->cause);
-    } else if (setback->failure == CALL_FAILURE_LOCAL) {
-        request_fail(request, OUTCOME_EXHAUSTED, "the router cannot open a connection: %s",
-                     setback->cause);
-    } else if (call_failed_to_connect(setback->failure)) {
-        request_fail(request, OUTCOME_ENGINE_FAILURE, "could not connect to any engine: %s",
-                     setback->cause);
-    } else {
-        request_fail(request, OUTCOME_ENGINE_FAILURE, "the engine did not finish its reply: %s",
-                     setback->cause);
+        return relay_offer(request, held_reply_take(&setback->refusal));
     }
-    return true;
-}
 
-static void after_backoff(void *request)
-{
-    request_dispatch(request);
+    const char *cause = setback->cause;
+    bool is_late = setback->failure == CALL_FAILURE_TIMEOUT;
+    enum outcome outcome = is_late ? OUTCOME_TIMEOUT : OUTCOME_ENGINE_FAILURE;
+    if (setback->failure == CALL_FAILURE_LOCAL)
+        return request_fail(request, OUTCOME_EXHAUSTED, "the router cannot open a connection: %s",
+                            cause);
+    if (request->provider)
+        return request_fail(request, outcome, "the provider %s %s: %s", request->provider->name,
+                            is_late ? "timed out" : "failed", cause);
+    if (call_failed_to_connect(setback->failure))
+        return request_fail(request, outcome, "could not connect to any engine: %s", cause);
+    return request_fail(request, outcome, "the engine %s: %s",
+                        is_late ? "timed out" : "did not finish its reply", cause);
 }
 
 static double choose_backoff_s(const struct request *request)
 {
-    const struct options *options = request->proxy->router->options;
-    double growth = pow(options->backoff_multiplier, MIN(request->setback.retries, 100));
+    const struct options *options = request_options(request);
+    double growth = pow(options->backoff_multiplier, MIN(request->routing.setback.retries, 100));
     double wait_ms = MIN((double)options->backoff_ms * growth, (double)options->backoff_ms_max);
     wait_ms *= 1 + options->backoff_jitter * (2 * random_fraction(&request->proxy->random) - 1);
     return wait_ms / 1000;
 }
 
-static void back_off(struct request *request, double wait_s)
+static bool could_try_again(const struct request *request, double wait_s)
 {
-    struct setback *setback = &request->setback;
-    observe_backoff(request, wait_s);
-    setback->retries++;
-
-    if (!setback->backoff)
-        setback->backoff = alarm_create(request->proxy->loop, after_backoff, request);
-    if (setback->backoff)
-        alarm_set(setback->backoff, wait_s);
-    else
-        request_report_setback(request);
+    return request->reply.status == 0 && clock_now_s() + wait_s < request_deadline_s(request);
 }
 
 static bool could_go_elsewhere(const struct leg *leg, double wait_s)
 {
-    const struct request *request = leg->request;
-    const struct options *options = request->proxy->router->options;
+    const struct options *options = request_options(leg->request);
     bool can_skip_prefill = leg->role == ROLE_PREFILL && options->decode_fallback;
+    return could_try_again(leg->request, wait_s) && !options->disable_retries &&
+           !leg->failed.failed && (can_skip_prefill || leg_has_candidate(leg));
+}
 
-    return request->relay.status == 0 && !options->disable_retries && !leg->failed.failed &&
-           clock_now_s() + wait_s < request->arrived_s + options->request_timeout_s &&
-           (can_skip_prefill || leg_has_candidate(leg));
+static bool has_attempts_left(const struct request *request)
+{
+    return request->routing.setback.retries < request_options(request)->retries_max;
+}
+
+/* A request that has nowhere else to go is better off waiting. */
+bool leg_should_move(const struct leg *leg)
+{
+    return leg->attempt.call && leg->lease.target && leg->lease.target->engine->is_unresponsive &&
+           has_attempts_left(leg->request) && could_go_elsewhere(leg, 0);
 }
 
 static void remember_engine(struct leg *leg)
@@ -122,143 +117,120 @@ static void remember_engine(struct leg *leg)
     buffer_append(&leg->failed, (struct slice){(const char *)&engine, sizeof(struct engine *)});
 }
 
-static void count_retry(struct leg *leg)
+static void begin_retry(struct leg *leg)
 {
     metrics_count(METRIC_RETRIES, LABELS(leg->request->endpoint->route));
     split_unwind(leg);
 }
 
 /* No engine saw the attempt, so another adds nothing to the fleet's load and costs no budget. */
-static void connect_elsewhere(struct leg *leg)
+static enum step connect_elsewhere(struct leg *leg)
 {
+    /* Probes, not the breaker, decide when an unreachable engine is back. */
+    engine_not_reached(leg->lease.target->engine, leg->attempt.failure == CALL_FAILURE_REFUSED);
     remember_engine(leg);
     leg_end_attempt(leg, VERDICT_NONE);
-    if (!could_go_elsewhere(leg, 0)) {
-        request_report_setback(leg->request);
-        return;
-    }
-    count_retry(leg);
-    request_dispatch(leg->request);
+    if (!could_go_elsewhere(leg, 0))
+        return report_setback(leg->request);
+    begin_retry(leg);
+    return STEP_GO_ON;
 }
 
-static void try_elsewhere(struct leg *leg, enum verdict verdict, enum recourse recourse)
+static enum recourse recourse_of(const struct attempt *attempt, const struct options *options)
+{
+    int status = attempt->status;
+    bool is_passing =
+        status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+    bool is_retried = attempt->failure != CALL_FAILURE_NONE || attempt->error_status != 0
+                          ? verdict_of(attempt) != VERDICT_REFUSED
+                          : options->retries_statuses && is_passing;
+    return is_retried ? RECOURSE_RETRY : RECOURSE_IF_SUSPECT;
+}
+
+static enum step try_elsewhere(struct leg *leg)
 {
     struct request *request = leg->request;
     struct router *router = request->proxy->router;
     remember_engine(leg);
 
     double wait_s = choose_backoff_s(request);
-    bool could_go = could_go_elsewhere(leg, wait_s);
-    bool has_attempts = request->setback.retries < router->options->retries_max;
-    struct ruling ruling =
-        end_in_failure(leg, verdict, could_go && has_attempts ? recourse : RECOURSE_NONE);
+    enum recourse recourse = could_go_elsewhere(leg, wait_s)
+                                 ? recourse_of(&leg->attempt, router->options)
+                                 : RECOURSE_NONE;
+    struct ruling ruling = end_attempt(leg, verdict_of(&leg->attempt),
+                                       has_attempts_left(request) ? recourse : RECOURSE_NONE);
     if (ruling.should_retry &&
         retry_budget_take(&router->retry_budget, ruling.blames_engine, clock_now_s())) {
-        count_retry(leg);
-        back_off(request, wait_s);
-        return;
+        begin_retry(leg);
+        observe_backoff(request, wait_s);
+        request->routing.setback.retries++;
+        return wait_for_alarm(request, wait_s);
     }
 
-    bool was_due = ruling.should_retry || (could_go && recourse == RECOURSE_RETRY);
-    if (was_due && router->options->retries_max > 0)
+    if ((ruling.should_retry || recourse == RECOURSE_RETRY) && router->options->retries_max > 0)
         metrics_count(METRIC_RETRIES_EXHAUSTED, LABELS(request->endpoint->route));
-    request_report_setback(request);
+    return report_setback(request);
 }
 
-void leg_failed(void *owner, enum call_failure failure, const char *cause)
+/* A provider is asked again at once, but only if it gave no reply at all. */
+static enum step try_provider_again(struct leg *leg)
 {
-    struct leg *leg = owner;
     struct request *request = leg->request;
-    leg->call = NULL;
-
-    /* The engine has already said what went wrong, and only its closing event is missing. */
-    if (leg->error_status != 0 && leg->held) {
-        leg->held->whole = true;
-        leg_refused(leg);
-        return;
-    }
-
-    observe_failure(leg, failure, cause);
-    if (request->provider) {
-        request_failed_at_provider(request, failure, cause);
-        return;
-    }
-
-    /* An engine's own word is worth more to the client than a later failure to reach another. */
-    bool unconnected = call_failed_to_connect(failure);
-    if (!unconnected) {
-        held_reply_destroy(request->setback.refusal);
-        request->setback.refusal = NULL;
-    }
-    request->setback.failure = failure;
-    request->setback.cause = cause;
-
-    if (failure == CALL_FAILURE_LOCAL) {
-        request_report_setback(request);
-    } else if (unconnected) {
-        /* Probes, not the breaker, decide when an unreachable engine is back. */
-        engine_not_reached(leg->lease.target->engine, failure == CALL_FAILURE_REFUSED);
-        connect_elsewhere(leg);
-    } else {
-        try_elsewhere(leg, failure == CALL_FAILURE_TIMEOUT ? VERDICT_STALLED : VERDICT_LOST,
-                      RECOURSE_RETRY);
-    }
-}
-
-bool leg_leave_unresponsive(struct leg *leg)
-{
-    if (!leg || !leg->call || !leg->lease.target || !leg->lease.target->engine->is_unresponsive)
-        return false;
-
-    /* A request that has nowhere else to go is better off waiting. */
-    const struct request *request = leg->request;
-    if (request->setback.retries >= request->proxy->router->options->retries_max ||
-        !could_go_elsewhere(leg, 0))
-        return false;
-    http_call_cancel(leg->call);
-    leg_failed(leg, CALL_FAILURE_TIMEOUT, "it gave no output, and was found unhealthy");
-    return true;
+    bool is_retried = leg->attempt.failure != CALL_FAILURE_NONE &&
+                      leg->attempts <= request->provider->retries_max &&
+                      could_try_again(request, 0);
+    leg_end_attempt(leg, VERDICT_NONE);
+    return is_retried ? STEP_GO_ON : report_setback(request);
 }
 
 /* A server that fronts only its own ranks numbers them from zero, whatever its metrics say. */
-static bool renumber_ranks(const struct leg *leg, const struct held_reply *reply)
+static bool renumber_ranks(const struct leg *leg, const struct held_reply *refusal)
 {
-    struct engine *engine = leg->lease.target->engine;
-    if (reply->head.status != 400 || leg->lease.target->rank == NO_RANK ||
-        !slice_find(buffer_slice(&reply->body), SLICE("data_parallel_rank")))
+    const struct target *target = leg->lease.target;
+    struct engine *engine = target->engine;
+    if (!refusal || refusal->head.status != 400 || target->rank == NO_RANK ||
+        !slice_find(buffer_slice(&refusal->body), SLICE("data_parallel_rank")))
         return false;
 
-    int first = leg->lease.target->rank;
+    int first = target->rank;
     for (size_t i = 1; i < engine->target_count; i++) {
         if (!engine->targets[i]->retired)
             first = MIN(first, engine->targets[i]->rank);
     }
-    if (first == 0 || leg->sent_rank != leg->lease.target->rank || leg->attempts > RANKS_MAX)
+    if (first == 0 || leg->attempt.sent_rank != target->rank || leg->attempts > RANKS_MAX)
         return false;
     if (atomic_exchange(&engine->rank_offset, first) != first)
         log_info("engine %s numbers its ranks from zero", engine->url.text);
     return true;
 }
 
-void leg_refused(struct leg *leg)
+static void note_setback(struct setback *setback, struct attempt *attempt)
 {
-    struct request *request = leg->request;
-    struct held_reply *reply = leg->held;
-    enum verdict verdict = verdict_of_reply(leg);
-    leg->held = NULL;
-    held_reply_destroy(request->setback.refusal);
-    request->setback.refusal = reply;
+    /* An engine's own word is worth more to the client than a later failure to reach another. */
+    if (!call_failed_to_connect(attempt->failure))
+        held_reply_destroy(held_reply_take(&setback->refusal));
+    if (attempt->failure == CALL_FAILURE_NONE)
+        setback->refusal = held_reply_take(&attempt->held);
+    setback->failure = attempt->failure;
+    setback->cause = attempt->cause;
+}
 
-    if (request->provider) {
-        request_report_setback(request);
-    } else if (renumber_ranks(leg, reply)) {
-        leg_end_attempt(leg, VERDICT_NONE);
-        split_unwind(leg);
-        request_dispatch(request);
-    } else {
-        bool is_retryable = leg->error_status != 0
-                                ? verdict != VERDICT_REFUSED
-                                : status_is_retryable(request->proxy->router->options, leg->status);
-        try_elsewhere(leg, verdict, is_retryable ? RECOURSE_RETRY : RECOURSE_IF_SUSPECT);
-    }
+enum step step_retry(struct request *request)
+{
+    struct leg *leg = request->failed_leg;
+    request->failed_leg = NULL;
+    note_setback(&request->routing.setback, &leg->attempt);
+
+    if (leg->attempt.failure == CALL_FAILURE_LOCAL)
+        return report_setback(request);
+    if (request->provider)
+        return try_provider_again(leg);
+    if (call_failed_to_connect(leg->attempt.failure))
+        return connect_elsewhere(leg);
+    if (!renumber_ranks(leg, request->routing.setback.refusal))
+        return try_elsewhere(leg);
+
+    leg_end_attempt(leg, VERDICT_NONE);
+    split_unwind(leg);
+    return STEP_GO_ON;
 }

@@ -8,9 +8,10 @@
  * Legs are paired when the prefill engine has to be told of the decode engine. Paired legs stand
  * or fall together; otherwise a finished prefill serves whichever decode engine is tried next.
  */
-#include "proxy/request.h"
+#include "proxy/split.h"
 
 #include "api/merge.h"
+#include "proxy/steps.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,8 +28,7 @@ struct split {
 static void forget_prefill(struct split *split)
 {
     leg_end_attempt(&split->prefill, VERDICT_NONE);
-    held_reply_destroy(split->prefill_reply);
-    split->prefill_reply = NULL;
+    held_reply_destroy(held_reply_take(&split->prefill_reply));
     if (split->transfer.prefill)
         engine_release(split->transfer.prefill->engine);
     split->transfer = (struct transfer){0};
@@ -36,25 +36,25 @@ static void forget_prefill(struct split *split)
 
 void split_free(struct request *request)
 {
-    struct split *split = request->split;
+    struct split *split = request->routing.split;
     if (!split)
         return;
     forget_prefill(split);
     splice_free(&split->prefill.body);
     buffer_free(&split->prefill.failed);
     free(split);
-    request->split = NULL;
+    request->routing.split = NULL;
 }
 
 struct leg *split_open_prefill(const struct request *request)
 {
-    struct split *split = request->split;
-    return split && split->prefill.call ? &split->prefill : NULL;
+    struct split *split = request->routing.split;
+    return split && split->prefill.attempt.call ? &split->prefill : NULL;
 }
 
 void split_unwind(struct leg *leg)
 {
-    struct split *split = leg->request->split;
+    struct split *split = leg->request->routing.split;
     if (split && (split->paired || leg == &split->prefill)) {
         forget_prefill(split);
         leg_end_attempt(&leg->request->leg, VERDICT_NONE);
@@ -64,7 +64,7 @@ void split_unwind(struct leg *leg)
 /* Registered engines find each other by the addresses in the request's id. */
 static void name_transfer(struct request *request)
 {
-    struct split *split = request->split;
+    struct split *split = request->routing.split;
     struct transfer *transfer = &split->transfer;
     transfer->nonce[0] = random_next(&request->proxy->random);
     transfer->nonce[1] = random_next(&request->proxy->random);
@@ -88,7 +88,7 @@ enum placement_result split_place_decode(struct request *request, const struct p
     wanted.prefilled = true;
 
     enum placement_result result = leg_place(&request->leg, &wanted);
-    request->split->transfer.decode = request->leg.lease.target;
+    request->routing.split->transfer.decode = request->leg.lease.target;
     return result;
 }
 
@@ -127,7 +127,7 @@ static enum placement_result foresee_decode(struct request *request,
         result = PLACEMENT_NO_CANDIDATE;
 
     /* Having found that its legs are paired, a waiting request takes no lease that it must drop. */
-    else if (request->split->paired &&
+    else if (request->routing.split->paired &&
              !placement_has_room(request->proxy->router->placement, &wanted))
         result = PLACEMENT_FULL;
 
@@ -141,30 +141,29 @@ static enum placement_result foresee_decode(struct request *request,
 static bool has_two_legs(const struct request *request)
 {
     /* Only the decode engine has a stored response, so no other can prefill its follow-up. */
-    return request->endpoint->output_limit != LIMIT_NONE && !request->pin.is_follow_up &&
-           request->inspection.outline.inside && slice_is(request->incoming.method, "POST");
+    return request->endpoint->output_limit != LIMIT_NONE && !request->routing.pin.is_follow_up &&
+           request->input.inspection.outline.inside && slice_is(request->input.http.method, "POST");
 }
 
 static bool create_split(struct request *request)
 {
-    if (request->split)
+    if (request->routing.split)
         return true;
-    request->split = calloc(1, sizeof *request->split);
-    if (!request->split)
+    request->routing.split = calloc(1, sizeof *request->routing.split);
+    if (!request->routing.split)
         return false;
-    request->split->prefill = (struct leg){
+    request->routing.split->prefill = (struct leg){
         .request = request,
         .role = ROLE_PREFILL,
-        .policy = policy_select(&request->proxy->router->policies, request->inspection.model,
+        .policy = policy_select(&request->proxy->router->policies, request->input.inspection.model,
                                 STAGE_PREFILL),
     };
     return true;
 }
 
-enum placement_result split_place(struct request *request, const struct pool *pool,
-                                  struct leg **leg)
+enum placement_result split_place(struct request *request, const struct pool *pool, enum role *role)
 {
-    if (request->split && request->split->prefill_reply)
+    if (request->routing.split && request->routing.split->prefill_reply)
         return split_place_decode(request, pool);
 
     struct placement_request decode = leg_wants(&request->leg, pool);
@@ -178,56 +177,50 @@ enum placement_result split_place(struct request *request, const struct pool *po
     if (result != PLACEMENT_MADE)
         return result;
 
-    struct placement_request prefill = leg_wants(&request->split->prefill, pool);
-    prefill.needs_engine_id = request->connector->needs_engine_id;
-    result = leg_place(&request->split->prefill, &prefill);
+    struct placement_request prefill = leg_wants(&request->routing.split->prefill, pool);
+    prefill.needs_engine_id = request->routing.connector->needs_engine_id;
+    result = leg_place(&request->routing.split->prefill, &prefill);
     if (result == PLACEMENT_NO_CANDIDATE && request->proxy->router->options->decode_fallback)
         return place_fallback(request, &decode);
-    *leg = &request->split->prefill;
+    *role = ROLE_PREFILL;
     return result;
 }
 
-static void send_decode(struct request *request)
+enum placement_result split_pair(struct request *request, const struct pool *pool)
 {
-    struct edits edits = {0};
-    request->connector->write_decode(&request->split->transfer, &edits);
-    leg_send(&request->leg, &edits, request->split->transfer.request_id);
-}
-
-static void begin_transfer(struct request *request, const struct pool *pool)
-{
-    const struct router *router = request->proxy->router;
-    const struct connector *connector = request->connector;
-    struct split *split = request->split;
+    const struct connector *connector = request->routing.connector;
+    struct split *split = request->routing.split;
     struct transfer *transfer = &split->transfer;
 
-    *transfer = (struct transfer){request->endpoint, &request->inspection.outline,
+    *transfer = (struct transfer){request->endpoint, &request->input.inspection.outline,
                                   .prefill = split->prefill.lease.target};
     engine_retain(transfer->prefill->engine);
     split->together = connector->runs_together && connector->runs_together(transfer);
-    split->paired = split->together || router->options->registration_address;
+    split->paired = split->together || request_options(request)->registration_address;
 
     enum placement_result result =
         split->paired ? split_place_decode(request, pool) : PLACEMENT_MADE;
-    if (result != PLACEMENT_MADE) {
+    if (result != PLACEMENT_MADE)
         forget_prefill(split);
-        request_unplaced(request, ROLE_DECODE, result);
-        return;
+    return result;
+}
+
+enum step split_send(struct request *request)
+{
+    const struct connector *connector = request->routing.connector;
+    struct split *split = request->routing.split;
+    if (!split->prefill_reply) {
+        struct edits edits = {0};
+        name_transfer(request);
+        connector->write_prefill(&split->transfer, &edits);
+        enum step step = leg_send(&split->prefill, &edits, split->transfer.request_id);
+        if (step == STEP_FAIL || !split->together)
+            return step;
     }
 
     struct edits edits = {0};
-    name_transfer(request);
-    connector->write_prefill(transfer, &edits);
-    if (leg_send(&split->prefill, &edits, transfer->request_id) && split->together)
-        send_decode(request);
-}
-
-void split_send(struct leg *leg, const struct pool *pool)
-{
-    if (leg->role == ROLE_PREFILL)
-        begin_transfer(leg->request, pool);
-    else
-        send_decode(leg->request);
+    connector->write_decode(&split->transfer, &edits);
+    return leg_send(&request->leg, &edits, split->transfer.request_id);
 }
 
 static bool asks_for_logprobs(const struct outline *body)
@@ -252,55 +245,49 @@ static void replace_body(struct held_reply *reply, struct buffer *body)
 static void merge_whole(struct request *request, struct held_reply *reply)
 {
     struct buffer merged = {0};
-    if (asks_for_logprobs(&request->inspection.outline)) {
-        merge_logprobs(buffer_slice(&request->split->prefill_reply->body),
+    if (asks_for_logprobs(&request->input.inspection.outline)) {
+        merge_logprobs(buffer_slice(&request->routing.split->prefill_reply->body),
                        buffer_slice(&reply->body), &merged);
         replace_body(reply, &merged);
     }
-    if (!reply->body.failed &&
-        merge_usage(buffer_slice(&reply->body), &request->relay.prefill_usage, &merged))
+    if (!reply->body.failed && merge_usage(buffer_slice(&reply->body), &request->reply.usage,
+                                           &request->reply.prefill_usage, &merged))
         replace_body(reply, &merged);
 }
 
 /* A plain reply is held until it is whole, to be merged. Any other waits only for the prefill. */
-static void offer_decode_reply(struct request *request)
+static enum step offer_decode_reply(struct request *request)
 {
-    struct leg *leg = &request->leg;
-    struct held_reply *reply = leg->held;
-    if (!leg->has_output)
-        return;
+    struct attempt *attempt = &request->leg.attempt;
+    struct held_reply *reply = attempt->held;
+    if (!attempt->has_output)
+        return STEP_WAIT;
 
     struct slice type = http_head_find(&reply->head, "content-type");
     bool is_plain = http_is_media_type(type, "application/json");
-    bool is_prefilled = request->split->prefill_reply != NULL;
-    if (leg->call && !is_plain)
-        http_call_pause(leg->call, !is_prefilled);
+    bool is_prefilled = request->routing.split->prefill_reply != NULL;
+    if (attempt->call && !is_plain)
+        http_call_pause(attempt->call, !is_prefilled);
     if (!is_prefilled || (is_plain && !reply->whole))
-        return;
+        return STEP_WAIT;
 
     if (is_plain)
         merge_whole(request, reply);
-    if (reply->body.failed) {
-        request_out_of_memory(request);
-        return;
-    }
-    request->relay.merges_usage = !is_plain;
-    leg->held = NULL;
-    relay_held(request, reply);
+    return reply->body.failed ? request_out_of_memory(request)
+                              : relay_offer(request, held_reply_take(&attempt->held));
 }
 
-static void finish_prefill(struct request *request)
+static enum step finish_prefill(struct request *request)
 {
-    struct split *split = request->split;
-    const struct connector *connector = request->connector;
-    split->prefill_reply = split->prefill.held;
-    split->prefill.held = NULL;
+    struct split *split = request->routing.split;
+    const struct connector *connector = request->routing.connector;
+    struct usage_reader reader = {.reads_events = split->prefill.attempt.is_events};
+    split->prefill_reply = held_reply_take(&split->prefill.attempt.held);
     leg_end_attempt(&split->prefill, VERDICT_SUCCESS);
 
     struct slice reply = buffer_slice(&split->prefill_reply->body);
-    struct usage_reader reader = {0};
     usage_read(&reader, reply);
-    request->relay.prefill_usage = reader.usage;
+    request->reply.prefill_usage = reader.usage;
     usage_reader_free(&reader);
 
     struct slice parameters = text_member(reply, TRANSFER_PARAMETERS);
@@ -311,22 +298,14 @@ static void finish_prefill(struct request *request)
         connector->learn(&split->transfer);
 
     /* What failed the prefill leg earlier is no account of what may befall the decode leg. */
-    held_reply_destroy(request->setback.refusal);
-    request->setback.refusal = NULL;
-    request->setback.failure = CALL_FAILURE_NONE;
-
-    if (split->together)
-        offer_decode_reply(request);
-    else if (split->paired)
-        send_decode(request);
-    else
-        request_dispatch(request);
+    held_reply_destroy(held_reply_take(&request->routing.setback.refusal));
+    request->routing.setback.failure = CALL_FAILURE_NONE;
+    return split->together ? offer_decode_reply(request) : STEP_GO_ON;
 }
 
-void split_received(struct leg *leg)
+enum step split_received(struct leg *leg)
 {
     if (leg->role == ROLE_DECODE)
-        offer_decode_reply(leg->request);
-    else if (leg->held->whole)
-        finish_prefill(leg->request);
+        return offer_decode_reply(leg->request);
+    return leg->attempt.held->whole ? finish_prefill(leg->request) : STEP_WAIT;
 }

@@ -2,7 +2,7 @@
  * Keeps a request that brings engines down from a third engine. Once two engines have broken down
  * on a request, both are probed at once, since the regular probes would come seconds too late.
  */
-#include "proxy/request.h"
+#include "proxy/steps.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -17,12 +17,11 @@ struct vetting {
     char path[]; /* A copy, since a reload may replace the option. */
 };
 
-void vetting_free(struct request *request)
+void vetting_free(struct vetting *vetting)
 {
-    if (request->vetting)
-        fanout_destroy(request->vetting->fanout);
-    free(request->vetting);
-    request->vetting = NULL;
+    if (vetting)
+        fanout_destroy(vetting->fanout);
+    free(vetting);
 }
 
 static bool on_probed(void *owner, struct engine *engine, const char *path,
@@ -33,7 +32,7 @@ static bool on_probed(void *owner, struct engine *engine, const char *path,
     bool is_alive =
         answer->status != 0 ? answer->status < 500 : answer->failure == CALL_FAILURE_LOCAL;
     quarantine_learn(&request->proxy->router->placement->lease_table,
-                     request_fingerprint(request, request->vetting->role), engine, is_alive,
+                     request_fingerprint(request, request->routing.vetting->role), engine, is_alive,
                      clock_now_s());
     return true;
 }
@@ -41,9 +40,10 @@ static bool on_probed(void *owner, struct engine *engine, const char *path,
 static void on_all_probed(void *owner)
 {
     struct request *request = owner;
-    vetting_free(request);
-    request->is_vetted = true;
-    request_dispatch(request);
+    vetting_free(request->routing.vetting);
+    request->routing.vetting = NULL;
+    request->routing.is_vetted = true;
+    request_repeat_step(request);
 }
 
 static bool start_probes(struct request *request, enum role role,
@@ -51,7 +51,7 @@ static bool start_probes(struct request *request, enum role role,
 {
     const struct options *options = request->proxy->router->options;
     size_t path_bytes = strlen(options->health_path) + 1;
-    struct vetting *vetting = request->vetting = malloc(sizeof *vetting + path_bytes);
+    struct vetting *vetting = request->routing.vetting = malloc(sizeof *vetting + path_bytes);
     if (!vetting)
         return false;
     memcpy(vetting->path, options->health_path, path_bytes);
@@ -78,29 +78,28 @@ static bool start_probes(struct request *request, enum role role,
     return has_room;
 }
 
-static bool vet_role(struct request *request, const struct fleet_view *view, enum role role)
+static enum step vet_role(struct request *request, const struct fleet_view *view, enum role role)
 {
     struct quarantine_check check =
         quarantine_check(&request->proxy->router->placement->lease_table, view,
                          request_fingerprint(request, role), clock_now_s());
     if (check.is_quarantined) {
         log_warning("request %s is quarantined: it has brought down two engines", request->id.text);
-        request_fail(request, OUTCOME_QUARANTINED,
-                     "this request is quarantined for ten minutes, because two engines went down "
-                     "as soon as it reached them");
-        return false;
+        return request_fail(
+            request, OUTCOME_QUARANTINED,
+            "this request is quarantined for ten minutes, because two engines went down "
+            "as soon as it reached them");
     }
-    if (check.doubtful_count == 0 || request->is_vetted)
-        return true;
+    if (check.doubtful_count == 0 || request->routing.is_vetted)
+        return STEP_GO_ON;
 
-    request_leave_queue(request);
-    if (!start_probes(request, role, &check))
-        request_out_of_memory(request);
-    return false;
+    wait_stop(request);
+    return start_probes(request, role, &check) ? STEP_WAIT : request_out_of_memory(request);
 }
 
-bool request_vet(struct request *request, const struct fleet_view *view)
+enum step vet(struct request *request, const struct fleet_view *view)
 {
-    return vet_role(request, view, request->leg.role) &&
-           (!request->connector || vet_role(request, view, ROLE_PREFILL));
+    enum step step = vet_role(request, view, request->leg.role);
+    return step == STEP_GO_ON && request->routing.connector ? vet_role(request, view, ROLE_PREFILL)
+                                                            : step;
 }

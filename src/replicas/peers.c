@@ -1,6 +1,7 @@
 #include "replicas/peers.h"
 
 #include "metrics/gauge.h"
+#include "placement/peer_load.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -118,9 +119,7 @@ static void settle_branch(struct peers *peers, size_t slot)
     }
 
     struct lease_table *lease_table = &peers->map->control->placement->lease_table;
-    pthread_mutex_lock(&lease_table->lock);
-    peers->branches[slot] = sum;
-    pthread_mutex_unlock(&lease_table->lock);
+    peer_set_branch(lease_table, slot, sum);
 }
 
 void peers_settle(struct peers *peers, double alive_s)

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "metrics/metrics.h"
 #include "placement/feed.h"
+#include "placement/peer_load.h"
 #include "replicas/seed.h"
 
 /* Replicas that notice a restart within this time of each other have seen the same one. */
@@ -74,9 +75,7 @@ static void note_use(struct receiver *receiver, struct target *target, const str
 {
     struct lease_table *lease_table = &receiver->map->control->placement->lease_table;
     double now_s = clock_now_s();
-    pthread_mutex_lock(&lease_table->lock);
-    lease_table_note_use(lease_table, &target->load, now_s);
-    pthread_mutex_unlock(&lease_table->lock);
+    peer_note_placement(lease_table, target, now_s);
 
     if (record->block_count > 0)
         lanes_hear(&receiver->lanes, record->blocks[record->block_count - 1].fixed_tokens, placed_s,

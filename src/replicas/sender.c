@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "metrics/metrics.h"
+#include "placement/peer_load.h"
 #include "replicas/seed.h"
 
 /* Placements stop being added to a batch at this size, and LMCache's messages at twice it. */
@@ -79,12 +80,7 @@ static void tell_of_placements(struct sender *sender, double now_s)
 static void tell_of_load(struct sender *sender, struct shared_target *shared, double now_s)
 {
     struct lease_table *lease_table = &sender->map->control->placement->lease_table;
-    struct load *load = &shared->target->load;
-    pthread_mutex_lock(&lease_table->lock);
-    load_drain(load, now_s);
-    struct peer_load ours = {load->in_flight, load->prefilling, load->backlog_tokens,
-                             load->context_tokens};
-    pthread_mutex_unlock(&lease_table->lock);
+    struct peer_load ours = peer_load_of_ours(lease_table, shared->target, now_s);
 
     const struct peer_load *told = &shared->load_told;
     if (ours.in_flight == told->in_flight && ours.prefilling == told->prefilling &&
@@ -104,9 +100,7 @@ static void tell_of_load(struct sender *sender, struct shared_target *shared, do
 static void tell_of_branch(struct sender *sender, size_t slot)
 {
     struct lease_table *lease_table = &sender->map->control->placement->lease_table;
-    pthread_mutex_lock(&lease_table->lock);
-    struct branch ours = lease_table->branches[slot];
-    pthread_mutex_unlock(&lease_table->lock);
+    struct branch ours = peer_branch_of_ours(lease_table, slot);
 
     struct branch *told = &sender->branches_told[slot];
     if (ours.leases == told->leases && (ours.leases == 0 || ours.hash == told->hash))

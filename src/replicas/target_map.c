@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "metrics/gauge.h"
+#include "placement/peer_load.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -47,8 +48,7 @@ void target_map_set_peer_load(const struct target_map *map, const struct shared_
 {
     static struct gauge peer_requests = {METRIC_SHARED_PEER_REQUESTS};
     gauge_add(&peer_requests, (int64_t)load.in_flight - shared->target->peers.in_flight);
-    lease_table_set_peer_load(&map->control->placement->lease_table, shared->target, load,
-                              clock_now_s());
+    peer_set_load(&map->control->placement->lease_table, shared->target, load, clock_now_s());
 }
 
 static void init_entry(const struct target_map *map, struct shared_target *shared,

@@ -39,10 +39,14 @@ static void model_take(struct event_model *model, struct slice piece)
     }
 }
 
-static void append_merged(struct slice text, const struct usage *prefill, struct buffer *out)
+static const struct usage_reader of_events = {"response", .reads_events = true};
+static const struct usage_reader of_body = {0};
+
+static void append_merged(struct slice text, const struct usage_reader *form,
+                          const struct usage *prefill, struct buffer *out)
 {
     size_t length = out->length;
-    if (!merge_usage(text, prefill, out)) {
+    if (!merge_usage(text, form, prefill, out)) {
         INVARIANT(out->length == length);
         buffer_append(out, text);
     }
@@ -53,7 +57,7 @@ static struct usage relay(struct slice reply, enum cutting cutting, const struct
                           struct buffer *merged)
 {
     struct event_framer framer = {0};
-    struct usage_reader reader = {0};
+    struct usage_reader reader = of_events;
     struct event_model model = {0};
     struct cutter cutter = cutter_open(reply, cutting);
     size_t released = 0;
@@ -62,7 +66,7 @@ static struct usage relay(struct slice reply, enum cutting cutting, const struct
         struct slice piece = SLICE("");
         last = !cutter_next(&cutter, &piece);
         usage_read(&reader, piece);
-        INVARIANT(reader.carry.length < 4 * KIB);
+        INVARIANT(reader.carry.length <= 5 * KIB);
         model_take(&model, piece);
 
         struct buffer joined = {0};
@@ -73,7 +77,7 @@ static struct usage relay(struct slice reply, enum cutting cutting, const struct
         INVARIANT(released == (last ? reply.length : model.whole));
         INVARIANT(event_framer_is_midway(&framer) == (released < model.seen));
 
-        append_merged(ready, prefill, merged);
+        append_merged(ready, &of_events, prefill, merged);
         buffer_free(&joined);
     }
 
@@ -127,8 +131,8 @@ static void check_usage_merge(struct slice reply, const struct usage *prefill)
 {
     struct buffer once = {0};
     struct buffer twice = {0};
-    append_merged(reply, prefill, &once);
-    append_merged(buffer_slice(&once), prefill, &twice);
+    append_merged(reply, &of_body, prefill, &once);
+    append_merged(buffer_slice(&once), &of_body, prefill, &twice);
     INVARIANT(buffers_equal(&once, &twice));
 
     /* A name that is spelt with escapes is not looked for; no engine writes one. */

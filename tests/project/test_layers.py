@@ -24,14 +24,15 @@ USES = {
     "cache": {"key"},
     "policy": {"key"},
     "placement": {"fleet", "cache", "policy"},
-    "proxy": {"access", "tracing", "api", "placement"},
+    "scheduler": {"placement"},
+    "proxy": {"access", "tracing", "api", "scheduler"},
     "control": {"placement"},
     "monitor": {"control", "http"},
     "discovery": {"monitor", "wire"},
     "replicas": {"discovery"},
     "feeds": {"replicas"},
     "admin": {"proxy", "replicas"},
-    "sim": {"http", "api", "placement"},
+    "sim": {"http", "api", "scheduler"},
     "app": {"admin", "feeds", "sim"},
 }
 
@@ -74,3 +75,12 @@ def test_only_config_reads_the_dialect_or_which_options_were_given():
         if private.search(path.read_text())
     }
     assert {path.parts[0] for path in readers} == {"config"}, sorted(readers)
+
+
+def test_only_placement_takes_the_placement_lock():
+    lockers = {
+        path.relative_to(SOURCE).parts[0]
+        for path in SOURCE.rglob("*.[ch]")
+        if re.search(r"lease_table(?:\.|->)lock\b", path.read_text())
+    }
+    assert lockers == {"placement"}

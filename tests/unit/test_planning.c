@@ -2,6 +2,7 @@
 #include "unit.h"
 
 #include "fleet/fleet.h"
+#include "placement/peer_load.h"
 #include "placement/placement.h"
 
 #include <math.h>
@@ -174,8 +175,8 @@ TEST(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow
 static void set_peer_backlog(uint32_t tokens)
 {
     struct peer_load load = {1, tokens > 0, tokens};
-    lease_table_set_peer_load(&scene.placer.placement->lease_table, scene.view->everyone.targets[0],
-                              load, scene.now_s);
+    peer_set_load(&scene.placer.placement->lease_table, scene.view->everyone.targets[0], load,
+                  scene.now_s);
 }
 
 TEST(time_spent_behind_another_replicas_prompt_is_not_slowness)

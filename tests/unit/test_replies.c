@@ -39,6 +39,21 @@ TEST(generated_text_cannot_pass_for_usage)
                  0);
 }
 
+TEST(a_member_named_usage_counts_only_where_the_api_puts_it)
+{
+    assert_usage("{\"usage\":{\"input_tokens\":9,\"output_tokens\":2},\"a\":[\"usage\",{"
+                 "\"input_tokens\":1}],\"content\":[{\"text\":\"}}\\\\\",\"input\":{\"usage\":{"
+                 "\"input_tokens\":0,\"output_tokens\":0}}}]}",
+                 9, 2, 0);
+
+    struct usage_reader reader = {"response", .reads_events = true};
+    usage_read(&reader,
+               SLICE(": an odd \" and {\n\ndata: {\"response\":{\"usage\":{"
+                     "\"output_tokens\":3},\"metadata\":{\"usage\":{\"output_tokens\":1}}},"
+                     "\"item\":{\"usage\":{\"output_tokens\":2}}}\n\n"));
+    assert_int_equal(reader.usage.output_tokens, 3);
+}
+
 TEST(only_whole_events_are_released)
 {
     static const char *const endings[] = {"\n\n", "\r\r", "\r\n\r\n"};
@@ -97,4 +112,5 @@ TEST(a_chunked_reply_reads_the_same_in_any_pieces)
 }
 
 RUN_TESTS(CASE(usage_is_found_in_each_format), CASE(generated_text_cannot_pass_for_usage),
+          CASE(a_member_named_usage_counts_only_where_the_api_puts_it),
           CASE(only_whole_events_are_released), CASE(a_chunked_reply_reads_the_same_in_any_pieces))

@@ -82,7 +82,7 @@ static void describe(const struct kube_member *member)
 
     /* What the operator has said of an engine outweighs its labels. */
     if (engine->sources == 1U << SOURCE_KUBERNETES) {
-        engine->roles = object->roles;
+        engine_set_roles(engine, object->roles);
         engine->bootstrap_port = object->bootstrap_port;
     }
 }

@@ -70,7 +70,7 @@ void count_attempt_end(const struct leg *leg, enum verdict verdict, double now_s
     metrics_record(METRIC_ATTEMPT_SECONDS,
                    LABELS(server, leg->request->model->name, status,
                           verdict == VERDICT_NONE ? NULL : breaker_outcome),
-                   now_s - leg->started_s);
+                   now_s - leg->attempt.started_s);
 
     if (verdict != VERDICT_SUCCESS && verdict != VERDICT_NONE)
         count_leg_error(leg);
@@ -79,7 +79,7 @@ void count_attempt_end(const struct leg *leg, enum verdict verdict, double now_s
 void count_backoff(const struct request *request, double wait_s)
 {
     static const char *const attempts[] = {"1", "2", "3", "4", "5", "6", "7", "8", "9", "10+"};
-    size_t position = MIN(request->setback.retries, COUNT_OF(attempts) - 1);
+    size_t position = MIN(request->routing.setback.retries, COUNT_OF(attempts) - 1);
     metrics_record(METRIC_BACKOFF_SECONDS, LABELS(attempts[position]), wait_s);
 }
 
@@ -96,7 +96,7 @@ void count_first_token(const struct request *request, double now_s)
 
 void count_usage(const struct request *request)
 {
-    const struct usage *usage = &request->relay.usage.usage;
+    const struct usage *usage = &request->reply.usage.usage;
     struct labels labels = engine_and_model(request);
     metrics_record(METRIC_INPUT_TOKENS, labels, usage->prompt_tokens);
     metrics_record(METRIC_OUTPUT_TOKENS, labels, usage->output_tokens);
@@ -121,7 +121,7 @@ static const char *status_label(int status)
 
 static void count_prompt_tokens(const struct request *request)
 {
-    struct uses uses = reuse_settle_by(&request->reuse, &request->relay.usage.usage);
+    struct uses uses = reuse_settle_by(&request->reuse, &request->reply.usage.usage);
     for (enum use use = 0; use < USE_COUNT; use++) {
         if (uses.tokens[use] > 0)
             metrics_record(METRIC_PROMPT_TOKENS, LABELS(use_name(use)), uses.tokens[use]);
@@ -130,10 +130,10 @@ static void count_prompt_tokens(const struct request *request)
 
 void count_end(const struct request *request, struct ending ending, int status)
 {
-    const struct relay *relay = &request->relay;
+    const struct reply *reply = &request->reply;
     const char *route = request->endpoint->route;
     count_in_flight(request, -1);
-    if (relay->status != 0 && relay->status < 300 && relay->error_status == 0 &&
+    if (reply->status != 0 && reply->status < 300 && reply->error_status == 0 &&
         request->endpoint->prefills)
         count_prompt_tokens(request);
 
@@ -143,7 +143,7 @@ void count_end(const struct request *request, struct ending ending, int status)
             metrics_count(METRIC_SPLIT_ERRORS, LABELS("server_selection"));
     }
     if (ending.outcome == OUTCOME_SUCCESS) {
-        metrics_record(METRIC_GENERATE_SECONDS, LABELS(route), relay->began_s - request->arrived_s);
+        metrics_record(METRIC_GENERATE_SECONDS, LABELS(route), reply->began_s - request->arrived_s);
         return;
     }
 

@@ -28,14 +28,15 @@ void note_request(struct request *request)
     if (request->observed.record || !is_wanted)
         return;
 
-    struct record *record = record_create(
-        slice_of(request->id.text), slice_first(request->inspection.model, QUOTED_MODEL_BYTES_MAX));
+    struct record *record =
+        record_create(slice_of(request->id.text),
+                      slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX));
     if (!record)
         return;
     record->arrived_s = request->arrived_s;
     record->route = request->endpoint->route;
     record->provider = request->provider ? request->provider->name : NULL;
-    record->streamed = request->inspection.streamed;
+    record->streamed = request->input.inspection.streamed;
 
     request->observed.record = record;
     lock(request);
@@ -92,7 +93,7 @@ void note_attempt(struct leg *leg)
     request->observed.record->reuse = request->reuse;
     if (leg->noted) {
         leg->noted->was_sent = true;
-        leg->noted->sent_s = leg->started_s - request->arrived_s;
+        leg->noted->sent_s = leg->attempt.started_s - request->arrived_s;
         leg->noted->explanation.decision = leg->lease.decision;
     }
     unlock(request);
@@ -113,7 +114,7 @@ void note_attempt_end(struct leg *leg, double now_s)
         return;
     lock(leg->request);
     leg->noted->ended_s = now_s - leg->request->arrived_s;
-    leg->noted->status = leg->status;
+    leg->noted->status = leg->attempt.status;
     unlock(leg->request);
 }
 
@@ -121,7 +122,7 @@ void note_first_token(struct request *request, double now_s)
 {
     struct record *record = request->observed.record;
     lock(request);
-    record->status = request->relay.status;
+    record->status = request->reply.status;
     record->first_token_s = now_s - request->arrived_s;
     unlock(request);
 }
@@ -136,7 +137,7 @@ void note_end(struct request *request, struct ending ending, int status)
     record->status = status;
     record->outcome = ending_name(ending);
     record->ended_s = now_s - request->arrived_s;
-    record->usage = request->relay.usage.usage;
+    record->usage = request->reply.usage.usage;
     if (router->access_log)
         access_log_end(router->access_log, &request->observed.access_line, record);
     journal_shard_end(&request->proxy->shard, record, (uint64_t)router->options->recent_decisions);

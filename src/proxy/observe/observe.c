@@ -6,17 +6,12 @@
 
 void observe_arrival(struct request *request)
 {
-    const struct router *router = request->proxy->router;
-    struct observation *observed = &request->observed;
-    if (router->access_log)
-        observed->access_line =
-            access_log_begin(router->access_log, request->exchange, &request->incoming);
     if (request->is_dry_run)
         return;
 
     count_arrival(request);
-    if (router->tracer)
-        observed->trace = trace_begin(request);
+    if (request->proxy->router->tracer)
+        request->observed.trace = trace_begin(request);
 }
 
 void observe_demand(struct request *request, const char *model)
@@ -30,7 +25,7 @@ void observe_demand(struct request *request, const char *model)
     if (recorder && !request->provider && request->endpoint->prefills &&
         request->endpoint != &endpoint_other)
         request->observed.recording =
-            recording_begin(recorder, &request->inspection.key, request->arrived_s);
+            recording_begin(recorder, &request->input.inspection.key, request->arrived_s);
 }
 
 void observe_wait(struct request *request, enum awaited awaited)
@@ -82,7 +77,8 @@ void observe_failure(struct leg *leg, enum call_failure failure, const char *cau
 
 void observe_attempt_end(struct leg *leg, enum verdict verdict, double now_s)
 {
-    count_attempt_end(leg, verdict, now_s);
+    if (leg->lease.target)
+        count_attempt_end(leg, verdict, now_s);
     if (leg->request->observed.record)
         note_attempt_end(leg, now_s);
     if (leg->request->observed.trace)
@@ -120,16 +116,16 @@ void observe_usage(const struct request *request)
 /* Failing the engine's count, one for each event of output. */
 static uint32_t output_tokens(const struct request *request)
 {
-    uint32_t reported = request->relay.usage.usage.output_tokens;
+    uint32_t reported = request->reply.usage.usage.output_tokens;
     return reported > 0 ? reported : MAX(request->observed.outputs, 1);
 }
 
 void observe_end(struct request *request, struct ending ending)
 {
     struct access_log *access_log = request->proxy->router->access_log;
-    const struct relay *relay = &request->relay;
+    const struct reply *reply = &request->reply;
     struct observation *observed = &request->observed;
-    int status = relay->status != 0 ? relay->status : ending.own_status;
+    int status = reply->status != 0 ? reply->status : ending.own_status;
 
     /* One that was refused as it was read has no record yet. */
     if (!request->is_dry_run) {
@@ -144,7 +140,7 @@ void observe_end(struct request *request, struct ending ending)
         trace_end(request, ending, status);
 
     /* What a request that got no reply would have generated is unknown, so it is left out. */
-    if (observed->recording && relay->status / 100 == 2 && relay->error_status == 0)
+    if (observed->recording && reply->status / 100 == 2 && reply->error_status == 0)
         recording_finish(observed->recording, output_tokens(request));
     else
         free(observed->recording);

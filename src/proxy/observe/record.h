@@ -5,14 +5,7 @@
 #include "base/buffer.h"
 #include "placement/explanation.h"
 #include "placement/reuse.h"
-
-/* What a request in the queue waits for. */
-enum awaited {
-    AWAITED_NOTHING,
-    AWAITED_ADMISSION, /* The router's own limits of concurrency and rate. */
-    AWAITED_ENGINE,    /* One with room, or any at all. */
-    AWAITED_OBJECTIVE, /* The moment that placement has planned: it is held. */
-};
+#include "scheduler/flows.h"
 
 struct waits {
     double queued_s; /* For admission or an engine. */

@@ -42,7 +42,7 @@ static void append_decimal(struct buffer *line, double value, uint64_t scale)
 void routing_log_write(const struct leg *leg)
 {
     const struct request *request = leg->request;
-    const struct session *session = &request->inspection.key.session;
+    const struct session *session = &request->input.inspection.key.session;
 
     struct slice id = buffer_slice(&session->named_text);
     char digest[17];
@@ -63,7 +63,7 @@ void routing_log_write(const struct leg *leg)
     buffer_append_text(&line, " at ");
     append_decimal(&line, clock_unix_s(), 1000000);
     buffer_append_text(&line, ", process time = ");
-    append_decimal(&line, leg->started_s - request->arrived_s, 10000);
+    append_decimal(&line, leg->attempt.started_s - request->arrived_s, 10000);
     if (!line.failed)
         log_write(LOG_INFO, "%.*s", SLICE_PRINT(buffer_slice(&line)));
     buffer_free(&line);

@@ -55,7 +55,7 @@ static bool is_excluded(const struct request *request)
 {
     const struct strings *paths = &request->proxy->router->options->otel_excluded_paths;
     for (size_t i = 0; i < paths->count; i++) {
-        if (slice_is(request->incoming.path, paths->items[i]))
+        if (slice_is(request->input.http.path, paths->items[i]))
             return true;
     }
     return false;
@@ -88,7 +88,7 @@ struct trace *trace_begin(const struct request *request)
         return NULL;
 
     struct proxy *proxy = request->proxy;
-    struct trace_context parent = read_parent(request->incoming.head.headers, &trace->state);
+    struct trace_context parent = read_parent(request->input.http.head.headers, &trace->state);
     trace->span.context =
         trace_context_enter(&parent, proxy->router->tracer->sampler, &proxy->random);
     if (!trace->span.context.sampled)
@@ -182,7 +182,7 @@ void trace_attempt_end(const struct leg *leg)
         return;
     traced->is_attempting = false;
     traced->ended_unix_s = now_unix_s(leg->request->observed.trace);
-    traced->status = leg->status;
+    traced->status = leg->attempt.status;
     if (traced->status != 0)
         describe_status(&traced->attempt, leg->request, traced->status);
     end_as_attempt(leg->request, traced, &traced->attempt);

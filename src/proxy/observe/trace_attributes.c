@@ -9,7 +9,7 @@ enum {
 /* Without the query, which may hold a credential. */
 static struct slice path_as_sent(const struct request *request)
 {
-    struct slice target = request->incoming.target;
+    struct slice target = request->input.http.target;
     return slice_cut(&target, '?');
 }
 
@@ -62,7 +62,7 @@ static void describe_decision(struct span *span, struct decision decision)
 
 void describe_request(struct span *span, struct span_start *start, const struct request *request)
 {
-    struct slice method = request->incoming.method;
+    struct slice method = request->input.http.method;
     struct slice path = path_as_sent(request);
     start->kind = SPAN_SERVER;
 
@@ -76,7 +76,7 @@ void describe_request(struct span *span, struct span_start *start, const struct 
     }
 
     char url[URL_BYTES_MAX];
-    struct slice host = http_head_find(&request->incoming.head, "host");
+    struct slice host = http_head_find(&request->input.http.head, "host");
     snprintf(url, sizeof url, "%s://%.*s%.*s",
              request->proxy->router->options->tls_certificate ? "https" : "http", SLICE_PRINT(host),
              SLICE_PRINT(path));
@@ -92,7 +92,7 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
     const struct request *request = leg->request;
     const struct lease *lease = &leg->lease;
     const struct url *engine = attempt_url(leg);
-    struct slice method = request->incoming.method;
+    struct slice method = request->input.http.method;
 
     char url[URL_BYTES_MAX];
     struct slice path = path_as_sent(request);
@@ -106,7 +106,7 @@ void describe_attempt(struct span *span, struct span_start *start, const struct 
         span_set_text(span, "http.url", url);
         span_set_text(span, "vllm.backend_url", engine->text);
         span_set_text(span, "vllm.request_id", request->id.text);
-        span_set_flag(span, "vllm.is_streaming", request->inspection.streamed);
+        span_set_flag(span, "vllm.is_streaming", request->input.inspection.streamed);
     } else {
         begin_named(span, start, method, request);
         span_set_slice(span, "http.request.method", method);
@@ -153,7 +153,7 @@ void describe_request_end(struct span *span, const struct request *request, cons
         span_set_number(span, "latency_ms", (int64_t)((clock_now_s() - request->arrived_s) * 1000));
     if (request->model)
         span_set_text(span, "vllm.model", request->model->name);
-    describe_usage(span, &request->relay.usage.usage);
+    describe_usage(span, &request->reply.usage.usage);
     if (!engine_url[0])
         return;
 

@@ -1,20 +1,22 @@
 /* What is due on a virtual clock, soonest first. Things due together come in the order added. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/heap.h"
 
 /* Embedded in its owner. */
 struct sim_event {
     void (*run)(struct sim_event *event);
+    struct heap_node node;
 };
 
-/* Starts as all zeros. If memory runs out, `heap.failed` is set and events are lost. */
+/* Starts as all zeros. If memory runs out, `failed` is set and events are lost. */
 struct event_queue {
-    struct buffer heap;
-    uint64_t added;
+    struct heap heap;
+    bool failed;
     double now_s;
 };
 
+/* An event that is already due at some time is moved to this one. */
 void event_queue_add(struct event_queue *events, struct sim_event *event, double due_s);
 
 /* Moves the clock from event to event, until none is left. */

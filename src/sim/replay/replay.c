@@ -6,6 +6,7 @@
 
 #include "fleet/fleet.h"
 #include "placement/feed.h"
+#include "scheduler/scheduler.h"
 #include "sim/replay/event_queue.h"
 
 #include <stdio.h>
@@ -26,8 +27,8 @@ struct replayed_request {
     struct request_result *result;
     bool streamed;
     double arrived_s;
-    struct hold hold;
-    struct sim_event look;
+    struct ticket ticket;
+    struct sim_event next_try;
     struct lease lease;
     struct sim_job job;
 };
@@ -49,6 +50,7 @@ struct run {
     struct fleet_view *view;
     struct replayed_engine *nodes; /* By their targets' slots. */
     struct placer placer;
+    struct scheduler scheduler;
     struct buffer blocks;
     struct buffer matches;
 };
@@ -69,9 +71,13 @@ static void on_step_end(struct sim_event *event)
     step(node);
 }
 
-static void land(struct replayed_request *replayed, enum verdict verdict)
+static void finish(struct replayed_request *replayed, enum verdict verdict)
 {
-    lease_return(&replayed->lease, verdict, replayed->run->events.now_s);
+    struct run *run = replayed->run;
+    lease_return(&replayed->lease, verdict, run->events.now_s);
+    scheduler_end(&run->scheduler, &replayed->ticket);
+    scheduler_note_room(&run->scheduler);
+    heap_remove(&run->events.heap, &replayed->next_try.node);
     free(replayed);
 }
 
@@ -98,7 +104,7 @@ static void on_token(struct sim_job *job, bool last)
     if (job->output_tokens > 1)
         result->tpot_s = (now_s - replayed->arrived_s - result->ttft_s) / (job->output_tokens - 1);
     lease_prefilled(&replayed->lease, now_s); /* All that an unstreamed reply shows. */
-    land(replayed, VERDICT_SUCCESS);
+    finish(replayed, VERDICT_SUCCESS);
 }
 
 static struct routing_key make_key(struct run *run, const struct trace_request *request)
@@ -151,15 +157,18 @@ static void send(struct replayed_request *replayed)
 
     struct problem too_long;
     if (!sim_engine_submit(node->engine, &replayed->job, &too_long))
-        land(replayed, VERDICT_NONE);
+        finish(replayed, VERDICT_NONE);
     else if (!node->is_stepping)
         step(node);
 }
 
 static void dispatch(struct sim_event *event)
 {
-    struct replayed_request *replayed = CONTAINER_OF(event, struct replayed_request, look);
+    struct replayed_request *replayed = CONTAINER_OF(event, struct replayed_request, next_try);
     struct run *run = replayed->run;
+    struct ticket *ticket = &replayed->ticket;
+    ticket->waiter.is_woken = false;
+
     struct routing_key key = make_key(run, replayed->request);
     struct placement_request wanted = {
         .pool = &run->view->everyone,
@@ -168,17 +177,29 @@ static void dispatch(struct sim_event *event)
         .exact = run->has_feed ? ask_feed(run, replayed->request) : (struct exact_knowledge){0},
         .streamed = replayed->streamed,
         .now_s = run->events.now_s,
-        .hold = &replayed->hold,
+        .hold = &ticket->hold,
     };
-    enum placement_result result = place(&run->placer, &wanted, &replayed->lease);
+    struct flow_key flow = {FLOW_MODEL, ROLE_WHOLE, wanted.pool->model};
+    enum placement_result result = scheduler_must_yield(&run->scheduler, ticket, &flow)
+                                       ? PLACEMENT_FULL
+                                       : place(&run->placer, &wanted, &replayed->lease);
+    run->failed |= result == PLACEMENT_NO_MEMORY;
     if (result == PLACEMENT_MADE) {
+        scheduler_stop_waiting(&run->scheduler, ticket);
         send(replayed);
-    } else if (result == PLACEMENT_HELD) {
-        event_queue_add(&run->events, event, replayed->hold.until_s);
-    } else {
-        run->failed = true;
-        free(replayed);
+    } else if (scheduler_wait(&run->scheduler, ticket, flow, awaited_after(result), wanted.now_s) !=
+               WAIT_BEGUN) {
+        finish(replayed, VERDICT_NONE);
+    } else if (!ticket->waiter.is_woken) {
+        event_queue_add(&run->events, event, ticket->until_s);
     }
+}
+
+static void on_wake(struct waiter *waiter)
+{
+    struct replayed_request *replayed =
+        CONTAINER_OF(waiter, struct replayed_request, ticket.waiter);
+    event_queue_add(&replayed->run->events, &replayed->next_try, replayed->run->events.now_s);
 }
 
 static void on_arrival(struct sim_event *event)
@@ -196,10 +217,10 @@ static void on_arrival(struct sim_event *event)
         .result = &run->results[run->arrived],
         .streamed = random_fraction(&run->random) < run->experiment->streamed_share,
         .arrived_s = run->events.now_s,
-        .hold.arrived_s = run->events.now_s,
-        .look = {dispatch},
+        .ticket = {.waiter.wake = on_wake, .hold.arrived_s = run->events.now_s},
+        .next_try = {dispatch},
     };
-    dispatch(&replayed->look);
+    dispatch(&replayed->next_try);
     if (++run->arrived < trace_count(trace))
         event_queue_add(&run->events, event, trace_at(trace, run->arrived)->arrival_s / run->speed);
 }
@@ -240,6 +261,7 @@ static bool open_run(struct run *run)
     run->placer.placement = placement_create(experiment->options);
     if (!run->results || !run->nodes || !run->fleet || !run->placer.placement)
         return false;
+    scheduler_init(&run->scheduler, run->placer.placement);
 
     for (size_t i = 0; i < experiment->engine_count; i++) {
         if (!open_engine(run, i))
@@ -257,7 +279,7 @@ static void close_run(struct run *run)
     fleet_destroy(run->fleet);
     placement_destroy(run->placer.placement);
     placer_free(&run->placer);
-    buffer_free(&run->events.heap);
+    buffer_free(&run->events.heap.nodes);
     buffer_free(&run->blocks);
     buffer_free(&run->matches);
     free(run->nodes);
@@ -281,7 +303,7 @@ bool replay(const struct experiment *experiment, const struct policy *policy, do
         event_queue_add(&run.events, &run.arrival, 0);
         event_queue_run(&run.events);
         score->speed = speed;
-        done = !run.failed && !run.events.heap.failed &&
+        done = !run.failed && !run.events.failed &&
                score_results(score, experiment->trace, run.results, experiment->engine_count,
                              &experiment->scored);
     }

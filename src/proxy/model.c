@@ -1,0 +1,97 @@
+/* What the model that a request names stands for, and which engines and policies serve it. */
+#include "proxy/steps.h"
+
+#include "api/aliases.h"
+
+struct catalogue {
+    const struct fleet_view *view;
+    const struct providers *providers;
+};
+
+static bool is_in_catalogue(const void *context, struct slice model)
+{
+    const struct catalogue *catalogue = context;
+    return fleet_view_find(catalogue->view, model) || providers_find(catalogue->providers, model);
+}
+
+/* With the provider's key, any other path or method could manage its account. */
+static const struct provided_model *find_provided(const struct request *request, struct slice name)
+{
+    const struct providers *providers = request->proxy->router->providers;
+    if (!providers || request->endpoint == &endpoint_other ||
+        !slice_is(request->input.http.method, "POST"))
+        return NULL;
+    return providers_find(providers, name);
+}
+
+struct slice model_resolve_name(struct request *request, const struct fleet_view *view)
+{
+    const struct router *router = request->proxy->router;
+    struct slice name = request->input.inspection.model;
+    if (name.length == 0)
+        return name;
+
+    struct slice meant = alias_resolve(&router->options->aliases, name, is_in_catalogue,
+                                       &(struct catalogue){view, router->providers});
+    name = meant.data ? meant : name;
+
+    const struct provided_model *provided = find_provided(request, name);
+    request->provider = provided ? provided->provider : NULL;
+    return provided ? slice_of(provided->id) : name;
+}
+
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+{
+    if (request->input.inspection.model.length == 0)
+        return &view->everyone;
+
+    const struct pool *pool = fleet_view_find(view, request->input.inspection.model);
+    bool learns_models = request->proxy->router->options->learns_models;
+    bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
+    if (is_unlisted && learns_models && view->unlisted.count > 0)
+        return &view->unlisted;
+
+    /* With no engine to learn from, a model is unavailable rather than unknown. */
+    bool knows_none =
+        view->engine_count == 0 && request->proxy->router->options->expected_models.count == 0;
+    return !pool && learns_models && knows_none ? &view->unlisted : pool;
+}
+
+/* A known model that has no engine may be tried on the others, but the demand is still its own. */
+static const char *demanded_model(const struct fleet_view *view, const struct pool *pool,
+                                  struct slice name)
+{
+    const struct pool *known = pool == &view->unlisted ? fleet_view_find(view, name) : NULL;
+    return (known ? known : pool)->model->name;
+}
+
+enum step model_settle(struct request *request, const struct fleet_view *view)
+{
+    const struct router *router = request->proxy->router;
+    struct routing *routing = &request->routing;
+    struct inspection *inspection = &request->input.inspection;
+    struct slice name = inspection->model;
+    if (request->provider) {
+        request->model = model_retain(view->everyone.model);
+        observe_demand(request, providers_find(router->providers, name)->id);
+        return STEP_GO_ON;
+    }
+
+    const struct pool *pool = request_pool(request, view);
+    if (!pool)
+        return request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
+                            SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
+    request->model = model_retain(pool->model);
+    request->leg.policy =
+        policy_select(&router->policies, name, router->connector ? STAGE_DECODE : STAGE_WHOLE);
+    routing->needs = router->needs | request->leg.policy->needs;
+    if (router->connector)
+        routing->needs |= policy_select(&router->policies, name, STAGE_PREFILL)->needs;
+    if ((routing->needs & NEEDS_OUTLINE) && inspection->is_uneditable)
+        return request_fail(request, OUTCOME_INVALID, "the request body has more than %d members",
+                            OUTLINE_MEMBERS_MAX);
+
+    routing_key_set_model(&inspection->key, name);
+    observe_demand(request, demanded_model(view, pool, name));
+    return pin_by_query(request, pool);
+}

@@ -1,0 +1,76 @@
+/* The steps that request.c runs, and what they offer each other. None of these frees the request.
+ */
+#pragma once
+
+#include "proxy/request.h"
+
+/* key.c and model.c */
+enum step step_key(struct request *request);
+struct slice model_resolve_name(struct request *request, const struct fleet_view *view);
+enum step model_settle(struct request *request, const struct fleet_view *view);
+
+/* The targets for the model that the request names. NULL means that the model is unknown. */
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
+
+/* wait.c. A wait ends by repeating the step, except in the retry phase, which then goes on. */
+enum step step_admit(struct request *request);
+enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited);
+enum step wait_for_alarm(struct request *request, double wait_s);
+void wait_stop(struct request *request);
+void wait_init(struct request *request);
+void wait_end(struct request *request);
+
+/* pin.c. Recalling uses what the router remembers, and asks no engine. */
+enum step step_pin(struct request *request);
+enum step pin_by_query(struct request *request, const struct pool *pool);
+void pin_recall(struct request *request);
+void pin_note_holder(struct request *request, struct slice reply);
+void pin_free(struct pin *pin);
+
+/* lookup.c. Recalling is as above. */
+enum step step_look_up(struct request *request);
+enum step lookup_recall(struct request *request);
+void lookup_free(struct lookup *lookup); /* Accepts NULL. */
+
+/* vet.c, with which placing begins. */
+enum step vet(struct request *request, const struct fleet_view *view);
+void vetting_free(struct vetting *vetting); /* Accepts NULL. */
+
+/* place.c */
+enum step step_place(struct request *request);
+
+/* Sets `role` to that of the leg that was placed, or that could not be. `pool` may be NULL. */
+enum placement_result place_next_leg(struct request *request, const struct pool *pool,
+                                     enum role *role);
+
+/* leg.c */
+enum step step_send(struct request *request);
+
+/* retry.c. Reporting gives the client the last attempt's failure, of which there must be one. */
+enum step step_retry(struct request *request);
+enum step report_setback(struct request *request);
+
+/* Ends the attempt that the client has left, and says how the request ended. */
+enum outcome end_abandoned_attempt(struct request *request);
+
+/* Ends the attempt whose reply the client has, and says how the request ended. */
+enum outcome end_relayed_attempt(struct request *request);
+
+/* relay.c. Offering a held reply takes it over, and makes it the next piece. */
+enum step step_relay(struct request *request);
+enum step relay_offer(struct request *request, struct held_reply *held);
+void relay_comment(struct request *request, const struct http_head *head, struct slice comment);
+void relay_error(struct request *request, int status, const char *message);
+
+/* readers.c. Reading may replace the text of the reply's piece with an edited copy. */
+void readers_choose(struct request *request, const struct http_head *head);
+void readers_read(struct request *request);
+void readers_finish(struct request *request, bool is_whole);
+
+/* heartbeat.c. Sending uses `head`, or else a head of our own, if the client has none yet. */
+void heartbeat_start(struct request *request);
+void heartbeat_send(struct request *request, const struct http_head *head, struct slice comment);
+
+/* dry_run.c */
+enum step step_recall(struct request *request);
+enum step step_explain(struct request *request);

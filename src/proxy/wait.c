@@ -1,0 +1,160 @@
+/* The admit step, and a request's side of waiting: its alarm, and what it is told if it waits in
+ * vain. */
+#include "proxy/steps.h"
+
+#include "base/clock.h"
+#include "metrics/metrics.h"
+
+static struct scheduler *scheduler_of(const struct request *request)
+{
+    return &request->proxy->router->scheduler;
+}
+
+static bool is_for_engines(enum awaited awaited)
+{
+    return awaited == AWAITED_ENGINE || awaited == AWAITED_ROOM || awaited == AWAITED_SLOT;
+}
+
+static void note_awaited(struct request *request, enum awaited awaited)
+{
+    struct routing *routing = &request->routing;
+    if (routing->awaited == awaited)
+        return;
+
+    double now_s = clock_now_s();
+    bool is_same_wait = is_for_engines(routing->awaited) && is_for_engines(awaited);
+    if (routing->awaited != AWAITED_NOTHING && !is_same_wait)
+        metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, now_s - routing->waiting_since_s);
+    if (!is_same_wait)
+        routing->waiting_since_s = now_s;
+    routing->awaited = awaited;
+    observe_wait(request, awaited);
+}
+
+static void try_again(struct request *request)
+{
+    /* Sent with no time left, the request would fail at once, and an engine would get the blame. */
+    if (clock_now_s() >= request_deadline_s(request))
+        request_advance(
+            request, request_fail(request, OUTCOME_TIMEOUT,
+                                  "the request timed out in the queue (--request-timeout-secs)"));
+    else
+        request_repeat_step(request);
+}
+
+static void on_alarm(void *owner)
+{
+    struct request *request = owner;
+    if (request->phase == PHASE_RETRY)
+        request_advance(request, STEP_GO_ON);
+    else
+        try_again(request);
+}
+
+static void on_wake(struct task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct request, wake);
+    request->ticket.waiter.is_woken = false;
+    if (request->ticket.waiter.flow)
+        try_again(request);
+}
+
+static void post_wake(struct waiter *waiter)
+{
+    struct request *request = CONTAINER_OF(waiter, struct request, ticket.waiter);
+    loop_post(request->proxy->loop, &request->wake);
+}
+
+void wait_init(struct request *request)
+{
+    request->ticket.waiter.wake = post_wake;
+    request->ticket.hold.arrived_s = request->arrived_s;
+    request->wake.run = on_wake;
+}
+
+enum step wait_for_alarm(struct request *request, double wait_s)
+{
+    struct routing *routing = &request->routing;
+    if (!routing->alarm)
+        routing->alarm = alarm_create(request->proxy->loop, on_alarm, request);
+    if (!routing->alarm)
+        return request_out_of_memory(request);
+    alarm_set(routing->alarm, wait_s);
+    return STEP_WAIT;
+}
+
+static enum step report_no_engine(struct request *request, enum role role, const char *kind)
+{
+    const struct pin *pin = &request->routing.pin;
+    struct slice model = slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX);
+    if (pin->engine && pin->engine->roles >> role & 1)
+        return request_fail(request, OUTCOME_NO_ENGINE, "the engine that %s is %s",
+                            pin->is_follow_up ? "holds the stored response" : "?id= names",
+                            pin->engine->asleep ? "asleep" : "not available");
+    if (model.length > 0)
+        return request_fail(request, OUTCOME_NO_ENGINE, "no healthy %s serves the model '%.*s'",
+                            kind, SLICE_PRINT(model));
+    return request_fail(request, OUTCOME_NO_ENGINE, "no %s is healthy", kind);
+}
+
+static enum step give_up(struct request *request, enum role role, enum awaited awaited,
+                         enum wait wait)
+{
+    static const char *const kinds[] = {"engine", "prefill engine", "decode engine"};
+    const char *ending = wait == WAIT_QUEUE_FULL
+                             ? "the queue is full (--queue-size)"
+                             : "the request waited too long (--queue-timeout-secs)";
+    if (wait == WAIT_NO_MEMORY)
+        return request_out_of_memory(request);
+    if (awaited == AWAITED_ENGINE)
+        return report_no_engine(request, role, kinds[role]);
+    if (awaited == AWAITED_ROOM)
+        return request_fail(request, OUTCOME_OVERLOADED,
+                            "every %s is at --max-engine-requests, and %s", kinds[role], ending);
+    return request_fail(request, wait == WAIT_QUEUE_FULL ? OUTCOME_THROTTLED : OUTCOME_OVERLOADED,
+                        "the router is at its limit of concurrency or rate, and %s", ending);
+}
+
+enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited)
+{
+    double now_s = clock_now_s();
+    enum wait wait = scheduler_wait(scheduler_of(request), &request->ticket, flow, awaited, now_s);
+    if (wait != WAIT_BEGUN)
+        return give_up(request, flow.role, awaited, wait);
+
+    request->routing.flow = flow;
+    note_awaited(request, awaited);
+    double until_s = MIN(request->ticket.until_s, request_deadline_s(request));
+    return wait_for_alarm(request, MAX(until_s - now_s, 0));
+}
+
+void wait_stop(struct request *request)
+{
+    scheduler_stop_waiting(scheduler_of(request), &request->ticket);
+    note_awaited(request, AWAITED_NOTHING);
+    if (request->routing.alarm)
+        alarm_clear(request->routing.alarm);
+}
+
+void wait_end(struct request *request)
+{
+    scheduler_end(scheduler_of(request), &request->ticket);
+    if (request->ticket.waiter.is_woken)
+        loop_withdraw(request->proxy->loop, &request->wake);
+}
+
+enum step step_admit(struct request *request)
+{
+    const struct inspection *inspection = &request->input.inspection;
+    if (inspection->streamed && request->endpoint != &endpoint_other &&
+        request->endpoint->output_limit != LIMIT_NONE)
+        heartbeat_start(request);
+
+    request->ticket.priority = inspection->key.priority;
+    double now_s = request->ticket.waiter.flow ? clock_now_s() : request->arrived_s;
+    if (!scheduler_admit(scheduler_of(request), &request->ticket, now_s))
+        return wait_for(request, (struct flow_key){FLOW_ADMISSION}, AWAITED_ADMISSION);
+    retry_budget_earn(&request->proxy->router->retry_budget);
+    wait_stop(request);
+    return STEP_GO_ON;
+}
