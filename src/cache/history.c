@@ -7,7 +7,7 @@
  * takes the home over, the entry there moves aside, to a place that block and slot determine. Most
  * blocks only ever have one holder, so one line answers for the whole fleet.
  *
- * Nothing is ever deleted. Each holder has a horizon, and entries stamped before it are forgotten.
+ * Eviction deletes nothing. Each holder has a horizon, and entries stamped before it are forgotten.
  * They still tell that the block was seen.
  *
  * A request stamps all its blocks, so a block is never older than one that follows it. Whoever
@@ -33,6 +33,10 @@ enum {
 
     /* More stamps than other threads can issue during one call. */
     STAMP_LEAD = 1 << 20,
+
+    /* Engines count in blocks and our positions are estimates, so a revisit has a least length. */
+    REVISIT_TOKENS_MIN = 128,
+    REVISIT_PARTS_MAX = 8, /* It is at least one part in so many of the prompt up to its end. */
 };
 
 /* An entry, from its top bit down: tag (22), shared (1), slot (13), stamp (28). Zero is unused. */
@@ -55,6 +59,8 @@ struct tenancy {
     _Atomic uint64_t identity;
     _Atomic uint64_t first_stamp;
     _Atomic uint64_t horizon;
+    _Atomic uint64_t fast_horizon;
+    struct cache_size size; /* As of the latest record. Under the ledger's lock. */
 };
 
 struct history {
@@ -233,12 +239,13 @@ static struct history_hit follow(const struct history *history, const struct rou
 
 /* A holder mostly has all that it could or nothing, so both ends are tried before the middle. */
 static uint32_t count_held(const struct history *history, const struct routing_key *key,
-                           const struct history_match *match, uint32_t ceiling, uint64_t now)
+                           const struct history_match *match, uint64_t horizon, uint32_t ceiling,
+                           uint64_t now)
 {
     uint32_t slot = match->holder.slot;
     if (ceiling == 0 || history->tenancies[slot].identity != match->holder.identity)
         return 0;
-    uint64_t horizon = MAX(history->tenancies[slot].horizon, match->since);
+    horizon = MAX(horizon, match->since);
 
     uint32_t blocks = 0;
     for (uint32_t block = ceiling - 1; blocks < ceiling;) {
@@ -266,9 +273,17 @@ struct history_hit history_match(const struct history *history, const struct rou
         __builtin_prefetch(
             aside_of(history, key, hit.shared_blocks - 1, matches[i].holder.slot).bucket);
     for (size_t i = 0; i < count; i++) {
-        bool is_latest = matches[i].holder.slot == hit.holder.slot;
-        matches[i].blocks =
-            count_held(history, key, &matches[i], is_latest ? hit.blocks : hit.shared_blocks, now);
+        struct history_match *match = &matches[i];
+        uint32_t ceiling = match->holder.slot == hit.holder.slot ? hit.blocks : hit.shared_blocks;
+        match->blocks = match->fast_blocks = 0;
+        if (ceiling == 0)
+            continue;
+
+        uint64_t horizon = history->tenancies[match->holder.slot].horizon;
+        uint64_t fast_horizon = history->tenancies[match->holder.slot].fast_horizon;
+        match->blocks = match->fast_blocks = count_held(history, key, match, horizon, ceiling, now);
+        if (fast_horizon > horizon)
+            match->fast_blocks = count_held(history, key, match, fast_horizon, match->blocks, now);
     }
     return hit;
 }
@@ -326,32 +341,61 @@ static uint64_t stamp_block(const struct history *history, const struct routing_
     return stamp_of(find_own_entry(history, key, block, slot, before), now);
 }
 
-static void stamp_blocks(const struct history *history, const struct routing_key *key,
-                         uint32_t slot, double tokens_per_byte, uint64_t now)
+/* Takes a run of blocks that share a stamp off the ledger, since they are being used again. */
+static void withdraw_run(struct ledger *ledger, struct revisit run, struct history_receipt *receipt)
 {
-    /* Neighbouring blocks mostly share a stamp, so each run of them is withdrawn as one. */
-    uint64_t run_stamp = 0;
-    uint32_t run_start_tokens = 0;
+    uint32_t tokens = run.end_tokens - run.start_tokens;
+    struct depths depths = ledger_withdraw(ledger, run.stamp, tokens);
+    if (tokens < MAX(REVISIT_TOKENS_MIN, run.end_tokens / REVISIT_PARTS_MAX))
+        return;
+
+    /* The runs before this one are newer, but have been withdrawn already. */
+    run.least_depth = depths.least + run.start_tokens;
+    run.most_depth = MAX(depths.most, depths.least + tokens) - tokens + run.start_tokens;
+    receipt->revisit = run;
+}
+
+static void stamp_blocks(const struct history *history, const struct routing_key *key,
+                         struct history_receipt *receipt)
+{
+    uint32_t slot = receipt->holder.slot;
+    const struct tenancy *tenancy = &history->tenancies[slot];
+    struct revisit run = {0};
     for (uint32_t block = 0; block <= key->count; block++) {
         if (block + PREFETCH_BLOCKS < key->count)
             __builtin_prefetch(home_of(history, key, block + PREFETCH_BLOCKS).bucket, 1);
-        uint64_t stamp = block < key->count ? stamp_block(history, key, block, slot, now) : 0;
-        if (stamp != run_stamp) {
-            uint32_t tokens = routing_key_tokens(key, block, tokens_per_byte);
-            ledger_withdraw(&history->ledgers[slot], run_stamp, tokens - run_start_tokens);
-            run_stamp = stamp;
-            run_start_tokens = tokens;
-        }
+        uint64_t stamp =
+            block < key->count ? stamp_block(history, key, block, slot, receipt->stamp) : 0;
+        if (stamp == run.stamp)
+            continue;
+
+        run.end_tokens = routing_key_tokens(key, block, receipt->tokens_per_byte);
+        if (run.stamp >= tenancy->first_stamp)
+            withdraw_run(&history->ledgers[slot], run, receipt);
+        if (run.stamp >= tenancy->horizon)
+            receipt->held_blocks = block;
+        run = (struct revisit){stamp, run.end_tokens};
     }
 }
 
-void history_record(struct history *history, const struct routing_key *key, struct holder holder,
-                    double tokens_per_byte, uint32_t cache_tokens)
+static void set_horizons(struct tenancy *tenancy, const struct ledger *ledger)
+{
+    uint64_t horizon = ledger_extent(ledger, tenancy->size.tokens).horizon;
+    atomic_store_explicit(&tenancy->horizon, horizon, memory_order_relaxed);
+    if (tenancy->size.fast_tokens < tenancy->size.tokens)
+        horizon = ledger_extent(ledger, tenancy->size.fast_tokens).horizon;
+    atomic_store_explicit(&tenancy->fast_horizon, horizon, memory_order_relaxed);
+}
+
+struct history_receipt history_record(struct history *history, const struct routing_key *key,
+                                      struct holder holder, double tokens_per_byte,
+                                      struct cache_size size)
 {
     /* A prompt that cannot fit is refused by the engine, and pushes nothing out. */
+    struct history_receipt receipt = {0};
     uint32_t tokens = routing_key_tokens(key, key->count, tokens_per_byte);
-    if (key->count == 0 || tokens > cache_tokens)
-        return;
+    if (key->count == 0 || tokens > size.tokens)
+        return receipt;
 
     pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
     pthread_mutex_lock(lock);
@@ -362,27 +406,72 @@ void history_record(struct history *history, const struct routing_key *key, stru
     /* Identities only rise, so a smaller one is news that came too late. */
     if (holder.identity > tenancy->identity) {
         *ledger = (struct ledger){0};
-        tenancy->horizon = tenancy->first_stamp = now;
+        tenancy->horizon = tenancy->fast_horizon = tenancy->first_stamp = now;
         tenancy->identity = holder.identity;
     }
     if (holder.identity == tenancy->identity) {
-        stamp_blocks(history, key, holder.slot, tokens_per_byte, now);
-        atomic_store_explicit(&tenancy->horizon, ledger_deposit(ledger, now, tokens, cache_tokens),
-                              memory_order_relaxed);
+        receipt = (struct history_receipt){holder, now, tokens_per_byte};
+        stamp_blocks(history, key, &receipt);
+        ledger_deposit(ledger, now, tokens, size);
+        tenancy->size = size;
+        set_horizons(tenancy, ledger);
     }
     pthread_mutex_unlock(lock);
 
     /* Probes land anywhere, so small pages miss the TLB. Huge ones would bloat an idle router. */
     if (now == history->warm_stamp)
         madvise(history->buckets, history_bytes(history), MADV_HUGEPAGE);
+    return receipt;
+}
+
+/* Returns whether the entry at the address was the receipt's. */
+static bool void_entry(const struct history *history, struct address address,
+                       const struct history_receipt *receipt, uint64_t now)
+{
+    _Atomic uint64_t *way = choose_way(address, now);
+    uint64_t entry = atomic_load_explicit(way, memory_order_relaxed);
+    if (entry >> TAG_SHIFT != address.tag || slot_of(entry) != receipt->holder.slot ||
+        stamp_of(entry, now) != receipt->stamp)
+        return false;
+
+    /* A shared entry leads to the other holders', so it is only backdated. Others lose their tag.
+     */
+    uint64_t stamp = MAX(history->tenancies[slot_of(entry)].first_stamp - 1, now - STAMP_MASK / 2);
+    uint64_t rest = entry & shared_bit ? entry & ~(uint64_t)STAMP_MASK : shared_bit;
+    return atomic_compare_exchange_strong(way, &entry, rest | (stamp & STAMP_MASK));
+}
+
+void history_retract(struct history *history, const struct routing_key *key,
+                     const struct history_receipt *receipt)
+{
+    if (receipt->stamp == 0)
+        return;
+    uint32_t slot = receipt->holder.slot;
+    pthread_mutex_t *lock = &history->ledger_locks[slot % LOCK_COUNT];
+    pthread_mutex_lock(lock);
+    if (history->tenancies[slot].identity == receipt->holder.identity) {
+        uint64_t now = history_clock(history);
+        uint32_t tokens = 0;
+        for (uint32_t block = receipt->held_blocks; block < key->count; block++) {
+            if (void_entry(history, home_of(history, key, block), receipt, now) ||
+                void_entry(history, aside_of(history, key, block, slot), receipt, now))
+                tokens += routing_key_tokens(key, block + 1, receipt->tokens_per_byte) -
+                          routing_key_tokens(key, block, receipt->tokens_per_byte);
+        }
+        ledger_withdraw(&history->ledgers[slot], receipt->stamp, tokens);
+        set_horizons(&history->tenancies[slot], &history->ledgers[slot]);
+    }
+    pthread_mutex_unlock(lock);
 }
 
 uint64_t history_held_tokens(struct history *history, struct holder holder)
 {
     pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
     pthread_mutex_lock(lock);
-    bool is_tenant = history->tenancies[holder.slot].identity == holder.identity;
-    uint64_t tokens = is_tenant ? history->ledgers[holder.slot].tokens : 0;
+    const struct tenancy *tenancy = &history->tenancies[holder.slot];
+    uint64_t tokens = 0;
+    if (tenancy->identity == holder.identity)
+        tokens = ledger_extent(&history->ledgers[holder.slot], tenancy->size.tokens).tokens;
     pthread_mutex_unlock(lock);
     return tokens;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "cache/cache_size.h"
 #include "cache/holder.h"
 #include "key/routing_key.h"
 
@@ -13,7 +14,7 @@ enum {
 
 struct history;
 
-/* Never uses more than `bytes`, plus 1,100 for each slot in use. NULL means out of memory. */
+/* Never uses more than `bytes`, plus 2,100 for each slot in use. NULL means out of memory. */
 struct history *history_create(size_t bytes, uint32_t slots);
 void history_destroy(struct history *history); /* Accepts NULL. */
 size_t history_bytes(const struct history *history);
@@ -39,8 +40,12 @@ struct history_hit history_hit_at(const struct history *history, const struct ro
 
 struct history_match {
     struct holder holder;
-    uint64_t since;  /* Records stamped before this are ignored. */
-    uint32_t blocks; /* The result: how many of the key's leading blocks it holds. */
+    uint64_t since; /* Records stamped before this are ignored. */
+
+    /* The result: how many of the key's leading blocks it holds, and how many in its fastest tier.
+     */
+    uint32_t blocks;
+    uint32_t fast_blocks;
 };
 
 /* `count` may be zero, for the hit alone. */
@@ -50,6 +55,34 @@ struct history_hit history_match(const struct history *history, const struct rou
 /* The tokens that the holder is taken to have. */
 uint64_t history_held_tokens(struct history *history, struct holder holder);
 
-/* Cannot fail. The holder forgets what it used least lately, to stay within `cache_tokens`. */
-void history_record(struct history *history, const struct routing_key *key, struct holder holder,
-                    double tokens_per_byte, uint32_t cache_tokens);
+/*
+ * A stretch of a prompt that the holder had been sent before. Whether the engine still has that
+ * stretch tells whether its cache is deeper than the stretch lay.
+ */
+struct revisit {
+    uint64_t stamp; /* Of the earlier record. Zero if there is no such stretch. */
+    uint32_t start_tokens;
+    uint32_t end_tokens;
+
+    /* Bounds on the tokens that the holder had used since, including those before the stretch. */
+    uint64_t least_depth;
+    uint64_t most_depth;
+};
+
+/* What one record did. All zeros if nothing was recorded. */
+struct history_receipt {
+    struct holder holder;
+    uint64_t stamp;
+    double tokens_per_byte;
+    uint32_t held_blocks;   /* Those that the holder was taken to have already. */
+    struct revisit revisit; /* The deepest that is long enough to show in an engine's count. */
+};
+
+/* Cannot fail. The holder forgets what it used least lately, to stay within `size`. */
+struct history_receipt history_record(struct history *history, const struct routing_key *key,
+                                      struct holder holder, double tokens_per_byte,
+                                      struct cache_size size);
+
+/* Takes back the blocks that a record of `key` added, except those that were sent again since. */
+void history_retract(struct history *history, const struct routing_key *key,
+                     const struct history_receipt *receipt);

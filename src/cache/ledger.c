@@ -2,63 +2,73 @@
 
 #include "base/macros.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
-    ERAS_PER_CACHE = 32
+    ERAS_PER_CACHE = 32,
+
+    /* Beyond this many times the cache's size, a rough depth is good enough. */
+    FINE_CACHES = 2,
 };
 
-static void remove_era(struct ledger *ledger, uint32_t position)
-{
-    ledger->era_count--;
-    memmove(&ledger->eras[position], &ledger->eras[position + 1],
-            (ledger->era_count - position) * sizeof(struct era));
-}
-
-/* Reuse drains old eras without ending them, so the two smallest neighbours make way. */
-static void merge_smallest_eras(struct ledger *ledger)
+/*
+ * Makes room for an era by merging the two neighbours that are smallest for their depth. Every
+ * depth is then known to about the same share of itself, whichever tier ends there.
+ */
+static void merge_eras(struct ledger *ledger, struct cache_size size)
 {
     uint32_t best = 0;
-    uint64_t least = UINT64_MAX;
-    for (uint32_t i = 0; i + 1 < ledger->era_count; i++) {
-        uint64_t tokens = ledger->eras[i].tokens + ledger->eras[i + 1].tokens;
-        if (tokens < least) {
-            least = tokens;
-            best = i;
+    double least = INFINITY;
+    double depth = 0;
+    for (uint32_t i = ledger->era_count - 1; i > 0; i--) {
+        double scale = MAX(depth, size.fast_tokens);
+        scale *= MAX(depth / ((double)FINE_CACHES * size.tokens), 1);
+        double share = (double)(ledger->eras[i - 1].tokens + ledger->eras[i].tokens) / scale;
+        if (share < least) {
+            least = share;
+            best = i - 1;
         }
+        depth += (double)ledger->eras[i].tokens;
     }
-    ledger->eras[best].tokens = least;
-    remove_era(ledger, best + 1);
+
+    ledger->eras[best].tokens += ledger->eras[best + 1].tokens;
+    ledger->era_count--;
+    memmove(&ledger->eras[best + 1], &ledger->eras[best + 2],
+            (ledger->era_count - best - 1) * sizeof(struct era));
 }
 
-void ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)
+struct extent ledger_extent(const struct ledger *ledger, uint64_t cache_tokens)
 {
+    uint32_t oldest = ledger->era_count - 1;
+    uint64_t tokens = ledger->eras[oldest].tokens;
+    while (oldest > 0 && tokens + ledger->eras[oldest - 1].tokens <= cache_tokens)
+        tokens += ledger->eras[--oldest].tokens;
+    return (struct extent){ledger->eras[oldest].first_stamp, tokens};
+}
+
+struct depths ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)
+{
+    uint64_t newer = 0;
     for (uint32_t i = ledger->era_count; i-- > 0;) {
         struct era *era = &ledger->eras[i];
         if (era->first_stamp <= stamp) {
-            tokens = MIN(tokens, era->tokens);
-            era->tokens -= tokens;
-            ledger->tokens -= tokens;
-            return;
+            struct depths depths = {newer, newer + era->tokens};
+            era->tokens -= MIN(tokens, era->tokens);
+            return depths;
         }
+        newer += era->tokens;
     }
+    return (struct depths){newer, newer};
 }
 
-uint64_t ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens,
-                        uint64_t cache_tokens)
+void ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens, struct cache_size size)
 {
     uint32_t count = ledger->era_count;
-    if (count == 0 || ledger->eras[count - 1].tokens + tokens > cache_tokens / ERAS_PER_CACHE) {
+    if (count == 0 || ledger->eras[count - 1].tokens + tokens > size.fast_tokens / ERAS_PER_CACHE) {
         if (count == ERAS_MAX)
-            merge_smallest_eras(ledger);
+            merge_eras(ledger, size);
         ledger->eras[ledger->era_count++] = (struct era){stamp, 0};
     }
     ledger->eras[ledger->era_count - 1].tokens += tokens;
-    ledger->tokens += tokens;
-
-    while (ledger->tokens > cache_tokens && ledger->era_count > 1) {
-        ledger->tokens -= ledger->eras[0].tokens;
-        remove_era(ledger, 0);
-    }
-    return ledger->eras[0].first_stamp;
 }

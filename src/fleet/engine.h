@@ -121,8 +121,9 @@ struct target {
     _Atomic uint64_t restart_stamp;
 
     uint64_t joined;
-    struct rings *_Atomic rings; /* Made when a policy first needs them. */
-    _Atomic uint32_t cache_tokens;
+    struct rings *_Atomic rings;    /* Made when a policy first needs them. */
+    _Atomic uint32_t cache_tokens;  /* In all its tiers. */
+    _Atomic uint32_t gpu_tokens;    /* Zero if unknown. */
     _Atomic bool cache_is_measured; /* Otherwise its size is only assumed. */
     _Atomic uint32_t block_tokens;  /* Zero if unknown. */
     struct load load;

@@ -1,6 +1,7 @@
 /* A request's share of a target's load, from the choice until the request ends. */
 #pragma once
 
+#include "cache/history.h"
 #include "placement/breaker.h"
 #include "placement/failure_log.h"
 #include "placement/pace.h"
@@ -41,6 +42,7 @@ struct lease {
     uint32_t cached_tokens; /* As predicted. */
     bool may_hold_more;     /* Than that, so the prefill's time says nothing of speed. */
     struct reuse reuse;
+    struct history_receipt receipt;
 
     /* What the judge needs to know of the request. The lease holds a reference to the model. */
     struct model *model;

@@ -276,8 +276,9 @@ enum placement_result place(struct placer *placer, const struct placement_reques
     if (is_shortlisted)
         shortlist_remember(&shortlist, placer, lease->target);
     if (survey.needs & NEEDS_CACHE)
-        history_record(placer->placement->history, key, survey.matches[survey.chosen].holder,
-                       survey.query.tokens_per_byte, lease->target->cache_tokens);
+        lease->receipt =
+            history_record(placer->placement->history, key, survey.matches[survey.chosen].holder,
+                           survey.query.tokens_per_byte, target_cache_size(lease->target));
     if (lease->lease_table->outbox)
         outbox_add_placement(lease->lease_table->outbox, lease,
                              survey.needs & NEEDS_CACHE ? key : NULL, survey.query.tokens_per_byte);

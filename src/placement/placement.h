@@ -18,6 +18,13 @@
 #include "placement/shortlist.h"
 #include "policy/policy.h"
 
+static inline struct cache_size target_cache_size(const struct target *target)
+{
+    uint32_t tokens = target->cache_tokens;
+    uint32_t gpu_tokens = target->gpu_tokens;
+    return (struct cache_size){tokens, gpu_tokens > 0 ? MIN(gpu_tokens, tokens) : tokens};
+}
+
 /* Shared by all threads. */
 struct placement {
     const struct options *options;
@@ -28,7 +35,8 @@ struct placement {
     struct recent_targets recent_targets;
 
     _Atomic bool feeds_have_matched;
-    _Atomic uint32_t doubt; /* Grows with each prompt that the feeds miss before their first match. */
+    _Atomic uint32_t
+        doubt; /* Grows with each prompt that the feeds miss before their first match. */
 };
 
 /* Borrows `options`. NULL means out of memory. */

@@ -103,7 +103,7 @@ static const char *take_placement(const struct delivery *delivery, struct shared
                               .count = record->block_count,
                               .scope = record->scope};
     shared->stamps[shared->stamp_count++ % PEER_STAMPS_MAX] = history_clock(placement->history) + 1;
-    history_record(placement->history, &key, holder, 0, target->cache_tokens);
+    history_record(placement->history, &key, holder, 0, target_cache_size(target));
     if (receiver->is_warm)
         metrics_record(METRIC_SHARED_DELAY_SECONDS, NO_LABELS, MAX(clock_now_s() - placed_s, 0));
     return NULL;

@@ -28,7 +28,7 @@ static struct routing_key prompt(uint64_t family, uint32_t shared, uint64_t vari
 static void record(struct history *history, struct routing_key key, struct holder holder,
                    uint32_t cache_tokens)
 {
-    history_record(history, &key, holder, 0.25, cache_tokens);
+    history_record(history, &key, holder, 0.25, (struct cache_size){cache_tokens, cache_tokens});
 }
 
 static uint32_t held(const struct history *history, struct routing_key key, struct holder holder)
@@ -58,6 +58,47 @@ TEST(a_new_identity_holds_nothing)
     struct history *history = history_create(MIB, 2);
     record(history, prompt(1, 0, 1), first, UINT32_MAX);
     assert_int_equal(held(history, prompt(1, 0, 1), (struct holder){first.slot, 3}), 0);
+    history_destroy(history);
+}
+
+TEST(a_small_fast_tier_holds_only_the_latest_of_a_large_cache)
+{
+    struct history *history = history_create(16 * MIB, 2);
+    struct cache_size size = {2000 * PROMPT_TOKENS, 20 * PROMPT_TOKENS};
+    for (uint64_t family = 5000; family > 0; family--) {
+        struct routing_key key = prompt(family, BLOCKS, 0);
+        history_record(history, &key, first, 0.25, size);
+    }
+
+    const uint32_t cases[][3] = {{19, BLOCKS, BLOCKS}, {21, BLOCKS, 0}, {1800, BLOCKS, 0}, {2001}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct routing_key key = prompt(cases[i][0], BLOCKS, 0);
+        struct history_match match = {.holder = first};
+        history_match(history, &key, &match, 1);
+        assert_int_equal(match.blocks, cases[i][1]);
+        assert_int_equal(match.fast_blocks, cases[i][2]);
+    }
+    history_destroy(history);
+}
+
+TEST(a_retracted_record_earns_nothing_and_evicts_nothing)
+{
+    struct history *history = history_create(MIB, 2);
+    struct cache_size size = {2 * PROMPT_TOKENS, 2 * PROMPT_TOKENS};
+    record(history, prompt(1, BLOCKS, 0), first, size.tokens);
+    record(history, prompt(2, 3, 1), first, size.tokens);
+    record(history, prompt(2, 6, 2), second, size.tokens);
+
+    struct routing_key refused = prompt(2, 6, 3);
+    struct history_receipt receipt = history_record(history, &refused, first, 0.25, size);
+    assert_int_equal(held(history, prompt(1, BLOCKS, 0), first), 0);
+    refused = prompt(2, 6, 3);
+    history_retract(history, &refused, &receipt);
+
+    assert_int_equal(history_match(history, &refused, NULL, 0).blocks, 6);
+    assert_int_equal(held(history, refused, first), 3);
+    assert_int_equal(held(history, refused, second), 6);
+    assert_int_equal(held(history, prompt(1, BLOCKS, 0), first), BLOCKS);
     history_destroy(history);
 }
 
@@ -183,7 +224,9 @@ TEST(many_holders_of_overlapping_prompts_each_get_their_own_match)
     history_destroy(history);
 }
 
-RUN_TESTS(CASE(a_hit_tells_what_became_of_a_prefix),
+RUN_TESTS(CASE(a_small_fast_tier_holds_only_the_latest_of_a_large_cache),
+          CASE(a_retracted_record_earns_nothing_and_evicts_nothing),
+          CASE(a_hit_tells_what_became_of_a_prefix),
           CASE(a_late_record_for_an_earlier_identity_is_ignored),
           CASE(many_holders_of_overlapping_prompts_each_get_their_own_match),
           CASE(a_match_is_the_shared_prefix_of_one_holder_in_one_scope),
