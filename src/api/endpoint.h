@@ -1,28 +1,57 @@
-/* Which paths are inference, and what the router knows of each. */
+/* The routes that engines serve, and what the router knows of each. */
 #pragma once
 
 #include "api/decoder.h"
-#include "base/slice.h"
+#include "api/path.h"
 
-enum {
-    PATH_BYTES_MAX = 2048
+enum route_kind {
+    ROUTE_INFERENCE,        /* The model runs, so the engine may cache the prompt. */
+    ROUTE_FOLLOWS_OBJECT,   /* It reads, changes or ends something that one engine holds. */
+    ROUTE_COMPUTES_NOTHING, /* It is proxied, but the model does not run. */
+    ROUTE_CONTROL,          /* It is for an engine's operator, and is not proxied. */
+};
+
+/* What is created on one engine and later named by its id. */
+enum object_kind {
+    OBJECT_NONE,
+    OBJECT_RESPONSE,
+    OBJECT_VIDEO,
+    OBJECT_MESH,
+    OBJECT_IMAGE,
+    OBJECT_VOICE,
+    OBJECT_ROLLOUT,
+    OBJECT_SESSION,
+    OBJECT_ACTION_SESSION,
+    OBJECT_KIND_COUNT,
 };
 
 /* How a body says how many tokens to generate. */
 enum output_limit {
-    LIMIT_NONE, /* Nothing is generated, so there is no decode to split from the prefill. */
+    LIMIT_NONE, /* The body has no limit that the router knows, so the request is never split. */
     LIMIT_MAX_TOKENS,
     LIMIT_MAX_OUTPUT_TOKENS,
     LIMIT_SAMPLING_PARAMS,
 };
 
 struct endpoint {
-    const char *route;             /* A metric label: the path, or "other". */
-    uint32_t prompt_fields;        /* FIELD_BIT of each member that can be part of the prompt. */
-    bool prefills;                 /* False where the engine only tokenizes, and caches nothing. */
+    const char *route;      /* The path, or "other". It may end in {id}, and is a metric label. */
+    uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
+    enum route_kind kind;
+    bool answers_early;            /* The reply comes before the work, which goes on unseen. */
     const struct decoder *decoder; /* NULL if its replies are of no API that we know. */
-    bool stores_responses;         /* Later requests may refer to what it returns. */
+
+    /* Most engines lack this spelling, so the client is told to use the one under /v1. */
+    bool lacks_v1;
+
+    /* The body must be JSON or a form, may have to name a model, and may go to a provider. */
+    bool is_strict;
+
+    /* Some routes refuse members that they do not know, so only these edits are ever made. */
+    bool takes_priority;
     enum output_limit output_limit;
+
+    enum object_kind creates; /* What the id in its reply names. */
+    enum object_kind follows; /* What an id in its path or body names. */
 
     /* How to get its prompt's tokens. */
     bool is_chat;           /* Its `messages` are OpenAI's. */
@@ -35,23 +64,17 @@ static inline const struct decoder *endpoint_decoder(const struct endpoint *endp
     return endpoint->decoder ? endpoint->decoder : &decoder_plain;
 }
 
-/* Stands for every path whose body the router does not know. */
+/* Stands for every proxied path that has no row. */
 extern const struct endpoint endpoint_other;
 
-/*
- * The path of a request target as a server would understand it: no query, escapes decoded, and no
- * empty, "." or ".." segments. Absent if it is no path, or too long for `storage`.
- */
-struct slice path_normalise(struct slice target, char storage[PATH_BYTES_MAX]);
+extern const struct endpoint endpoints[];
+extern const size_t endpoint_count;
 
-/*
- * What follows the first `depth` segments of a target that path_normalise took. Escapes are decoded
- * and nothing else is changed, since a URL or a model's name may hold "//".
- */
-struct slice path_parameter(struct slice target, size_t depth, char storage[PATH_BYTES_MAX]);
-
-/* The decoded value of the target's last query parameter of that name, cut to fit; or absent. */
-struct slice query_find(struct slice target, const char *name, char storage[PATH_BYTES_MAX]);
-
-/* For a normalised path. NULL means that it is not inference. */
+/* Takes a normalised path. NULL means that the path is not proxied. */
 const struct endpoint *endpoint_find(struct slice path);
+
+/* The part of a normalised path from the route's {id} to the end; or absent. */
+struct slice endpoint_parameter(const struct endpoint *endpoint, struct slice path);
+
+/* If not, the prompt is guessed from the members of other routes, or else is the body's bytes. */
+bool endpoint_knows_prompt(const struct endpoint *endpoint);

@@ -14,7 +14,7 @@ static const struct slice field_names[FIELD_COUNT] = {
 
 static bool reads_prompt(const struct inspection_input *input)
 {
-    return (input->needs & NEEDS_PROMPT) && input->endpoint->prefills;
+    return (input->needs & NEEDS_PROMPT) && input->endpoint->kind == ROUTE_INFERENCE;
 }
 
 /* A body that we cannot read may be an upload, and must not count as a vast prompt. */
@@ -30,7 +30,7 @@ static void read_prompt(const struct inspection_input *input, const struct field
                         struct key_builder *builder, struct inspection *result)
 {
     uint32_t wanted = input->endpoint->prompt_fields;
-    if (!prompt_add_fields(builder, fields, wanted) && input->endpoint == &endpoint_other)
+    if (!prompt_add_fields(builder, fields, wanted) && !endpoint_knows_prompt(input->endpoint))
         add_bytes(builder, input->body);
 
     result->salt = json_string(fields->values[FIELD_CACHE_SALT], &result->storage[1]);

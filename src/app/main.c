@@ -32,8 +32,9 @@ const struct subcommand commands[] = {
      "an admin key needs it in KVROUTE_ADMIN_KEY.\n\n"
      "  --json  Print the router's own answer, and no table.\n"},
     {"reference", command_reference,
-     "options|metrics|man|bash|zsh|fish  Print a page or completion.",
+     "options|metrics|routes|man|bash|zsh|fish  Print a page or script.",
      "  options, metrics  The list of each, in Markdown.\n"
+     "  routes            The engines' routes, and the kind of each.\n"
      "  man               The manual page, in roff.\n"
      "  bash, zsh, fish   The shell's completion script.\n"},
 };

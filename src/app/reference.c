@@ -1,4 +1,5 @@
 /* Prints reference pages and shell completion, from the tables that the program itself runs on. */
+#include "api/endpoint.h"
 #include "app/commands.h"
 #include "app/manual.h"
 #include "config/simulation.h"
@@ -27,6 +28,19 @@ static bool write_completion(struct slice shell, struct buffer *page)
     return is_known;
 }
 
+static void write_routes(struct buffer *page)
+{
+    static const char *const kinds[] = {
+        [ROUTE_INFERENCE] = "inference",
+        [ROUTE_FOLLOWS_OBJECT] = "follows an object",
+        [ROUTE_COMPUTES_NOTHING] = "computes nothing",
+        [ROUTE_CONTROL] = "control",
+    };
+    buffer_append_text(page, "| An engine's route | Kind |\n|---|---|\n");
+    for (size_t i = 0; i < endpoint_count; i++)
+        buffer_printf(page, "| `%s` | %s |\n", endpoints[i].route, kinds[endpoints[i].kind]);
+}
+
 int command_reference(int count, const char *const *arguments)
 {
     struct buffer page = {0};
@@ -47,12 +61,14 @@ int command_reference(int count, const char *const *arguments)
                                   "are an engine's URL. `model` is `unknown` for a name that no "
                                   "engine lists.\n\n");
         metrics_describe(&page);
+    } else if (slice_is(topic, "routes")) {
+        write_routes(&page);
     } else if (slice_is(topic, "man")) {
         write_manual(&page);
     } else if (!write_completion(topic, &page)) {
         return command_refuse(
             EXIT_USAGE,
-            &(struct problem){"reference needs: options, metrics, man, bash, zsh or fish"});
+            &(struct problem){"reference needs: options, metrics, routes, man, bash, zsh or fish"});
     }
     return command_print(&page);
 }

@@ -25,7 +25,7 @@ struct keying {
 static enum body_format find_format(const struct request *request, struct slice content_type)
 {
     const struct http_request *incoming = &request->input.http;
-    bool known_path = request->endpoint != &endpoint_other;
+    bool known_path = request->endpoint->is_strict;
     if (incoming->body.length == 0 && !(known_path && slice_is(incoming->method, "POST")))
         return BODY_NONE;
 
@@ -79,7 +79,7 @@ static void inspect_on_helper(uv_work_t *work)
 static bool lacks_model(const struct request *request)
 {
     return request->input.inspection.model.length == 0 && request->input.http.body.length > 0 &&
-           request->endpoint != &endpoint_other && request->proxy->router->options->requires_model;
+           request->endpoint->is_strict && request->proxy->router->options->requires_model;
 }
 
 static enum step read_body(struct request *request, bool is_renamed);
@@ -109,7 +109,7 @@ static enum step proceed(const struct keying *keying)
 
     const struct routing_key *key = &inspection->key;
     if (key->count > 0 && key->blocks[key->count - 1].fixed_tokens == 0 &&
-        request->endpoint != &endpoint_other)
+        endpoint_knows_prompt(request->endpoint))
         request->text_bytes = key->blocks[key->count - 1].text_bytes;
 
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);

@@ -18,7 +18,8 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->attempt.started_s = clock_now_s();
     observe_attempt(leg);
 
-    if ((request->routing.needs & NEEDS_PRIORITY) && inspection->outline.inside)
+    if ((request->routing.needs & NEEDS_PRIORITY) && inspection->outline.inside &&
+        request->endpoint->takes_priority)
         buffer_printf(edits_compose(edits, request_options(request)->priority_field), "%" PRId64,
                       inspection->key.priority);
     if (edits_splice(edits, &inspection->outline, &leg->body)) {

@@ -18,7 +18,7 @@ static bool is_in_catalogue(const void *context, struct slice model)
 static const struct provided_model *find_provided(const struct request *request, struct slice name)
 {
     const struct providers *providers = request->proxy->router->providers;
-    if (!providers || request->endpoint == &endpoint_other ||
+    if (!providers || !request->endpoint->is_strict ||
         !slice_is(request->input.http.method, "POST"))
         return NULL;
     return providers_find(providers, name);

@@ -25,7 +25,7 @@ static uint64_t holder_name(const struct engine *engine)
 static struct slice followed_id(const struct request *request)
 {
     const struct http_request *incoming = &request->input.http;
-    if (request->endpoint->stores_responses)
+    if (request->endpoint->creates == OBJECT_RESPONSE)
         return request->input.inspection.previous_response;
     if (!slice_starts_with(incoming->path, RESPONSES_PATH))
         return NO_SLICE;

@@ -114,8 +114,7 @@ void readers_choose(struct request *request, const struct http_head *head)
         [READER_USAGE] = is_json,
         [READER_EVENTS] = reply->events,
         [READER_BYTES] = !reply->events,
-        [READER_HOLDER] =
-            is_json && is_live && head->status == 200 && request->endpoint->stores_responses,
+        [READER_HOLDER] = is_json && is_live && head->status == 200 && request->endpoint->creates,
     };
     for (enum reader reader = 0; reader < READER_COUNT; reader++)
         reply->readers |= (unsigned)is_needed[reader] << reader;

@@ -146,8 +146,7 @@ void wait_end(struct request *request)
 enum step step_admit(struct request *request)
 {
     const struct inspection *inspection = &request->input.inspection;
-    if (inspection->streamed && request->endpoint != &endpoint_other &&
-        request->endpoint->output_limit != LIMIT_NONE)
+    if (inspection->streamed && request->endpoint->output_limit != LIMIT_NONE)
         heartbeat_start(request);
 
     request->ticket.priority = inspection->key.priority;

@@ -14,6 +14,9 @@ CONTROL_ROUTES = [
     "/v1/merge_lora_weights",
     "/v1/unmerge_lora_weights",
     "/v1/list_loras",
+    "/v1/omni/sleep",
+    "/v1/omni/wakeup",
+    "/adapters/name",
     "/abort_requests",
     "/collective_rpc",
     "/reset_prefix_cache",
@@ -50,9 +53,11 @@ def test_control_routes_and_unknown_paths_get_404(engine, start_router, naming):
     assert engine.exchanges == []
 
 
-def test_inference_beside_a_control_route_is_proxied(engine, start_router, naming):
+def test_inference_is_proxied_wherever_it_lies(engine, start_router, naming):
     router = start_router(naming(engine))
-    for path in "/inference/v1/generate", "/v1/chat/completions/batch", "/v1/decisions":
+    beside = ["/inference/v1/generate", "/v1/chat/completions/batch", "/v1/decisions"]
+    outside = ["/v2/embed", "/cohere/v2/chat", "/generative_scoring", "/invocations", "/encode"]
+    for path in beside + outside:
         assert router.served_by(path, BODY) == engine.url
 
 

@@ -182,7 +182,7 @@ def test_each_endpoint_is_limited_to_one_token_in_its_own_way(start_fleet, route
         ("/v1/completions", {"prompt": "a"}, one),
         ("/v1/completions", {"prompt": "a", "max_tokens": None, "min_tokens": 0}, one),
         ("/v1/messages", chat("a", max_tokens=9), one),
-        ("/v1/not-yet-invented", {"anything": [1]}, one),
+        ("/cohere/v2/chat", {"anything": [1]}, one),
         ("/v1/responses", {"input": "a", "max_output_tokens": 9}, {"max_output_tokens": 1}),
         ("/inference/v1/generate", {"token_ids": [1]}, {"sampling_params": one}),
         ("/inference/v1/generate", {"sampling_params": {}}, {"sampling_params": one}),

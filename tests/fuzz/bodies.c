@@ -102,7 +102,7 @@ static void check_same_meaning(const struct endpoint *endpoint, const struct ins
     INVARIANT(buffers_equal(&other.token_ids, &original->token_ids));
 
     /* On an unknown path, a body with no known field is keyed by its bytes. */
-    if (endpoint != &endpoint_other) {
+    if (endpoint_knows_prompt(endpoint)) {
         INVARIANT(other.key.count == original->key.count);
         INVARIANT(other.key.opening_count == original->key.opening_count);
         for (uint32_t i = 0; i < other.key.count; i++)

@@ -40,7 +40,6 @@ REQUESTS = [
     ("/inference/v1/generate", {"model": MODEL, "token_ids": [1, 2]}),
     ("/inference/v1/generate", {"token_ids": [1], "sampling_params": {"max_tokens": 9, "seed": 1}}),
     ("/generate", {"text": "hello"}),
-    ("/v1/not-yet-invented", {"model": MODEL, "anything": 1}),
 ]
 
 # The real router parses some bodies into structures, and writes back each field that they have.

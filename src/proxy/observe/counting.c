@@ -134,7 +134,7 @@ void count_end(const struct request *request, struct ending ending, int status)
     const char *route = request->endpoint->route;
     count_in_flight(request, -1);
     if (reply->status != 0 && reply->status < 300 && reply->error_status == 0 &&
-        request->endpoint->prefills)
+        request->endpoint->kind == ROUTE_INFERENCE)
         count_prompt_tokens(request);
 
     if (request->proxy->router->connector) {

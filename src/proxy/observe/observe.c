@@ -22,8 +22,8 @@ void observe_demand(struct request *request, const char *model)
 
     count_demand(model);
     note_request(request);
-    if (recorder && !request->provider && request->endpoint->prefills &&
-        request->endpoint != &endpoint_other)
+    if (recorder && !request->provider && request->endpoint->kind == ROUTE_INFERENCE &&
+        endpoint_knows_prompt(request->endpoint))
         request->observed.recording =
             recording_begin(recorder, &request->input.inspection.key, request->arrived_s);
 }
