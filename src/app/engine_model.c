@@ -17,8 +17,12 @@ bool engine_model_read(struct sim_settings *settings, const struct simulation_op
         .running_max = (uint32_t)flags->running_max,
         .block_tokens = (uint32_t)flags->block_tokens,
         .cache_tokens = (uint32_t)flags->kv_tokens,
+        .offload_tokens = (uint32_t)flags->offload_tokens,
         .step_s = flags->step_s / speed,
         .prefill_tokens_per_s = flags->prefill_tokens_per_s * speed,
+        .prefill_length_weight =
+            flags->attention_tokens > 0 ? 1 / (double)flags->attention_tokens : 0,
+        .offload_token_s = sim_default_settings.offload_token_s / speed,
         .context_token_s = flags->context_s / 1e6 / speed,
         .transfer_token_s = sim_default_settings.transfer_token_s / speed,
     };

@@ -7,14 +7,17 @@
 #include "sim/replay/workloads.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static const char usual_policies[] = "least_delay,cache_aware,loadaware,kvaware,prefixaware,"
-                                     "roundrobin,block_cost,product,weighted_scores";
+                                     "roundrobin,block_cost,block_cost_tuned,product,"
+                                     "weighted_scores,affinity_then_load";
 static const struct objective usual_objective = {.ttft_s = 5, .tpot_s = 0.1};
+static const double usual_closed_loop_s = 3600;
 
 enum {
     REQUESTS_PER_ENGINE = 500,
@@ -43,12 +46,18 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
     const struct simulation_options *flags = &simulation->flags;
     if (!flags->trace_path == !flags->workload)
         return problem_set(problem, "give either --trace FILE, or --workload with one of "
-                                    "shared_prompts, agent_loops, hot_prefix, no_reuse and "
-                                    "mixed_speed");
+                                    "shared_prompts, agent_loops, hot_prefix, no_reuse, "
+                                    "mixed_speed, coding_agents and quiet_chats");
     if (is_same_file(flags->report_path, flags->trace_path))
         return problem_set(problem, "--report would overwrite the trace, %s", flags->trace_path);
     if (flags->finds_capacity && flags->speed != 1)
         return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
+    if (flags->finds_capacity && flags->sessions > 0)
+        return problem_set(problem, "--find-capacity needs arrivals that keep their times, so "
+                                    "leave out --sessions");
+    if (flags->duration_s > 0 && flags->duration_s <= flags->warmup_s)
+        return problem_set(problem, "--duration includes the warm-up, so it must be longer than "
+                                    "--warmup");
     if (options_path(&simulation->router))
         return problem_set(problem,
                            "simulate reads no settings file; give the settings of %s that "
@@ -103,6 +112,13 @@ static double first_given(double scored_s, double told_s, double usual_s)
     return told_s > 0 ? told_s : usual_s;
 }
 
+static struct window window_of(const struct simulation_options *flags)
+{
+    double usual_end_s = flags->sessions > 0 ? flags->warmup_s + usual_closed_loop_s : INFINITY;
+    return (struct window){flags->warmup_s,
+                           flags->duration_s > 0 ? flags->duration_s : usual_end_s};
+}
+
 static bool read_arguments(struct simulation *simulation, int count, const char *const *arguments,
                            struct problem *problem)
 {
@@ -115,7 +131,7 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         return false;
 
     if (!router->trusts_cache_tokens)
-        router->engine_cache_tokens = flags->kv_tokens;
+        router->engine_cache_tokens = MAX(flags->kv_tokens, flags->offload_tokens);
     if (flags->workload)
         simulation->workload = workload_find(flags->workload);
     if (!describe_engines(simulation, problem))
@@ -135,6 +151,11 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         .has_feed = flags->has_feed,
         .streamed_share = flags->streamed_share,
         .seed = (uint64_t)flags->seed,
+        .token_error = flags->token_error,
+        .sessions = (size_t)flags->sessions,
+        .window = window_of(flags),
+        .patience_s = flags->patience_s,
+        .impatient_share = flags->impatient_share,
     };
     return true;
 }
@@ -147,13 +168,16 @@ static bool load_requests(struct simulation *simulation, struct problem *problem
     size_t count = (size_t)flags->requests;
     trace->block_tokens = (uint32_t)flags->block_tokens;
 
-    if (!simulation->workload)
-        return trace_read(trace, flags->trace_path, problem) &&
-               trace_finish(trace, count > 0 ? count : SIZE_MAX, problem);
-    if (count == 0)
-        count = MAX(REQUESTS_PER_ENGINE * engines, REQUESTS_MIN);
-    workload_generate(simulation->workload, trace, count, engines, (uint64_t)flags->seed);
-    return trace_finish(trace, count, problem);
+    if (simulation->workload) {
+        count = count > 0 ? count : MAX(REQUESTS_PER_ENGINE * engines, REQUESTS_MIN);
+        workload_generate(simulation->workload, trace, count, engines, (uint64_t)flags->seed);
+    } else if (!trace_read(trace, flags->trace_path, problem)) {
+        return false;
+    }
+
+    count = count > 0 ? count : SIZE_MAX;
+    return flags->sessions > 0 ? trace_finish_closed(trace, count, problem)
+                               : trace_finish(trace, count, problem);
 }
 
 static void show_progress(const struct finding *finding, double speed)

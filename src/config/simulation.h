@@ -5,15 +5,33 @@
 
 /* clang-format off */
 #define REPLAY_OPTIONS(X) \
-    X(text, trace_path, "trace", NULL, "The requests to replay, in the Mooncake format.") \
+    X(text, trace_path, "trace", NULL, \
+      "The requests to replay: a file in the Mooncake format, or a conversation of " \
+      "kv-cache-tester, or a folder of such files.") \
     X(choice, workload, "workload", NULL, "Generated requests, in place of a trace.", \
-      .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed") \
+      .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed,coding_agents," \
+                 "quiet_chats") \
     X(integer, requests, "requests", NULL, \
       "How many to generate (500 for each engine, and at least 3,000), or the most to replay.", \
       .minimum = 1, .maximum = 1e7) \
     X(integer, seed, "seed", "1", "Of the workload, and of policies that draw lots.") \
-    X(number, speed, "speed", "1", "How many times faster the requests arrive.", \
+    X(number, speed, "speed", "1", \
+      "How many times faster the requests arrive. With --sessions, it divides the pauses.", \
       .minimum = 1e-3, .maximum = 1e6) \
+    X(integer, sessions, "sessions", NULL, \
+      "Keep this many conversations going. Each sends its next turn when the last reply has " \
+      "ended and its pause has passed.", .minimum = 1, .maximum = 1e6) \
+    X(seconds, warmup_s, "warmup", NULL, "Measure nothing before this time.") \
+    X(seconds, duration_s, "duration", NULL, \
+      "Measure nothing after this time, which includes the warm-up. With --sessions it is an " \
+      "hour after the warm-up unless given.", .minimum = 1e-3, .maximum = 1e7) \
+    X(seconds, patience_s, "patience", NULL, \
+      "Clients give up on a request that has not ended after this long.", .minimum = 1e-6) \
+    X(number, impatient_share, "impatient", "1", \
+      "The share of requests whose clients give up after --patience.", .maximum = 1) \
+    X(number, token_error, "token-error", "1", \
+      "The router's estimate of a prompt's tokens, as a multiple of the true number.", \
+      .minimum = 0.1, .maximum = 4) \
     X(toggle, finds_capacity, "find-capacity", NULL, \
       "Search for each policy's highest speed that meets the scored objective.") \
     X(seconds, score_ttft_s, "score-ttft", NULL, \
@@ -39,10 +57,16 @@
     X(integer, kv_tokens, "kv-tokens", "1000000", \
       "Each engine's KV cache. The router is told it, unless --engine-cache-tokens is given.", \
       .minimum = 1, .maximum = 1e9) \
+    X(integer, offload_tokens, "offload-tokens", NULL, \
+      "Each engine's slower cache tier, such as CPU memory. Without the flag there is none.", \
+      .maximum = 1e9) \
     X(integer, block_tokens, "block-tokens", "512", \
       "Tokens in a block, of the trace and of the caches.", .minimum = 1, .maximum = 65536) \
     X(number, prefill_tokens_per_s, "prefill-rate", "12000", "Prompt tokens computed a second.", \
       .minimum = 1) \
+    X(integer, attention_tokens, "attention-tokens", NULL, \
+      "Makes prefill cost more with length: a token at this position in a prompt takes twice " \
+      "as long as the first. Without the flag, all take the same time.", .minimum = 1) \
     X(seconds, step_s, "step-time", "12ms", "What a step takes, however little it carries.", \
       .minimum = 1e-6) \
     X(seconds, context_s, "context-time", "30ms", \

@@ -151,6 +151,17 @@ void block_cache_release(struct block_cache *cache, struct block_claim *claim)
     }
 }
 
+uint32_t block_cache_use(struct block_cache *cache, const uint64_t *hashes, uint32_t count)
+{
+    struct block_claim claim = {hashes, count, count};
+    if (!block_cache_claim(cache, &claim))
+        return 0;
+    uint32_t held = claim.pinned;
+    block_cache_publish(cache, &claim, count);
+    block_cache_release(cache, &claim);
+    return held;
+}
+
 uint32_t block_cache_in_use(const struct block_cache *cache)
 {
     return cache->in_use;

@@ -36,5 +36,8 @@ void block_cache_publish(struct block_cache *cache, struct block_claim *claim, u
 
 void block_cache_release(struct block_cache *cache, struct block_claim *claim);
 
+/* Caches the blocks as the most recently used, if they fit. Returns how many were held before. */
+uint32_t block_cache_use(struct block_cache *cache, const uint64_t *hashes, uint32_t count);
+
 /* Blocks that are pinned or reserved. */
 uint32_t block_cache_in_use(const struct block_cache *cache);

@@ -12,6 +12,7 @@ const struct sim_settings sim_default_settings = {
     .cache_tokens = 1000000,
     .step_s = 0.012,
     .prefill_tokens_per_s = 12000,
+    .offload_token_s = 5e-6, /* 128 KiB at 25 GB/s. */
     .context_token_s = 30e-9,
     .transfer_token_s = 2.5e-6, /* 128 KiB at 400 Gbit/s. */
 };
@@ -20,6 +21,7 @@ struct sim_engine {
     struct sim_settings settings;
     sim_token_made *made;
     struct block_cache *cache;
+    struct block_cache *offload; /* NULL if there is no slower tier. */
     uint32_t cache_blocks;
     struct sim_stats stats;
 
@@ -31,7 +33,8 @@ struct sim_engine {
 /* The work of one step. */
 struct batch {
     uint32_t room_tokens;
-    uint32_t prefill_tokens;
+    double prefill_tokens; /* Weighted by their positions. */
+    uint64_t loaded_tokens;
     uint64_t context_tokens;
     uint64_t transfer_tokens;
 };
@@ -50,8 +53,11 @@ struct sim_engine *sim_engine_create(const struct sim_settings *settings, sim_to
     list_init(&engine->running);
 
     engine->cache = block_cache_create(engine->cache_blocks);
-    if (!engine->cache) {
-        free(engine);
+    uint32_t offload_blocks = settings->offload_tokens / settings->block_tokens;
+    if (offload_blocks > 0)
+        engine->offload = block_cache_create(offload_blocks);
+    if (!engine->cache || (offload_blocks > 0 && !engine->offload)) {
+        sim_engine_destroy(engine);
         return NULL;
     }
     return engine;
@@ -59,8 +65,10 @@ struct sim_engine *sim_engine_create(const struct sim_settings *settings, sim_to
 
 void sim_engine_destroy(struct sim_engine *engine)
 {
-    if (engine)
-        block_cache_destroy(engine->cache);
+    if (!engine)
+        return;
+    block_cache_destroy(engine->cache);
+    block_cache_destroy(engine->offload);
     free(engine);
 }
 
@@ -105,15 +113,19 @@ void sim_engine_cancel(struct sim_engine *engine, struct sim_job *job)
     let_go(engine, job);
 }
 
-static bool start(struct sim_engine *engine, struct sim_job *job)
+static bool start(struct sim_engine *engine, struct sim_job *job, struct batch *batch)
 {
     if (engine->stats.running == engine->settings.running_max ||
         !block_cache_claim(engine->cache, &job->claim))
         return false;
 
+    uint32_t blocks = job->claim.pinned;
+    if (engine->offload)
+        blocks = MAX(blocks, block_cache_match(engine->offload, job->hashes, job->hash_count));
+    batch->loaded_tokens += (uint64_t)(blocks - job->claim.pinned) * engine->settings.block_tokens;
+
     /* The first output token comes of computing the prompt's last, so that one is never a hit. */
-    job->cached_tokens =
-        MIN(job->claim.pinned * engine->settings.block_tokens, job->prompt_tokens - 1);
+    job->cached_tokens = MIN(blocks * engine->settings.block_tokens, job->prompt_tokens - 1);
     job->prefilled_tokens =
         job->is_prefilled_elsewhere ? job->prompt_tokens - 1 : job->cached_tokens;
     job->is_running = true;
@@ -127,14 +139,17 @@ static bool start(struct sim_engine *engine, struct sim_job *job)
     return true;
 }
 
-static void add_to_batch(struct batch *batch, struct sim_job *job)
+static void add_to_batch(const struct sim_settings *settings, struct batch *batch,
+                         struct sim_job *job)
 {
     if (job->generated_tokens > 0) {
         job->step_tokens = 1;
         batch->context_tokens += job->prompt_tokens + job->generated_tokens;
     } else {
         job->step_tokens = MIN(job->prompt_tokens - job->prefilled_tokens, batch->room_tokens);
-        batch->prefill_tokens += job->step_tokens;
+        double position = job->prefilled_tokens + job->step_tokens / 2.0;
+        batch->prefill_tokens +=
+            job->step_tokens * (1 + settings->prefill_length_weight * position);
     }
     batch->room_tokens -= job->step_tokens;
 }
@@ -146,14 +161,14 @@ bool sim_engine_begin_step(struct sim_engine *engine, double *duration_s)
 
     /* Each had a token or more of the last step, so there is room for them all. */
     LIST_EACH (link, &engine->running)
-        add_to_batch(&batch, CONTAINER_OF(link, struct sim_job, link));
+        add_to_batch(settings, &batch, CONTAINER_OF(link, struct sim_job, link));
 
     /* Nothing overtakes a job that is waiting for room, or a large one would starve. */
     LIST_EACH (link, &engine->waiting) {
         struct sim_job *job = CONTAINER_OF(link, struct sim_job, link);
-        if (batch.room_tokens == 0 || !start(engine, job))
+        if (batch.room_tokens == 0 || !start(engine, job, &batch))
             break;
-        add_to_batch(&batch, job);
+        add_to_batch(settings, &batch, job);
 
         /* A real engine pulls beside its steps; with no clock here, the pull lengthens one. */
         batch.transfer_tokens += job->prefilled_tokens - job->cached_tokens;
@@ -161,6 +176,7 @@ bool sim_engine_begin_step(struct sim_engine *engine, double *duration_s)
 
     *duration_s = settings->step_s + batch.prefill_tokens / settings->prefill_tokens_per_s +
                   (double)batch.context_tokens * settings->context_token_s +
+                  (double)batch.loaded_tokens * settings->offload_token_s +
                   (double)batch.transfer_tokens * settings->transfer_token_s;
     return engine->stats.running > 0;
 }
@@ -173,6 +189,8 @@ static bool prefill(struct sim_engine *engine, struct sim_job *job)
     uint32_t filled = job->prefilled_tokens / engine->settings.block_tokens;
     block_cache_publish(engine->cache, &job->claim,
                         whole ? job->hash_count : MIN(filled, job->hash_count));
+    if (whole && engine->offload)
+        block_cache_use(engine->offload, job->hashes, job->hash_count);
     return whole;
 }
 
@@ -200,5 +218,7 @@ struct sim_stats sim_engine_stats(const struct sim_engine *engine)
 
 const struct block_cache *sim_engine_cache(const struct sim_engine *engine)
 {
-    return engine->cache;
+    const struct sim_settings *settings = &engine->settings;
+    bool is_larger = engine->offload && settings->offload_tokens > settings->cache_tokens;
+    return is_larger ? engine->offload : engine->cache;
 }

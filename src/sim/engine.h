@@ -14,12 +14,15 @@ struct sim_settings {
     uint32_t step_tokens_max; /* One for each decoding job, then chunks of prefill. */
     uint32_t running_max;
     uint32_t block_tokens;
-    uint32_t cache_tokens; /* At least one block. */
+    uint32_t cache_tokens;   /* At least one block. */
+    uint32_t offload_tokens; /* A slower tier that keeps a copy of each prompt. May be zero. */
 
     double step_s; /* What every step takes, however little it carries. */
     double prefill_tokens_per_s;
-    double context_token_s;  /* For each token that the decoding jobs attend to. */
-    double transfer_token_s; /* For each token pulled from another engine. */
+    double prefill_length_weight; /* What each earlier token adds to a prompt token's cost. */
+    double offload_token_s;       /* For each token loaded from the slower tier. */
+    double context_token_s;       /* For each token that the decoding jobs attend to. */
+    double transfer_token_s;      /* For each token pulled from another engine. */
 };
 
 extern const struct sim_settings sim_default_settings;
@@ -74,4 +77,6 @@ bool sim_engine_begin_step(struct sim_engine *engine, double *duration_s);
 void sim_engine_end_step(struct sim_engine *engine);
 
 struct sim_stats sim_engine_stats(const struct sim_engine *engine);
+
+/* The largest tier. */
 const struct block_cache *sim_engine_cache(const struct sim_engine *engine);

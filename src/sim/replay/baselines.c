@@ -2,6 +2,7 @@
 #include "sim/replay/baselines.h"
 
 #include "policy/common.h"
+#include "sim/replay/run.h"
 
 #include <math.h>
 
@@ -34,6 +35,25 @@ static double block_cost(const struct policy_query *query, const struct candidat
     return tokens_to_prefill(query, candidate) + candidate->context_tokens;
 }
 
+/* The same, with `prefill_load_scale` and `overlap_score_credit` both tuned to 16. */
+static double tuned_block_cost(const struct policy_query *query, const struct candidate *candidate)
+{
+    double prefill = candidate->backlog_tokens + query->prompt_tokens;
+    return 16 * (prefill - 16.0 * candidate->cached_tokens) + candidate->context_tokens;
+}
+
+/* After llm-d's present default, which stays with a holder unless its wait is 18 s worse. */
+static double affinity_then_load(const struct policy_query *query,
+                                 const struct candidate *candidate)
+{
+    double least_wait_s = INFINITY;
+    for (size_t i = 0; i < query->count; i++)
+        least_wait_s = MIN(least_wait_s, query->candidates[i].wait_s);
+    bool is_kept = candidate->cached_tokens >= 0.8 * query->prompt_tokens &&
+                   candidate->wait_s <= least_wait_s + 18;
+    return tokens_to_prefill(query, candidate) + (is_kept ? 0 : 1e12);
+}
+
 /* After the LMetric paper. */
 static double product(const struct policy_query *query, const struct candidate *candidate)
 {
@@ -60,6 +80,16 @@ static struct choice choose_by_block_cost(const struct policy_query *query)
     return choose_least(query, block_cost);
 }
 
+static struct choice choose_by_tuned_block_cost(const struct policy_query *query)
+{
+    return choose_least(query, tuned_block_cost);
+}
+
+static struct choice choose_by_affinity_then_load(const struct policy_query *query)
+{
+    return choose_least(query, affinity_then_load);
+}
+
 static struct choice choose_by_product(const struct policy_query *query)
 {
     return choose_least(query, product);
@@ -84,6 +114,8 @@ static const struct policy baselines[] = {
      .needs = NEEDS_CACHE,
      .choose = choose_as_original_cache_aware},
     {.alias = "block_cost", .needs = NEEDS_CACHE, .choose = choose_by_block_cost},
+    {.alias = "block_cost_tuned", .needs = NEEDS_CACHE, .choose = choose_by_tuned_block_cost},
+    {.alias = "affinity_then_load", .needs = NEEDS_CACHE, .choose = choose_by_affinity_then_load},
     {.alias = "product", .needs = NEEDS_CACHE, .choose = choose_by_product},
     {.alias = "weighted_scores", .needs = NEEDS_CACHE, .choose = choose_by_weighted_scores},
 };
@@ -94,7 +126,12 @@ const struct policy *baseline_or_policy_find(struct slice name, struct problem *
         if (slice_is(name, baselines[i].alias))
             return &baselines[i];
     }
+    if (slice_is(name, baseline_session_gate.alias))
+        return &baseline_session_gate;
+
     const struct policy *policy = policy_find(name, problem);
+    if (!policy)
+        problem_set(problem, "%s, %s", problem->message, baseline_session_gate.alias);
     for (size_t i = 0; i < COUNT_OF(baselines) && !policy; i++)
         problem_set(problem, "%s, %s", problem->message, baselines[i].alias);
     return policy;

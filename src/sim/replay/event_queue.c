@@ -6,6 +6,11 @@ void event_queue_add(struct event_queue *events, struct sim_event *event, double
     events->failed |= !heap_add(&events->heap, &event->node, due_s);
 }
 
+void event_queue_remove(struct event_queue *events, struct sim_event *event)
+{
+    heap_remove(&events->heap, &event->node);
+}
+
 void event_queue_run(struct event_queue *events)
 {
     for (struct heap_node *node; (node = heap_at(&events->heap, 0));) {

@@ -19,5 +19,7 @@ struct event_queue {
 /* An event that is already due at some time is moved to this one. */
 void event_queue_add(struct event_queue *events, struct sim_event *event, double due_s);
 
+void event_queue_remove(struct event_queue *events, struct sim_event *event);
+
 /* Moves the clock from event to event, until none is left. */
 void event_queue_run(struct event_queue *events);

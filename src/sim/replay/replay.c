@@ -2,58 +2,13 @@
  * This file stands where proxy/ does in a live router, and tells placement no more than that could:
  * a prompt's blocks, and the tokens of a reply as they come.
  */
-#include "sim/replay/replay.h"
+#include "sim/replay/run.h"
 
-#include "fleet/fleet.h"
 #include "placement/feed.h"
-#include "scheduler/scheduler.h"
-#include "sim/replay/event_queue.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-struct replayed_engine {
-    struct sim_event step_end;
-    struct run *run;
-    struct sim_engine *engine;
-    struct target *target;
-    bool is_stepping;
-};
-
-/* A request, from its arrival to its last token. */
-struct replayed_request {
-    struct run *run;
-    const struct trace_request *request;
-    struct request_result *result;
-    bool streamed;
-    double arrived_s;
-    struct ticket ticket;
-    struct sim_event next_try;
-    struct lease lease;
-    struct sim_job job;
-};
-
-struct run {
-    const struct experiment *experiment;
-    const struct policy *policy;
-    double speed;
-    bool has_feed;
-    bool failed;
-
-    struct event_queue events;
-    struct sim_event arrival;
-    size_t arrived;
-    struct random random;
-    struct request_result *results;
-
-    struct fleet *fleet;
-    struct fleet_view *view;
-    struct replayed_engine *nodes; /* By their targets' slots. */
-    struct placer placer;
-    struct scheduler scheduler;
-    struct buffer blocks;
-    struct buffer matches;
-};
 
 static void step(struct replayed_engine *node)
 {
@@ -71,50 +26,66 @@ static void on_step_end(struct sim_event *event)
     step(node);
 }
 
-static void finish(struct replayed_request *replayed, enum verdict verdict)
+static void finish(struct replayed_request *replayed, enum fate fate)
 {
     struct run *run = replayed->run;
-    lease_return(&replayed->lease, verdict, run->events.now_s);
+    double now_s = run->events.now_s;
+    replayed->result.fate = fate;
+    if (replayed->job.prompt_tokens == 0)
+        replayed->result.held_s = now_s - replayed->result.arrived_s;
+
+    lease_return(&replayed->lease, fate == FATE_SERVED ? VERDICT_SUCCESS : VERDICT_NONE, now_s);
     scheduler_end(&run->scheduler, &replayed->ticket);
     scheduler_note_room(&run->scheduler);
-    heap_remove(&run->events.heap, &replayed->next_try.node);
-    free(replayed);
+    if (run->gate)
+        session_gate_end(run->gate, replayed);
+    event_queue_remove(&run->events, &replayed->next_try);
+    clients_hear_end(replayed);
+}
+
+void replay_abandon(struct replayed_request *replayed)
+{
+    if (replayed->job.prompt_tokens > 0)
+        sim_engine_cancel(replayed->run->nodes[replayed->result.engine].engine, &replayed->job);
+    finish(replayed, FATE_ABANDONED);
 }
 
 static void on_token(struct sim_job *job, bool last)
 {
     struct replayed_request *replayed = CONTAINER_OF(job, struct replayed_request, job);
     struct run *run = replayed->run;
-    struct request_result *result = replayed->result;
+    struct request_result *result = &replayed->result;
     double now_s = run->events.now_s;
 
     if (job->generated_tokens == 1) {
-        result->served = true;
-        result->ttft_s = now_s - replayed->arrived_s;
+        result->ttft_s = now_s - result->arrived_s;
         result->cached_tokens = job->cached_tokens;
         if (replayed->streamed)
             lease_prefilled(&replayed->lease, now_s);
         if (run->has_feed)
-            feed_heard(run->placer.placement, replayed->lease.target, true, now_s);
+            feed_heard(run->placer.placement, run->nodes[result->engine].target, true, now_s);
     } else if (replayed->lease.is_timed) {
         lease_decoded(&replayed->lease, 1, now_s);
     }
     if (!last)
         return;
     if (job->output_tokens > 1)
-        result->tpot_s = (now_s - replayed->arrived_s - result->ttft_s) / (job->output_tokens - 1);
+        result->tpot_s = (now_s - result->arrived_s - result->ttft_s) / (job->output_tokens - 1);
     lease_prefilled(&replayed->lease, now_s); /* All that an unstreamed reply shows. */
-    finish(replayed, VERDICT_SUCCESS);
+    finish(replayed, FATE_SERVED);
 }
 
-static struct routing_key make_key(struct run *run, const struct trace_request *request)
+static struct routing_key make_key(const struct replayed_request *replayed)
 {
-    const struct trace *trace = run->experiment->trace;
+    struct run *run = replayed->run;
+    const struct trace_request *request = replayed->result.request;
     buffer_clear(&run->blocks);
     for (uint32_t i = 0; i < request->block_count; i++) {
+        uint32_t tokens =
+            MIN((i + 1) * run->experiment->trace->block_tokens, request->prompt_tokens);
         struct key_block block = {
-            .hash = trace_hashes(trace, request)[i],
-            .fixed_tokens = MIN((i + 1) * trace->block_tokens, request->prompt_tokens),
+            .hash = replayed->hashes[i],
+            .fixed_tokens = (uint32_t)ceil(tokens * run->experiment->token_error),
         };
         BUFFER_PUSH(&run->blocks, block);
     }
@@ -124,15 +95,16 @@ static struct routing_key make_key(struct run *run, const struct trace_request *
 }
 
 /* A feed that is never late. */
-static struct exact_knowledge ask_feed(struct run *run, const struct trace_request *request)
+static struct exact_knowledge ask_feed(const struct replayed_request *replayed)
 {
-    const struct trace *trace = run->experiment->trace;
+    struct run *run = replayed->run;
     buffer_clear(&run->matches);
     for (size_t i = 0; i < run->experiment->engine_count; i++) {
         const struct replayed_engine *node = &run->nodes[i];
-        uint32_t blocks = block_cache_match(sim_engine_cache(node->engine),
-                                            trace_hashes(trace, request), request->block_count);
-        struct exact_match match = {target_holder(node->target), blocks * trace->block_tokens};
+        uint32_t blocks = block_cache_match(sim_engine_cache(node->engine), replayed->hashes,
+                                            replayed->result.request->block_count);
+        struct exact_match match = {target_holder(node->target),
+                                    blocks * run->experiment->trace->block_tokens};
         if (blocks > 0)
             BUFFER_PUSH(&run->matches, match);
     }
@@ -144,20 +116,18 @@ static struct exact_knowledge ask_feed(struct run *run, const struct trace_reque
     };
 }
 
-static void send(struct replayed_request *replayed)
+void replay_send(struct replayed_request *replayed, uint32_t engine)
 {
-    struct run *run = replayed->run;
-    const struct trace_request *request = replayed->request;
-    struct replayed_engine *node = &run->nodes[replayed->lease.target->slot];
-    replayed->result->engine = node->target->slot;
-    replayed->result->held_s = run->events.now_s - replayed->arrived_s;
-    replayed->job =
-        (struct sim_job){request->prompt_tokens, request->output_tokens,
-                         trace_hashes(run->experiment->trace, request), request->block_count};
+    const struct trace_request *request = replayed->result.request;
+    struct replayed_engine *node = &replayed->run->nodes[engine];
+    replayed->result.engine = engine;
+    replayed->result.held_s = replayed->run->events.now_s - replayed->result.arrived_s;
+    replayed->job = (struct sim_job){request->prompt_tokens, request->output_tokens,
+                                     replayed->hashes, request->block_count};
 
     struct problem too_long;
     if (!sim_engine_submit(node->engine, &replayed->job, &too_long))
-        finish(replayed, VERDICT_NONE);
+        finish(replayed, FATE_TOO_LONG);
     else if (!node->is_stepping)
         step(node);
 }
@@ -169,12 +139,12 @@ static void dispatch(struct sim_event *event)
     struct ticket *ticket = &replayed->ticket;
     ticket->waiter.is_woken = false;
 
-    struct routing_key key = make_key(run, replayed->request);
+    struct routing_key key = make_key(replayed);
     struct placement_request wanted = {
         .pool = &run->view->everyone,
         .policy = run->policy,
         .key = &key,
-        .exact = run->has_feed ? ask_feed(run, replayed->request) : (struct exact_knowledge){0},
+        .exact = run->has_feed ? ask_feed(replayed) : (struct exact_knowledge){0},
         .streamed = replayed->streamed,
         .now_s = run->events.now_s,
         .hold = &ticket->hold,
@@ -186,10 +156,10 @@ static void dispatch(struct sim_event *event)
     run->failed |= result == PLACEMENT_NO_MEMORY;
     if (result == PLACEMENT_MADE) {
         scheduler_stop_waiting(&run->scheduler, ticket);
-        send(replayed);
+        replay_send(replayed, replayed->lease.target->slot);
     } else if (scheduler_wait(&run->scheduler, ticket, flow, awaited_after(result), wanted.now_s) !=
                WAIT_BEGUN) {
-        finish(replayed, VERDICT_NONE);
+        finish(replayed, FATE_REFUSED);
     } else if (!ticket->waiter.is_woken) {
         event_queue_add(&run->events, event, ticket->until_s);
     }
@@ -202,27 +172,15 @@ static void on_wake(struct waiter *waiter)
     event_queue_add(&replayed->run->events, &replayed->next_try, replayed->run->events.now_s);
 }
 
-static void on_arrival(struct sim_event *event)
+void replay_arrive(struct replayed_request *replayed)
 {
-    struct run *run = CONTAINER_OF(event, struct run, arrival);
-    const struct trace *trace = run->experiment->trace;
-    struct replayed_request *replayed = malloc(sizeof *replayed);
-    if (!replayed) {
-        run->failed = true;
-        return;
-    }
-    *replayed = (struct replayed_request){
-        .run = run,
-        .request = trace_at(trace, run->arrived),
-        .result = &run->results[run->arrived],
-        .streamed = random_fraction(&run->random) < run->experiment->streamed_share,
-        .arrived_s = run->events.now_s,
-        .ticket = {.waiter.wake = on_wake, .hold.arrived_s = run->events.now_s},
-        .next_try = {dispatch},
-    };
-    dispatch(&replayed->next_try);
-    if (++run->arrived < trace_count(trace))
-        event_queue_add(&run->events, event, trace_at(trace, run->arrived)->arrival_s / run->speed);
+    replayed->ticket.waiter.wake = on_wake;
+    replayed->ticket.hold.arrived_s = replayed->result.arrived_s;
+    replayed->next_try.run = dispatch;
+    if (replayed->run->gate)
+        session_gate_arrive(replayed->run->gate, replayed);
+    else
+        dispatch(&replayed->next_try);
 }
 
 static bool open_engine(struct run *run, size_t position)
@@ -255,11 +213,10 @@ static bool open_engine(struct run *run, size_t position)
 static bool open_run(struct run *run)
 {
     const struct experiment *experiment = run->experiment;
-    run->results = calloc(trace_count(experiment->trace), sizeof *run->results);
     run->nodes = calloc(experiment->engine_count, sizeof *run->nodes);
     run->fleet = fleet_create((uint32_t)experiment->options->engine_cache_tokens);
     run->placer.placement = placement_create(experiment->options);
-    if (!run->results || !run->nodes || !run->fleet || !run->placer.placement)
+    if (!run->nodes || !run->fleet || !run->placer.placement)
         return false;
     scheduler_init(&run->scheduler, run->placer.placement);
 
@@ -267,8 +224,10 @@ static bool open_run(struct run *run)
         if (!open_engine(run, i))
             return false;
     }
+    if (run->policy == &baseline_session_gate && !(run->gate = session_gate_create(run)))
+        return false;
     run->view = fleet_view(run->fleet);
-    return run->view != NULL;
+    return run->view && clients_start(run);
 }
 
 static void close_run(struct run *run)
@@ -283,7 +242,10 @@ static void close_run(struct run *run)
     buffer_free(&run->blocks);
     buffer_free(&run->matches);
     free(run->nodes);
-    free(run->results);
+    free(run->conversations);
+    buffer_free(&run->outcomes.results);
+    buffer_free(&run->outcomes.conversations_s);
+    session_gate_destroy(run->gate);
 }
 
 bool replay(const struct experiment *experiment, const struct policy *policy, double speed,
@@ -294,18 +256,16 @@ bool replay(const struct experiment *experiment, const struct policy *policy, do
         .policy = policy,
         .speed = speed,
         .has_feed = experiment->has_feed || (policy->needs & NEEDS_FEED),
-        .arrival = {on_arrival},
+        .outcomes.window = experiment->window,
         .random = {hash_chain(experiment->seed, 1)},
         .placer.random = {hash_chain(experiment->seed, 2)},
     };
     bool done = open_run(&run);
     if (done) {
-        event_queue_add(&run.events, &run.arrival, 0);
         event_queue_run(&run.events);
         score->speed = speed;
         done = !run.failed && !run.events.failed &&
-               score_results(score, experiment->trace, run.results, experiment->engine_count,
-                             &experiment->scored);
+               score_outcomes(score, &run.outcomes, experiment->engine_count, &experiment->scored);
     }
     close_run(&run);
     return done;

@@ -15,6 +15,12 @@ struct experiment {
     bool has_feed;
     double streamed_share;
     uint64_t seed;
+    double token_error; /* The router's count of a prompt's tokens, over the true count. */
+
+    size_t sessions; /* The conversations of a closed loop. With zero, arrivals keep their times. */
+    struct window window;
+    double patience_s; /* Zero if no client gives up. */
+    double impatient_share;
 };
 
 /* Starts from empty caches. False means out of memory. */

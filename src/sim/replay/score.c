@@ -30,11 +30,43 @@ struct spread spread_of(double *values, size_t count)
                            values[count - 1]};
 }
 
-bool score_results(struct score *score, const struct trace *trace,
-                   const struct request_result *results, size_t engines,
-                   const struct objective *objective)
+static bool is_within(const struct objective *objective, const struct request_result *result)
 {
-    size_t count = trace_count(trace);
+    return result->ttft_s <= objective->ttft_s && result->tpot_s <= objective->tpot_s;
+}
+
+static void score_rates(struct score *score, const struct request_result *results, size_t count,
+                        struct window window, const struct objective *objective)
+{
+    double last_end_s = window.start_s;
+    double last_arrival_s = window.start_s;
+    for (const struct request_result *result = results; result < results + count; result++) {
+        last_arrival_s = MAX(last_arrival_s, result->arrived_s);
+        if (result->fate != FATE_SERVED || !window_holds(window, result->ended_s))
+            continue;
+        last_end_s = MAX(last_end_s, result->ended_s);
+        score->requests_per_s++;
+        if (is_within(objective, result)) {
+            score->good_requests_per_s++;
+            score->good_tokens_per_s += result->request->prompt_tokens;
+        }
+    }
+
+    /* A fleet that is behind works on after the last arrival, but not within the objective. */
+    bool is_open = isinf(window.end_s);
+    double served_s = MAX((is_open ? last_end_s : window.end_s) - window.start_s, 1e-9);
+    double offered_s =
+        is_open && last_arrival_s > window.start_s ? last_arrival_s - window.start_s : served_s;
+    score->requests_per_s /= served_s;
+    score->good_requests_per_s /= offered_s;
+    score->good_tokens_per_s /= offered_s;
+}
+
+bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t engines,
+                    const struct objective *objective)
+{
+    const struct request_result *results = (const void *)outcomes->results.data;
+    size_t count = outcomes->results.length / sizeof *results;
     double *ttfts = calloc(2 * count + engines, sizeof *ttfts);
     if (!ttfts)
         return false;
@@ -45,39 +77,44 @@ bool score_results(struct score *score, const struct trace *trace,
     size_t served = 0;
     size_t decoded = 0;
     double prompt_tokens = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct trace_request *request = trace_at(trace, i);
-        const struct request_result *result = &results[i];
-        if (!result->served)
+    for (const struct request_result *result = results; result < results + count; result++) {
+        const struct trace_request *request = result->request;
+        if (!window_holds(outcomes->window, result->arrived_s))
             continue;
+        score->requests++;
+        score->fates[result->fate]++;
+        score->held_share += result->held_s > 0;
+        score->held_max_s = MAX(score->held_max_s, result->held_s);
+        if (result->fate != FATE_SERVED)
+            continue;
+
         ttfts[served++] = result->ttft_s;
         if (request->output_tokens > 1)
             tpots[decoded++] = result->tpot_s;
         work[result->engine] +=
             request->prompt_tokens - result->cached_tokens + request->output_tokens;
         prompt_tokens += request->prompt_tokens;
-
-        bool is_prompt = result->ttft_s <= objective->ttft_s;
-        bool is_fluent = result->tpot_s <= objective->tpot_s;
         score->hit_rate += result->cached_tokens;
-        score->within_ttft += is_prompt;
-        score->within_tpot += is_fluent;
-        score->within_objective += is_prompt && is_fluent;
-        score->held_share += result->held_s > 0;
-        score->held_max_s = MAX(score->held_max_s, result->held_s);
+        score->within_ttft += result->ttft_s <= objective->ttft_s;
+        score->within_tpot += result->tpot_s <= objective->tpot_s;
+        score->within_objective += is_within(objective, result);
     }
 
+    double requests = (double)MAX(score->requests, 1);
     score->hit_rate /= MAX(prompt_tokens, 1);
-    score->within_ttft /= (double)count;
-    score->within_tpot /= (double)count;
-    score->within_objective /= (double)count;
-    score->held_share /= (double)count;
-    score->refused = count - served;
+    score->within_ttft /= requests;
+    score->within_tpot /= requests;
+    score->within_objective /= requests;
+    score->held_share /= requests;
     score->ttft_s = spread_of(ttfts, served);
     score->tpot_s = spread_of(tpots, decoded);
     struct spread load = spread_of(work, engines);
     score->load_skew = served > 0 ? load.max / load.mean : 1;
     free(ttfts);
+
+    score_rates(score, results, count, outcomes->window, objective);
+    score->conversations = outcomes->conversations_s.length / sizeof(double);
+    score->conversation_s = spread_of((void *)outcomes->conversations_s.data, score->conversations);
     return true;
 }
 
@@ -93,16 +130,13 @@ bool score_one_cache(const struct trace *trace, uint64_t cache_tokens, uint32_t 
     double cached_tokens = 0;
     for (size_t i = 0; i < trace_count(trace); i++) {
         const struct trace_request *request = trace_at(trace, i);
-        struct block_claim claim = {trace_hashes(trace, request), request->block_count,
-                                    request->block_count};
         uint32_t whole_blocks =
             howmany(request->prompt_tokens + request->output_tokens, trace->block_tokens);
-        if (whole_blocks > engine_tokens / trace->block_tokens || !block_cache_claim(cache, &claim))
+        if (whole_blocks > engine_tokens / trace->block_tokens)
             continue;
+        uint32_t held = block_cache_use(cache, trace_hashes(trace, request), request->block_count);
         prompt_tokens += request->prompt_tokens;
-        cached_tokens += MIN(claim.pinned * trace->block_tokens, request->prompt_tokens - 1);
-        block_cache_publish(cache, &claim, claim.hash_count);
-        block_cache_release(cache, &claim);
+        cached_tokens += MIN(held * trace->block_tokens, request->prompt_tokens - 1);
     }
     block_cache_destroy(cache);
     *hit_rate = cached_tokens / MAX(prompt_tokens, 1);

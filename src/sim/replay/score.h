@@ -9,14 +9,48 @@ struct objective {
     double share; /* Of requests, that must meet both. */
 };
 
+enum fate {
+    FATE_SERVED,
+    FATE_TOO_LONG,  /* It could never fit in a cache. */
+    FATE_REFUSED,   /* By the router, for load. */
+    FATE_ABANDONED, /* By its client. */
+    FATE_COUNT,
+};
+
 /* What became of one request. */
 struct request_result {
+    const struct trace_request *request;
+    enum fate fate;
+    double arrived_s;
+    double ended_s;
+    double held_s;
+
+    /* These are set only if it was served. */
     double ttft_s;
     double tpot_s; /* The mean over its later tokens; zero if it had none. */
-    double held_s;
     uint32_t cached_tokens;
     uint32_t engine;
-    bool served; /* Else it could never fit in a cache, and the rest is not set. */
+};
+
+/*
+ * The time that is measured. Rates count the requests that ended in the window, and everything
+ * else counts those that arrived in it, however late they ended.
+ */
+struct window {
+    double start_s;
+    double end_s; /* Infinite if the trace is replayed to its end. */
+};
+
+static inline bool window_holds(struct window window, double time_s)
+{
+    return time_s >= window.start_s && time_s < window.end_s;
+}
+
+/* All that a replay leaves to be scored. */
+struct outcomes {
+    struct buffer results;         /* Of struct request_result. */
+    struct buffer conversations_s; /* Of double: how long each took that ended in the window. */
+    struct window window;
 };
 
 struct spread {
@@ -37,13 +71,19 @@ struct score {
     double load_skew; /* The tokens that the busiest engine computed, over the mean. */
     double held_share;
     double held_max_s;
-    size_t refused;
+    size_t requests;
+    size_t fates[FATE_COUNT];
+
+    double requests_per_s;
+    double good_requests_per_s; /* Those within the objective, and their prompts' tokens. */
+    double good_tokens_per_s;
+    size_t conversations;
+    struct spread conversation_s;
 };
 
 /* Leaves `speed` alone. False means out of memory. */
-bool score_results(struct score *score, const struct trace *trace,
-                   const struct request_result *results, size_t engines,
-                   const struct objective *objective);
+bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t engines,
+                    const struct objective *objective);
 
 /*
  * The hit rate of one cache that serves every request at once. Like a policy's, it leaves out

@@ -11,7 +11,7 @@ bool study_ceilings(struct study *study)
 {
     const struct experiment *experiment = &study->experiment;
     uint32_t each = experiment->engines[0].cache_tokens;
-    uint64_t all = (uint64_t)each * experiment->engine_count;
+    uint64_t all = MAX(each, experiment->engines[0].offload_tokens) * experiment->engine_count;
     return score_one_cache(experiment->trace, all, each, &study->pooled_hit_rate) &&
            score_one_cache(experiment->trace, UINT64_MAX, each, &study->endless_hit_rate);
 }
@@ -42,7 +42,8 @@ static bool find_capacity(const struct study *study, struct finding *finding)
         struct score score;
         if (!try_speed(study, finding, speed, &score))
             return false;
-        if (score.within_objective >= study->experiment.scored.share)
+        if (score.within_objective >= study->experiment.scored.share &&
+            score.fates[FATE_REFUSED] == 0)
             met = speed;
         else
             missed = speed;

@@ -25,20 +25,25 @@ static void write_setting(const struct study *study, struct buffer *out)
 {
     const struct experiment *experiment = &study->experiment;
     size_t count = trace_count(experiment->trace);
-    buffer_printf(
-        out, "%s: %zu requests over %.0f s, on %zu simulated engines of %" PRIu32 " KV tokens.\n",
-        study->source, count, trace_at(experiment->trace, count - 1)->arrival_s,
-        experiment->engine_count, experiment->engines[0].cache_tokens);
+    if (experiment->sessions > 0)
+        buffer_printf(out, "%s: %zu conversations at a time, measured from %g s to %g s",
+                      study->source, experiment->sessions, experiment->window.start_s,
+                      experiment->window.end_s);
+    else
+        buffer_printf(out, "%s: %zu requests over %.0f s", study->source, count,
+                      trace_at(experiment->trace, count - 1)->arrival_s);
+    buffer_printf(out, ", on %zu simulated engines of %" PRIu32 " KV tokens.\n",
+                  experiment->engine_count, experiment->engines[0].cache_tokens);
     buffer_printf(out,
                   "Scored: %g%% of requests must get a first token within %g s, and %g ms for "
                   "each later token.\n",
                   100 * experiment->scored.share, experiment->scored.ttft_s,
                   1000 * experiment->scored.tpot_s);
     write_told(experiment->options, out);
-    if (study->findings[0].score.refused > 0)
+    if (study->findings[0].score.fates[FATE_TOO_LONG] > 0)
         buffer_printf(out,
                       "Requests that can never fit in a cache, and so miss the objective: %zu.\n",
-                      study->findings[0].score.refused);
+                      study->findings[0].score.fates[FATE_TOO_LONG]);
 }
 
 static void write_row(const struct finding *finding, struct buffer *out)
@@ -50,23 +55,31 @@ static void write_row(const struct finding *finding, struct buffer *out)
                       score->speed);
         return;
     }
-    buffer_printf(out, "%8.2f%c %7.1f%% %7.2f %7.2f %7.2f %7.2f %7.0f %7.0f %7.1f%% %6.2f\n",
+    buffer_printf(out, "%8.2f%c %7.1f%% %7.2f %7.2f %7.2f %7.2f %7.0f %7.0f %7.1f%% %6.2f",
                   score->speed, finding->capacity == CAPACITY_UNREACHED ? '+' : ' ',
                   100 * score->hit_rate, score->ttft_s.mean, score->ttft_s.p50, score->ttft_s.p90,
                   score->ttft_s.p99, 1000 * score->tpot_s.mean, 1000 * score->tpot_s.p90,
                   100 * score->within_objective, score->load_skew);
+    buffer_printf(out, " %8.2f %8zu\n", score->requests_per_s,
+                  score->requests - score->fates[FATE_SERVED]);
 }
 
 void study_write_table(const struct study *study, struct buffer *out)
 {
     write_setting(study, out);
-    buffer_printf(out, "\n%38s %31s %15s %8s %6s\n", "hit", "---- first token, seconds ----",
-                  "per token, ms", "within", "load");
-    buffer_printf(out, "%-20s%8s  %8s %7s %7s %7s %7s %7s %7s %8s %6s\n", "policy",
+    buffer_printf(out, "\n%38s %31s %15s %8s %6s %8s %8s\n", "hit",
+                  "---- first token, seconds ----", "per token, ms", "within", "load", "served",
+                  "not");
+    buffer_printf(out, "%-20s%8s  %8s %7s %7s %7s %7s %7s %7s %8s %6s %8s %8s\n", "policy",
                   study->findings[0].capacity == CAPACITY_NOT_SOUGHT ? "speed" : "capacity", "rate",
-                  "mean", "p50", "p90", "p99", "mean", "p90", "scored", "skew");
+                  "mean", "p50", "p90", "p99", "mean", "p90", "scored", "skew", "a second",
+                  "served");
     for (size_t i = 0; i < study->count; i++)
         write_row(&study->findings[i], out);
+
+    /* These replay the trace in its own order, which a closed loop does not keep. */
+    if (study->experiment.sessions > 0)
+        return;
     buffer_printf(out, "%-30s%7.1f%%\n%-30s%7.1f%%\n", "one pooled cache",
                   100 * study->pooled_hit_rate, "an endless cache", 100 * study->endless_hit_rate);
 }
@@ -96,10 +109,20 @@ static void write_line(const struct study *study, const struct finding *finding,
     buffer_printf(out,
                   ",\"within_objective\":%.6g,\"within_ttft\":%.6g,\"within_tpot\":%.6g,"
                   "\"load_skew\":%.6g,\"held_share\":%.6g,\"held_max_s\":%.6g,\"requests\":%zu,"
-                  "\"refused\":%zu",
+                  "\"refused\":%zu,\"abandoned\":%zu",
                   score->within_objective, score->within_ttft, score->within_tpot, score->load_skew,
-                  score->held_share, score->held_max_s, trace_count(experiment->trace),
-                  score->refused);
+                  score->held_share, score->held_max_s, score->requests,
+                  score->fates[FATE_TOO_LONG] + score->fates[FATE_REFUSED],
+                  score->fates[FATE_ABANDONED]);
+    buffer_printf(out,
+                  ",\"requests_per_s\":%.6g,\"goodput_requests_per_s\":%.6g,"
+                  "\"goodput_prompt_tokens_per_s\":%.6g",
+                  score->requests_per_s, score->good_requests_per_s, score->good_tokens_per_s);
+    if (experiment->sessions > 0) {
+        buffer_printf(out, ",\"sessions\":%zu,\"conversations\":%zu", experiment->sessions,
+                      score->conversations);
+        write_spread(out, "conversation", &score->conversation_s);
+    }
     buffer_printf(out,
                   ",\"scored_ttft_s\":%.6g,\"scored_tpot_s\":%.6g,\"pooled_hit_rate\":%.6g,"
                   "\"endless_hit_rate\":%.6g}\n",

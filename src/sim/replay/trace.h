@@ -14,11 +14,16 @@ struct trace_request {
     uint32_t output_tokens;
     size_t first_block;
     uint32_t block_count; /* The last may be short. */
+
+    uint64_t session;     /* Names the request's conversation. Zero if the trace does not say. */
+    double think_s;       /* The pause between the conversation's last reply and this request. */
+    size_t session_start; /* Where the conversation first appears; set by trace_finish_closed. */
 };
 
 /* Set `block_tokens`, and leave the rest zero. */
 struct trace {
     uint32_t block_tokens;
+    uint32_t common_blocks; /* So many leading blocks keep their names when a closed loop wraps. */
     struct buffer requests;
     struct buffer hashes; /* Each names its block and all before it. */
 };
@@ -39,15 +44,22 @@ static inline const uint64_t *trace_hashes(const struct trace *trace,
     return (const uint64_t *)(const void *)trace->hashes.data + request->first_block;
 }
 
-/* A request is added as its lengths, and then an id for each of its `block_count` blocks. */
-struct trace_request trace_add(struct trace *trace, double arrival_s, uint32_t prompt_tokens,
-                               uint32_t output_tokens);
+/*
+ * A request is added with its times, lengths and session. The result is the request as it was
+ * stored, and an id must then be added for each of its `block_count` blocks.
+ */
+struct trace_request trace_add(struct trace *trace, struct trace_request request);
 void trace_add_block(struct trace *trace, uint64_t id);
 
 /* Puts the requests in order of arrival, the first at zero, and keeps `count_max` of them. */
 bool trace_finish(struct trace *trace, size_t count_max, struct problem *problem);
 
-/* Adds the lines of a file in the Mooncake format. */
-bool trace_read(struct trace *trace, const char *path, struct problem *problem);
+/* For a closed loop: keeps the first `count_max` requests, and brings each session's together. */
+bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *problem);
 
 void trace_free(struct trace *trace);
+
+/* trace_file.c */
+
+/* Adds a file in the Mooncake format, a conversation of kv-cache-tester, or a folder of these. */
+bool trace_read(struct trace *trace, const char *path, struct problem *problem);

@@ -30,6 +30,8 @@ static const struct workload workloads[] = {
     {"hot_prefix",      2,       0,    16000,    1,     0,    300,  150},
     {"no_reuse",        1,       0,        0,    1,     0,   4000,  200},
     {"mixed_speed",     1,       4,     2000,    4,    20,   2000,  200, true},
+    {"coding_agents",   0.5,     0,    12000,   30,     2,    900,  200},
+    {"quiet_chats",     0.02,    0,     2000,    8,    60,   3000,  200},
 };
 /* clang-format on */
 
@@ -70,17 +72,21 @@ static void add_session(const struct workload *workload, struct trace *trace, do
     uint32_t turns = 1 + (uint32_t)(random_fraction(random) * (2 * workload->turns - 1));
     uint32_t tokens = workload->prefix_tokens;
 
+    double pause_s = 0;
     for (uint32_t turn = 0; turn < turns; turn++) {
         tokens += draw_length(random, workload->new_tokens);
-        struct trace_request request =
-            trace_add(trace, start_s, tokens, draw_length(random, workload->output_tokens));
+        struct trace_request request = {start_s, tokens, .session = session | 1,
+                                        .think_s = pause_s};
+        request.output_tokens = draw_length(random, workload->output_tokens);
+        request = trace_add(trace, request);
         for (uint32_t block = 1; block <= request.block_count; block++) {
             uint32_t end = block * trace->block_tokens;
             uint64_t id = end <= workload->prefix_tokens ? prefix : session;
             trace_add_block(trace, end <= tokens ? id : hash_chain(session, turn));
         }
         tokens += request.output_tokens;
-        start_s += workload->pause_s / 2 + exponential(random, workload->pause_s / 2);
+        pause_s = workload->pause_s / 2 + exponential(random, workload->pause_s / 2);
+        start_s += pause_s;
     }
 }
 
@@ -90,6 +96,8 @@ void workload_generate(const struct workload *workload, struct trace *trace, siz
     struct random random = {seed};
     double prefixes = MAX(workload->prefixes * (double)engines, 1);
     double gap_s = workload->turns / (workload->requests_per_s * (double)engines);
+
+    trace->common_blocks = workload->prefix_tokens / trace->block_tokens;
 
     /* Half as many again, because the last sessions' later turns come after the end. */
     for (double start_s = 0; trace_count(trace) < count + count / 2 && !trace->requests.failed;) {

@@ -1,0 +1,78 @@
+/* One replay in progress. Private to this folder. */
+#pragma once
+
+#include "fleet/fleet.h"
+#include "scheduler/scheduler.h"
+#include "sim/replay/event_queue.h"
+#include "sim/replay/replay.h"
+
+struct replayed_engine {
+    struct sim_event step_end;
+    struct run *run;
+    struct sim_engine *engine;
+    struct target *target;
+    bool is_stepping;
+};
+
+/* A request, from its arrival to its end. */
+struct replayed_request {
+    struct run *run;
+    struct conversation *conversation; /* NULL unless the loop is closed. */
+    uint64_t session;                  /* Only baselines that need session ids may read this. */
+    struct request_result result;
+    bool streamed;
+    struct sim_event give_up;
+
+    struct ticket ticket;
+    struct sim_event next_try;
+    struct list gated; /* Among those that the session gate keeps waiting. */
+    struct lease lease;
+    struct sim_job job;
+    uint64_t hashes[];
+};
+
+struct run {
+    const struct experiment *experiment;
+    const struct policy *policy;
+    double speed;
+    bool has_feed;
+    bool failed;
+    struct event_queue events;
+    struct outcomes outcomes;
+
+    /* The clients. */
+    struct sim_event arrival;
+    size_t next_request;  /* The position in the trace. */
+    uint64_t lap;         /* How often a closed loop has wrapped. */
+    size_t measured_open; /* Requests that arrived in the window, and have not ended. */
+    struct conversation *conversations;
+    struct random random;
+
+    /* The router and its engines. */
+    struct fleet *fleet;
+    struct fleet_view *view;
+    struct replayed_engine *nodes; /* By their targets' slots. */
+    struct placer placer;
+    struct scheduler scheduler;
+    struct session_gate *gate; /* NULL unless that baseline stands in for the router. */
+    struct buffer blocks;
+    struct buffer matches;
+};
+
+/* clients.c. False means out of memory. */
+bool clients_start(struct run *run);
+
+/* Takes the request's result, and frees the request. */
+void clients_hear_end(struct replayed_request *replayed);
+
+/* replay.c */
+void replay_arrive(struct replayed_request *replayed);
+void replay_send(struct replayed_request *replayed, uint32_t engine);
+void replay_abandon(struct replayed_request *replayed);
+
+/* session_gate.c. NULL means out of memory. */
+extern const struct policy baseline_session_gate;
+struct session_gate *session_gate_create(struct run *run);
+void session_gate_destroy(struct session_gate *gate); /* Accepts NULL. */
+void session_gate_arrive(struct session_gate *gate, struct replayed_request *replayed);
+void session_gate_end(struct session_gate *gate, struct replayed_request *replayed);
