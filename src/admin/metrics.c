@@ -17,7 +17,7 @@ static void read_target(struct readings *readings, const struct target *target)
     readings_add(readings, METRIC_WORKER_HEALTH, LABELS(target->name), target->engine->healthy);
     readings_add(readings, METRIC_BREAKER_STATE, LABELS(target->name),
                  target->engine->breaker.state);
-    readings_add(readings, METRIC_ENGINE_CACHE_TOKENS, server, target->cache_tokens);
+    readings_add(readings, METRIC_ENGINE_CACHE_TOKENS, server, target->capacity.tokens);
     readings_add(readings, METRIC_ENGINE_FOREIGN, server,
                  target->foreign.running + target->foreign.waiting);
     if (target->feed.heard_s > 0)

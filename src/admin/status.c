@@ -66,7 +66,9 @@ static void write_target(struct router *router, const struct target *target, str
     json_add_number(out, "prefilling", target->load.prefilling);
     json_add_number(out, "others_requests", others);
 
-    json_add_number(out, "cache_tokens", target->cache_tokens);
+    json_add_number(out, "cache_tokens", target->capacity.tokens);
+    json_add_number(out, "gpu_cache_tokens", target_cache_size(target).fast_tokens);
+    json_add_text(out, "cache_size_source", slice_of(size_source_name(target->capacity.source)));
     json_add_number(out, "cache_held_tokens",
                     (double)history_held_tokens(router->placement->history, target_holder(target)));
     write_feed(&target->feed, out);

@@ -87,3 +87,17 @@ struct engine_error api_read_error(struct slice text)
     json_done();
     return result;
 }
+
+/* Neither vLLM nor SGLang has a code for this error, so their wordings are all there is to go by.
+ */
+bool api_error_is_context_length(struct slice body)
+{
+    static const char *const phrases[] = {"context length", "maximum model length", "max_model_len",
+                                          "maximum allowed length"};
+    struct slice start = slice_first(body, 4096);
+    for (size_t i = 0; i < COUNT_OF(phrases); i++) {
+        if (slice_find(start, slice_of(phrases[i])))
+            return true;
+    }
+    return false;
+}

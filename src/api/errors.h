@@ -22,3 +22,6 @@ struct engine_error {
 
 /* Text that is not such an error becomes the message. */
 struct engine_error api_read_error(struct slice text);
+
+/* Whether an engine's error says that the prompt and its reply would not fit its context. */
+bool api_error_is_context_length(struct slice body);

@@ -59,6 +59,7 @@ struct tenancy {
     _Atomic uint64_t identity;
     _Atomic uint64_t first_stamp;
     _Atomic uint64_t horizon;
+    _Atomic uint64_t memory_horizon;
     _Atomic uint64_t fast_horizon;
     struct cache_size size; /* As of the latest record. Under the ledger's lock. */
 };
@@ -245,7 +246,6 @@ static uint32_t count_held(const struct history *history, const struct routing_k
     uint32_t slot = match->holder.slot;
     if (ceiling == 0 || history->tenancies[slot].identity != match->holder.identity)
         return 0;
-    horizon = MAX(horizon, match->since);
 
     uint32_t blocks = 0;
     for (uint32_t block = ceiling - 1; blocks < ceiling;) {
@@ -275,15 +275,20 @@ struct history_hit history_match(const struct history *history, const struct rou
     for (size_t i = 0; i < count; i++) {
         struct history_match *match = &matches[i];
         uint32_t ceiling = match->holder.slot == hit.holder.slot ? hit.blocks : hit.shared_blocks;
-        match->blocks = match->fast_blocks = 0;
+        match->blocks = 0;
+        match->fast_blocks = match->memory_blocks = key->count;
         if (ceiling == 0)
             continue;
 
-        uint64_t horizon = history->tenancies[match->holder.slot].horizon;
-        uint64_t fast_horizon = history->tenancies[match->holder.slot].fast_horizon;
-        match->blocks = match->fast_blocks = count_held(history, key, match, horizon, ceiling, now);
+        const struct tenancy *tenancy = &history->tenancies[match->holder.slot];
+        uint64_t horizon = tenancy->horizon;
+        uint64_t memory_horizon = tenancy->memory_horizon;
+        uint64_t fast_horizon = tenancy->fast_horizon;
+        match->blocks = count_held(history, key, match, MAX(horizon, match->since), ceiling, now);
+        if (memory_horizon > horizon)
+            match->memory_blocks = count_held(history, key, match, memory_horizon, ceiling, now);
         if (fast_horizon > horizon)
-            match->fast_blocks = count_held(history, key, match, fast_horizon, match->blocks, now);
+            match->fast_blocks = count_held(history, key, match, fast_horizon, ceiling, now);
     }
     return hit;
 }
@@ -382,6 +387,9 @@ static void set_horizons(struct tenancy *tenancy, const struct ledger *ledger)
 {
     uint64_t horizon = ledger_extent(ledger, tenancy->size.tokens).horizon;
     atomic_store_explicit(&tenancy->horizon, horizon, memory_order_relaxed);
+    if (tenancy->size.memory_tokens > 0)
+        horizon = ledger_extent(ledger, tenancy->size.memory_tokens).horizon;
+    atomic_store_explicit(&tenancy->memory_horizon, horizon, memory_order_relaxed);
     if (tenancy->size.fast_tokens < tenancy->size.tokens)
         horizon = ledger_extent(ledger, tenancy->size.fast_tokens).horizon;
     atomic_store_explicit(&tenancy->fast_horizon, horizon, memory_order_relaxed);
@@ -406,7 +414,8 @@ struct history_receipt history_record(struct history *history, const struct rout
     /* Identities only rise, so a smaller one is news that came too late. */
     if (holder.identity > tenancy->identity) {
         *ledger = (struct ledger){0};
-        tenancy->horizon = tenancy->fast_horizon = tenancy->first_stamp = now;
+        tenancy->horizon = tenancy->first_stamp = now;
+        tenancy->memory_horizon = tenancy->fast_horizon = now;
         tenancy->identity = holder.identity;
     }
     if (holder.identity == tenancy->identity) {

@@ -42,10 +42,15 @@ struct history_match {
     struct holder holder;
     uint64_t since; /* Records stamped before this are ignored. */
 
-    /* The result: how many of the key's leading blocks it holds, and how many in its fastest tier.
-     */
+    /* The result: how many of the key's leading blocks it holds. */
     uint32_t blocks;
+
+    /*
+     * Whatever it holds beyond these has left the GPU's memory, and the host's. They ignore `since`
+     * and may exceed `blocks`, so that they also apply to what a feed reports.
+     */
     uint32_t fast_blocks;
+    uint32_t memory_blocks;
 };
 
 /* `count` may be zero, for the hit alone. */

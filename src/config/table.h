@@ -146,7 +146,8 @@
       "Memory for the history of which engine was sent which prefix.", \
       .memory_percent = 10, .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \
     X(integer, engine_cache_tokens, "engine-cache-tokens", "500000", \
-      "KV cache size assumed for an engine whose metrics do not give it.", \
+      "Each engine's KV cache, in all its tiers. If given, it overrides the engines' metrics. " \
+      "The hits that an engine reports correct either figure.", \
       .minimum = 1, .maximum = 4e9, .needs_restart = true) \
     X(seconds, scrape_interval_s, "engine-stats-interval", "5", \
       "Pause between scrapes of an engine's metrics.", .minimum = 0.001) \

@@ -193,7 +193,12 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
     }
 
     bool whole = true;
+    uint32_t context_tokens = 0;
+    uint32_t adapters = 0;
     for (size_t i = 0; i < MIN(count, MODELS_MAX); i++) {
+        context_tokens = MAX(context_tokens, listed[i].context_tokens);
+        adapters += listed[i].is_adapter;
+
         struct card *card = find_card(engine, listed[i].name);
         if (!card && !engine->declared)
             card = add_card(engine, listed[i].name);
@@ -206,6 +211,10 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
     }
     if (!engine->declared && whole)
         drop_unlisted_cards(engine);
+
+    engine->listed_adapters = adapters;
+    if (atomic_exchange(&engine->context_tokens, context_tokens) != context_tokens)
+        fleet_changed(engine->fleet);
     pthread_mutex_unlock(&engine->fleet->lock);
 }
 

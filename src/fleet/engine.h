@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/url.h"
+#include "fleet/capacity.h"
 #include "fleet/feed_state.h"
 #include "fleet/model.h"
 
@@ -14,6 +15,7 @@ enum {
     TARGETS_MAX = 8192,
     RANKS_MAX = 128,
     TIMED_REPLIES_MAX = 64,
+    ADAPTERS_MAX = 64, /* That are counted as in use on one target. */
     NO_RANK = -1
 };
 
@@ -76,6 +78,12 @@ struct load {
     struct list holds;
     uint32_t reply_count;
     const struct lease *replies[TIMED_REPLIES_MAX];
+
+    uint32_t adapter_count;
+    struct adapter_use {
+        uint64_t name_hash;
+        uint32_t requests;
+    } adapters[ADAPTERS_MAX];
 };
 
 /* The other replicas' work on a target, together. Changed only under the placement lock. */
@@ -122,9 +130,7 @@ struct target {
 
     uint64_t joined;
     struct rings *_Atomic rings;    /* Made when a policy first needs them. */
-    _Atomic uint32_t cache_tokens;  /* In all its tiers. */
-    _Atomic uint32_t gpu_tokens;    /* Zero if unknown. */
-    _Atomic bool cache_is_measured; /* Otherwise its size is only assumed. */
+    _Atomic bool compares_counters; /* Only its metrics, and no reply, tell of its hits. */
     _Atomic uint32_t block_tokens;  /* Zero if unknown. */
     struct load load;
     struct peer_load peers;
@@ -132,6 +138,7 @@ struct target {
     struct foreign_load foreign;
     struct feed_state feed;
     struct connector_state *connector; /* See fleet/connector_state.h. */
+    struct capacity capacity;
 };
 
 /* What the fleet knows of one of an engine's models. Under the fleet's lock. */
@@ -251,6 +258,15 @@ struct engine {
     struct card *cards;
     size_t card_count;
 
+    /* The first two come from its cards and the third from its metrics. Zero means unknown. */
+    _Atomic uint32_t context_tokens;
+    _Atomic uint32_t listed_adapters;
+    _Atomic uint32_t adapter_slots;
+
+    /* The adapters that its metrics last showed in use, by the hashes of their names. */
+    _Atomic uint32_t scraped_adapter_count;
+    _Atomic uint64_t scraped_adapters[ADAPTERS_MAX];
+
     _Atomic unsigned roles; /* A bit for each role that it may be given. */
     _Atomic uint16_t bootstrap_port;
 
@@ -304,11 +320,5 @@ void engine_reached(struct engine *engine);
 
 /* `refused` means that nothing listens there, so whatever answers next is a new process. */
 void engine_not_reached(struct engine *engine, bool refused);
-
-static inline void target_measure_cache(struct target *target, double tokens)
-{
-    target->cache_tokens = (uint32_t)MIN(tokens, UINT32_MAX);
-    target->cache_is_measured = true;
-}
 
 uint64_t identity_create(void);

@@ -51,6 +51,7 @@ struct listed_model {
     struct slice name;
     struct slice json;
     bool is_adapter;
+    uint32_t context_tokens; /* Zero if the card does not give it. */
 };
 
 /* Takes in what the engine's /v1/models says. */

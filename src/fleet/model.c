@@ -1,5 +1,6 @@
 #include "fleet/model.h"
 
+#include "base/hash.h"
 #include "base/macros.h"
 #include "metrics/metrics.h"
 
@@ -7,12 +8,18 @@
 
 static const double first_tokens_per_byte = 0.25;
 
+uint64_t model_name_hash(struct slice name)
+{
+    return hash_bytes(name, 0);
+}
+
 struct model *model_create(struct slice name)
 {
     struct model *model = calloc(1, sizeof *model + name.length + 1);
     if (model) {
         model->references = 1;
         model->tokens_per_byte = first_tokens_per_byte;
+        model->name_hash = model_name_hash(name);
         memcpy(model->name, name.data, name.length);
     }
     return model;

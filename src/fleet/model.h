@@ -27,6 +27,7 @@ static inline const char *role_name(enum role role)
 
 struct model {
     _Atomic double tokens_per_byte;
+    uint64_t name_hash;
     _Atomic bool is_adapter;
     _Atomic bool is_expected;   /* The operator says that engines for it will come. */
     uint64_t turns[ROLE_COUNT]; /* Of round robin; under the placement lock. */
@@ -39,6 +40,8 @@ struct model {
     _Atomic size_t references;
     char name[];
 };
+
+uint64_t model_name_hash(struct slice name);
 
 /* The caller holds the one reference. NULL means out of memory. */
 struct model *model_create(struct slice name);

@@ -28,7 +28,7 @@ struct target *target_create(struct engine *engine, int rank)
     target->slot = slot;
     target->joined = identity_create();
     target->identity = target->joined;
-    target->cache_tokens = fleet->cache_tokens;
+    capacity_init(&target->capacity, fleet->cache_tokens);
     target->foreign.sampled_s = clock_now_s();
     list_init(&target->load.prefills);
     list_init(&target->load.backlog);

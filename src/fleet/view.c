@@ -82,6 +82,7 @@ void fleet_view_release(struct fleet_view *view)
 /* Without storage, only counts. */
 static void join(struct pool *pool, struct engine *engine)
 {
+    pool->context_tokens = MAX(pool->context_tokens, engine->context_tokens);
     for (size_t i = 0; i < engine->target_count; i++) {
         if (engine->targets[i]->retired)
             continue;

@@ -129,7 +129,7 @@
     X(ENGINE_CACHE_USAGE, GAUGE, "kvroute_engine_cache_usage_ratio", "server", \
       "The share of its KV cache that running requests take, on its fullest rank.") \
     X(ENGINE_CACHE_TOKENS, GAUGE, "kvroute_engine_cache_tokens", "server", \
-      "The engine's KV cache size, from its metrics or else --engine-cache-tokens.") \
+      "The size that the engine's KV cache is taken to have, in all its tiers.") \
     X(ENGINE_FOREIGN, GAUGE, "kvroute_engine_foreign_requests", "server", \
       "Requests in the engine's last scrape that came through neither this router nor its replicas.") \
     X(ENGINE_SAMPLE_AGE, GAUGE, "kvroute_engine_sample_age_seconds", "server", \

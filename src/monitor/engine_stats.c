@@ -10,6 +10,15 @@ enum fact {
     FACT_WAITING,
     FACT_CAPACITY,
     FACT_GEOMETRY,
+    FACT_HOST_CAPACITY,
+    FACT_OFFLOAD,
+    FACT_EXTERNAL_HITS,
+    FACT_LMCACHE_CHUNKS,
+    FACT_LMCACHE_EVICTIONS,
+    FACT_LMCACHE_MEMORY,
+    FACT_LMCACHE_STORAGE,
+    FACT_ADAPTERS,
+    FACT_ADAPTER_SLOTS,
     FACT_SWAPPED,
     FACT_USAGE,
     FACT_OLD_USAGE,
@@ -30,7 +39,7 @@ static const struct {
 } prefixes[] = {
     {SLICE("vllm:"), MAKE_VLLM},       {SLICE("sglang:"), MAKE_SGLANG},
     {SLICE("sglang_"), MAKE_SGLANG},   {SLICE("llamacpp:"), MAKE_LLAMA_CPP},
-    {SLICE("process_"), MAKE_UNKNOWN},
+    {SLICE("process_"), MAKE_UNKNOWN}, {SLICE("lmcache:"), MAKE_UNKNOWN},
 };
 
 static const struct source {
@@ -51,11 +60,16 @@ static const struct source {
     {MAKE_VLLM, FACT_HIT_RATE, SLICE("gpu_prefix_cache_hit_rate")},
     {MAKE_VLLM, FACT_PROMPT_TOKENS, SLICE("prompt_tokens_total")},
     {MAKE_VLLM, FACT_SLEEP, SLICE("engine_sleep_state")},
+    {MAKE_VLLM, FACT_OFFLOAD, SLICE("kv_offload_config_info")},
+    {MAKE_VLLM, FACT_EXTERNAL_HITS, SLICE("external_prefix_cache_hits_total")},
+    {MAKE_VLLM, FACT_ADAPTERS, SLICE("lora_requests_info")},
 
     {MAKE_SGLANG, FACT_RUNNING, SLICE("num_running_reqs")},
     {MAKE_SGLANG, FACT_WAITING, SLICE("num_queue_reqs")},
     {MAKE_SGLANG, FACT_CAPACITY, SLICE("max_total_num_tokens")},
     {MAKE_SGLANG, FACT_GEOMETRY, SLICE("cache_config_info")},
+    {MAKE_SGLANG, FACT_HOST_CAPACITY, SLICE("hicache_host_total_tokens")},
+    {MAKE_SGLANG, FACT_ADAPTER_SLOTS, SLICE("lora_pool_slots_total")},
     {MAKE_SGLANG, FACT_USAGE, SLICE("token_usage")},
     {MAKE_SGLANG, FACT_HITS, SLICE("cached_tokens_total")},
     {MAKE_SGLANG, FACT_HIT_RATE, SLICE("cache_hit_rate")},
@@ -67,6 +81,11 @@ static const struct source {
     {MAKE_LLAMA_CPP, FACT_PROMPT_TOKENS, SLICE("prompt_tokens_total")},
 
     {MAKE_UNKNOWN, FACT_STARTED, SLICE("start_time_seconds")},
+    {MAKE_UNKNOWN, FACT_LMCACHE_CHUNKS, SLICE("local_cpu_hot_cache_count")},
+    {MAKE_UNKNOWN, FACT_LMCACHE_EVICTIONS, SLICE("local_cpu_evict_count_total")},
+    {MAKE_UNKNOWN, FACT_LMCACHE_MEMORY, SLICE("local_cache_usage")},
+    {MAKE_UNKNOWN, FACT_LMCACHE_STORAGE, SLICE("local_storage_usage")},
+    {MAKE_UNKNOWN, FACT_LMCACHE_STORAGE, SLICE("remote_cache_usage")},
 };
 
 /* All the samples of one fact. */
@@ -116,6 +135,12 @@ static void add_to(struct cache_stats *sum, struct cache_stats part)
     sum->running += part.running;
     sum->waiting += part.waiting;
     sum->cache_tokens += part.cache_tokens;
+    sum->host_tokens += part.host_tokens;
+    sum->host_signs += part.host_signs;
+    sum->storage_signs += part.storage_signs;
+    sum->queries += part.queries;
+    sum->hits += part.hits;
+    sum->external_hits += part.external_hits;
 }
 
 /*
@@ -132,6 +157,7 @@ static void add_repeated(struct engine_stats *stats, const struct sample *sample
     rank->running = MAX(rank->running, part.running);
     rank->waiting = MAX(rank->waiting, part.waiting);
     rank->cache_tokens = MAX(rank->cache_tokens, part.cache_tokens);
+    rank->host_tokens = MAX(rank->host_tokens, part.host_tokens);
 }
 
 static void add(struct engine_stats *stats, const struct sample *sample, struct cache_stats part)
@@ -155,6 +181,44 @@ static double read_geometry(const struct sample *sample)
     return tokens;
 }
 
+/* Each tier has a series. Only those in the host's memory have labels that give a size. */
+static struct cache_stats read_offload(const struct sample *sample)
+{
+    if (sample_label(sample, "cpu_num_chunks").length == 0)
+        return (struct cache_stats){.storage_signs = 1};
+    return (struct cache_stats){.host_tokens = read_label(sample, "cpu_kv_cache_size_tokens"),
+                                .host_signs = 1};
+}
+
+static void add_adapter_names(struct adapter_stats *adapters, struct slice names)
+{
+    while (names.length > 0 && adapters->count < ADAPTERS_MAX) {
+        const char *comma = memchr(names.data, ',', names.length);
+        size_t length = comma ? (size_t)(comma - names.data) : names.length;
+        uint64_t hash = model_name_hash(slice_first(names, length));
+        names = slice_after(names, length + (comma != NULL));
+
+        uint32_t position = 0;
+        while (position < adapters->count && adapters->name_hashes[position] != hash)
+            position++;
+        if (position == adapters->count)
+            adapters->name_hashes[adapters->count++] = hash;
+    }
+}
+
+/* vLLM leaves a series behind for every set of adapters that it has run. The value is its date. */
+static void take_adapters(struct adapter_stats *adapters, const struct sample *sample,
+                          double unix_s)
+{
+    if (unix_s < adapters->listed_unix_s)
+        return;
+    adapters->listed_unix_s = unix_s;
+    adapters->slots = read_label(sample, "max_lora");
+    adapters->count = 0;
+    add_adapter_names(adapters, sample_label(sample, "running_lora_adapters"));
+    add_adapter_names(adapters, sample_label(sample, "waiting_lora_adapters"));
+}
+
 static void take_sample(struct engine_stats *stats, const struct sample *sample, enum fact fact,
                         struct fold *fold)
 {
@@ -170,7 +234,23 @@ static void take_sample(struct engine_stats *stats, const struct sample *sample,
     } else if (fact == FACT_GEOMETRY) {
         stats->block_tokens =
             MAX(read_label(sample, "block_size"), read_label(sample, "page_size"));
-        add(stats, sample, (struct cache_stats){.cache_tokens = read_geometry(sample)});
+        add(stats, sample,
+            (struct cache_stats){.cache_tokens = read_geometry(sample),
+                                 .host_signs = read_label(sample, "kv_offloading_size")});
+    } else if (fact == FACT_HOST_CAPACITY) {
+        add(stats, sample, (struct cache_stats){.host_tokens = value});
+    } else if (fact == FACT_OFFLOAD) {
+        add(stats, sample, read_offload(sample));
+    } else if (fact == FACT_QUERIES) {
+        add(stats, sample, (struct cache_stats){.queries = value});
+    } else if (fact == FACT_HITS && stats->make == MAKE_VLLM) {
+        add(stats, sample, (struct cache_stats){.hits = value});
+    } else if (fact == FACT_EXTERNAL_HITS) {
+        add(stats, sample, (struct cache_stats){.external_hits = value});
+    } else if (fact == FACT_ADAPTERS) {
+        take_adapters(&stats->adapters, sample, value);
+    } else if (fact == FACT_ADAPTER_SLOTS) {
+        stats->adapters.slots = fold->highest;
     } else if (fact == FACT_SLEEP && slice_is(sample_label(sample, "sleep_state"), "awake")) {
         stats->tells_of_sleep = true;
         stats->asleep |= value == 0;
@@ -212,10 +292,21 @@ static void find_figures(struct engine_stats *stats, const struct fold *folds)
     figures[FIGURE_CACHE_USAGE] = usage.seen ? usage.highest : NAN;
     figures[FIGURE_CACHE_HITS] = queries.seen ? hits.sum : NAN;
     figures[FIGURE_CACHE_QUERIES] = queries.seen ? queries.sum : NAN;
+    stats->total.hits = hits.sum;
+    stats->total.queries = queries.sum;
     if (queries.seen)
         figures[FIGURE_HIT_RATE] = hits.sum / MAX(queries.sum, 1);
     else
         figures[FIGURE_HIT_RATE] = folds[FACT_HIT_RATE].seen ? folds[FACT_HIT_RATE].highest : NAN;
+}
+
+/* LMCache's series name a tensor-parallel worker, and each worker has its part of every chunk. */
+static void add_lmcache(struct cache_stats *stats, const struct fold *folds)
+{
+    stats->lmcache_chunks = folds[FACT_LMCACHE_CHUNKS].highest;
+    stats->lmcache_evictions = folds[FACT_LMCACHE_EVICTIONS].highest;
+    stats->host_signs += folds[FACT_LMCACHE_MEMORY].highest + stats->lmcache_chunks;
+    stats->storage_signs += folds[FACT_LMCACHE_STORAGE].highest;
 }
 
 void engine_stats_read(struct slice page, struct engine_stats *stats)
@@ -234,8 +325,11 @@ void engine_stats_read(struct slice page, struct engine_stats *stats)
         take_sample(stats, &sample, source->fact, &folds[source->fact]);
     }
 
-    for (size_t i = 0; i < stats->rank_count; i++)
+    for (size_t i = 0; i < stats->rank_count; i++) {
         add_to(&stats->total, stats->of_rank[i]);
+        add_lmcache(&stats->of_rank[i], folds);
+    }
+    add_lmcache(&stats->total, folds);
     stats->process = (struct process_stats){
         .has_load = folds[FACT_RUNNING].seen || folds[FACT_WAITING].seen,
         .started_unix_s = folds[FACT_STARTED].highest,

@@ -66,6 +66,14 @@ static void look_for_restart(struct watch *watch, const struct process_stats *pr
     engine->started_unix_s = process->started_unix_s;
 }
 
+static void take_adapters(struct engine *engine, const struct adapter_stats *adapters)
+{
+    engine->adapter_slots = (uint32_t)MIN(adapters->slots, UINT32_MAX);
+    for (uint32_t i = 0; i < adapters->count; i++)
+        engine->scraped_adapters[i] = adapters->name_hashes[i];
+    engine->scraped_adapter_count = adapters->count;
+}
+
 static void take_stats(struct watch *watch, const struct engine_stats *stats)
 {
     struct engine *engine = watch->engine;
@@ -76,11 +84,14 @@ static void take_stats(struct watch *watch, const struct engine_stats *stats)
     for (size_t i = 0; i < engine->target_count; i++) {
         const struct cache_stats *own = stats_of(stats, engine->targets[i]);
         engine->targets[i]->block_tokens = (uint32_t)MIN(stats->block_tokens, UINT32_MAX);
-        if (own && own->cache_tokens >= 1)
-            target_measure_cache(engine->targets[i], own->cache_tokens);
+        if (own && stats->make != MAKE_LLAMA_CPP) {
+            tiers_state(watch, engine->targets[i], own);
+            tiers_compare_hits(engine->targets[i], own);
+        }
         if (own && stats->process.has_load)
             take_load(watch, i, own);
     }
+    take_adapters(engine, &stats->adapters);
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         engine->figures[i] = stats->figures[i];
     engine->figures_expire_s = expiry_s(watch);
@@ -125,7 +136,8 @@ static void on_slots(void *owner, const struct http_fetched *result)
         uint64_t slot_tokens;
         if (json_to_unsigned(json_get(root, "total_slots"), &slots) &&
             json_to_unsigned(json_get(slot, "n_ctx"), &slot_tokens) && slots > 0 && slot_tokens > 0)
-            target_measure_cache(target, (double)slots * (double)slot_tokens);
+            tiers_state(watch, target,
+                        &(struct cache_stats){.cache_tokens = (double)slots * (double)slot_tokens});
         json_done();
         watch->gave_slots = target->identity;
     }

@@ -47,6 +47,10 @@ struct watch {
 /* Gives the engine the ranks that the options say, or else that `stats` does. */
 void ranks_set(struct watch *watch, const struct engine_stats *stats);
 
+/* These take in what a page says of one target's cache: its sizes, and its counts of hits. */
+void tiers_state(const struct watch *watch, struct target *target, const struct cache_stats *stats);
+void tiers_compare_hits(struct target *target, const struct cache_stats *stats);
+
 /* Each is called by its cycle's alarm, with the watch. */
 void probe_run(void *owner);
 void scrape_run(void *owner);

@@ -14,6 +14,7 @@
     X(UNREACHABLE, "unreachable") \
     X(FAILED, "failed_this_request") \
     X(AVOIDED, "avoided_after_failure") \
+    X(SHORT_CONTEXT, "context_too_short") \
     X(NO_ENGINE_ID, "bootstrap_pending") \
     X(FULL, "at_request_limit") \
     X(ROLE, "other_role") \

@@ -36,7 +36,21 @@ static enum exclusion find_obstacle(const struct placement_request *request,
 
 /* Reasons to pass an engine over while there is another, from the weakest to the strongest. */
 static const enum exclusion misgivings[] = {EXCLUSION_AVOIDED, EXCLUSION_BREAKER,
-                                            EXCLUSION_UNREACHABLE};
+                                            EXCLUSION_UNREACHABLE, EXCLUSION_SHORT_CONTEXT};
+
+/* The prompt's length is an estimate, so the engines with the longest context always get to try. */
+static bool has_short_context(const struct placement_request *request, const struct engine *engine)
+{
+    uint32_t context_tokens = engine->context_tokens;
+    if (context_tokens == 0 || context_tokens >= request->pool->context_tokens)
+        return false;
+
+    uint32_t prompt_tokens = request->exact.prompt_tokens;
+    if (prompt_tokens == 0)
+        prompt_tokens = routing_key_tokens(request->key, request->key->count,
+                                           request->pool->model->tokens_per_byte);
+    return context_tokens <= MAX(prompt_tokens, request->refused_context_tokens);
+}
 
 static bool is_avoided(const struct placement_request *request, const struct engine *engine)
 {
@@ -60,6 +74,8 @@ static enum exclusion find_exclusion(const struct options *options,
     enum exclusion obstacle = find_obstacle(request, target);
     if (obstacle != EXCLUSION_NONE)
         return obstacle;
+    if (!(ignored & 1U << EXCLUSION_SHORT_CONTEXT) && has_short_context(request, engine))
+        return EXCLUSION_SHORT_CONTEXT;
     if (!(ignored & 1U << EXCLUSION_UNREACHABLE) && engine->unreachable)
         return EXCLUSION_UNREACHABLE;
     if (!(ignored & 1U << EXCLUSION_BREAKER) && !breaker_admits(&engine->breaker, request->now_s))

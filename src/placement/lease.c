@@ -1,6 +1,7 @@
 #include "placement/lease.h"
 
 #include "placement/activity.h"
+#include "placement/adapters.h"
 #include "placement/judge.h"
 #include "placement/outbox.h"
 
@@ -85,6 +86,8 @@ void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
     struct load *load = &lease->target->load;
     load->in_flight++;
     load->prefilling++;
+    lease->counts_as_adapter =
+        lease->model->is_adapter && adapter_enter(load, lease->model->name_hash);
     load->context_tokens += lease->prompt_tokens;
     lease_table_note_use(lease_table, load, terms->now_s);
     list_append(&load->prefills, &lease->prefill);
@@ -226,6 +229,8 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     }
     lease->target->load.in_flight--;
     lease->target->load.context_tokens -= lease->prompt_tokens;
+    if (lease->counts_as_adapter)
+        adapter_leave(&lease->target->load, lease->model->name_hash);
     if (lease->branch)
         lease->branch->leases--;
     if (verdict == VERDICT_SUCCESS) {

@@ -60,6 +60,7 @@ struct lease {
     uint32_t backlog_tokens;
     bool prefilling;
     bool is_trial;
+    bool counts_as_adapter;
     struct branch *branch;
     uint64_t stamp; /* No later than its record in the history. */
     struct list prefill;

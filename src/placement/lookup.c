@@ -14,6 +14,11 @@ enum {
     REPEAT_TOKENS_MIN = 256
 };
 
+/* One request in so many doubts a size that misses have shown, so that it can grow again. */
+enum {
+    RETEST_INTERVAL = 8
+};
+
 static void measure_prompt(struct policy_query *query, const struct routing_key *key,
                            const struct exact_knowledge *exact)
 {
@@ -112,6 +117,30 @@ static void locate_branch(struct survey *survey, const struct routing_key *key)
         query->match_depth = key->count > key->opening_count ? MATCH_CONVERSATION : MATCH_OPENING;
 }
 
+static void divide_among_tiers(struct survey *survey, const struct routing_key *key)
+{
+    double tokens_per_byte = survey->query.tokens_per_byte;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct history_match *match = &survey->matches[i];
+        struct candidate *candidate = &survey->candidates[i];
+        if (match->fast_blocks == key->count)
+            continue;
+
+        uint32_t in_memory = MIN(routing_key_tokens(key, match->memory_blocks, tokens_per_byte),
+                                 candidate->cached_tokens);
+        uint32_t in_gpu =
+            MIN(routing_key_tokens(key, match->fast_blocks, tokens_per_byte), in_memory);
+        candidate->host_tokens = in_memory - in_gpu;
+        candidate->storage_tokens = candidate->cached_tokens - in_memory;
+    }
+}
+
+static bool doubts_size(const struct policy_query *query, const struct target *target)
+{
+    enum size_source source = target->capacity.source;
+    return source == SIZE_OBSERVED ? query->random % RETEST_INTERVAL == 0 : source != SIZE_SCRAPED;
+}
+
 /* Too small a guess at a cache's size would otherwise scatter conversations that it still holds. */
 static void credit_doubtful(struct survey *survey, const struct routing_key *key)
 {
@@ -124,7 +153,7 @@ static void credit_doubtful(struct survey *survey, const struct routing_key *key
     for (size_t i = 0; i < query->count; i++) {
         const struct target *target = survey->targets[i];
         if (survey->matches[i].holder.identity == hit->holder.identity &&
-            hit->stamp >= survey->matches[i].since && !target->cache_is_measured)
+            hit->stamp >= survey->matches[i].since && doubts_size(query, target))
             survey->candidates[i].doubtful_tokens = seen - query->longest_match_tokens;
     }
 }
@@ -156,6 +185,7 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     }
     if (use_feeds)
         credit_holders(survey, placer, exact);
+    divide_among_tiers(survey, key);
 
     for (size_t i = 0; i < query->count; i++)
         query->longest_match_tokens =

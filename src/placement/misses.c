@@ -43,6 +43,7 @@ static enum use find_why_gone(const struct survey *survey, const struct placemen
 
     switch (placement_exclusion(placement, request, target)) {
     case EXCLUSION_FULL:
+    case EXCLUSION_SHORT_CONTEXT:
     case EXCLUSION_ROLE: /* It holds the prompt, but is not for this leg. */
         return USE_BUSY;
     case EXCLUSION_NONE: /* Its feed knows better than the history. */

@@ -1,5 +1,6 @@
 #include "placement/survey.h"
 
+#include "placement/correction.h"
 #include "placement/feed.h"
 #include "placement/outbox.h"
 #include "placement/sessions.h"
@@ -138,6 +139,8 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     pthread_mutex_lock(&lease_table->lock);
     if (!policy->ignores_load) {
         survey_own_load(survey, lease_table, request);
+        if (request->pool->model->is_adapter)
+            survey_adapters(survey, request->pool->model->name_hash);
         survey_forecast(survey, request);
         if (has_session)
             survey_sessions(survey, placement->sessions, request);
@@ -158,12 +161,13 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         target_has_room(placement->options, target) &&
         (survey->ignores_breakers || breaker_admits(&target->engine->breaker, request->now_s));
     if (granted) {
+        const struct candidate *chosen = &survey->candidates[choice.candidate];
         *lease = (struct lease){
             .target = target,
             .decision = explain(request, choice),
             .prompt_tokens = survey->query.prompt_tokens,
-            .cached_tokens = survey->candidates[choice.candidate].cached_tokens,
-            .may_hold_more = survey->candidates[choice.candidate].doubtful_tokens > 0,
+            .cached_tokens = chosen->cached_tokens,
+            .may_hold_more = chosen->doubtful_tokens > 0,
             .model = request->pool->model,
             .role = request->role,
             .fingerprint = request->fingerprint,
@@ -193,17 +197,27 @@ static enum placement_result choose_and_reserve(struct placement *placement,
 }
 
 /* For a policy that matches a chat's session id whole, that id is one block as long as the chat. */
-static const struct routing_key *key_to_match(const struct placement_request *request,
+static const struct routing_key *key_to_match(const struct policy *policy,
+                                              const struct routing_key *key,
                                               struct routing_key *stand_in, struct key_block *block)
 {
-    const struct routing_key *key = request->key;
-    if (!(request->policy->needs & NEEDS_CHAT_SESSION) || !key->session.chat)
+    if (!(policy->needs & NEEDS_CHAT_SESSION) || !key->session.chat)
         return key;
 
     *block = key->count > 0 ? key->blocks[key->count - 1] : (struct key_block){.fixed_tokens = 1};
     block->hash = key->session.chat;
     *stand_in = (struct routing_key){block, 1, 1, .scope = key->scope};
     return stand_in;
+}
+
+void placement_retract(struct placement *placement, const struct policy *policy,
+                       const struct routing_key *key, struct lease *lease)
+{
+    struct routing_key stand_in;
+    struct key_block block;
+    history_retract(placement->history, key_to_match(policy, key, &stand_in, &block),
+                    &lease->receipt);
+    lease->receipt = (struct history_receipt){0};
 }
 
 static enum placement_result survey_pool(struct placer *placer,
@@ -249,7 +263,7 @@ enum placement_result place(struct placer *placer, const struct placement_reques
 {
     struct routing_key stand_in;
     struct key_block block;
-    const struct routing_key *key = key_to_match(request, &stand_in, &block);
+    const struct routing_key *key = key_to_match(request->policy, request->key, &stand_in, &block);
 
     hold_release(request->hold, &placer->placement->lease_table);
 
@@ -277,8 +291,8 @@ enum placement_result place(struct placer *placer, const struct placement_reques
         shortlist_remember(&shortlist, placer, lease->target);
     if (survey.needs & NEEDS_CACHE)
         lease->receipt =
-            history_record(placer->placement->history, key, survey.matches[survey.chosen].holder,
-                           survey.query.tokens_per_byte, target_cache_size(lease->target));
+            record_prompt(placer->placement->history, key, lease->target,
+                          survey.matches[survey.chosen].holder, survey.query.tokens_per_byte);
     if (lease->lease_table->outbox)
         outbox_add_placement(lease->lease_table->outbox, lease,
                              survey.needs & NEEDS_CACHE ? key : NULL, survey.query.tokens_per_byte);

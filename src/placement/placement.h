@@ -20,9 +20,11 @@
 
 static inline struct cache_size target_cache_size(const struct target *target)
 {
-    uint32_t tokens = target->cache_tokens;
-    uint32_t gpu_tokens = target->gpu_tokens;
-    return (struct cache_size){tokens, gpu_tokens > 0 ? MIN(gpu_tokens, tokens) : tokens};
+    uint32_t tokens = target->capacity.tokens;
+    uint32_t gpu_tokens = target->capacity.gpu_tokens;
+    uint32_t memory_tokens = target->capacity.memory_tokens;
+    return (struct cache_size){tokens, gpu_tokens > 0 ? MIN(gpu_tokens, tokens) : tokens,
+                               MIN(memory_tokens, tokens)};
 }
 
 /* Shared by all threads. */
@@ -86,6 +88,7 @@ struct placement_request {
     /* These narrow the candidates. The pointer may be NULL. */
     bool needs_engine_id;
     const int64_t *uncached_tokens_max;
+    uint32_t refused_context_tokens; /* The longest context that it has proved too long for. */
 
     bool is_retry;
     const struct engine *const *failed; /* Compared, and never followed. */
@@ -111,6 +114,10 @@ bool placement_has_candidate(const struct placement_request *request);
 
 /* Whether one could take it now. */
 bool placement_has_room(const struct placement *placement, const struct placement_request *request);
+
+/* The engine has turned the prompt away, and so earns no credit for it. Later calls do nothing. */
+void placement_retract(struct placement *placement, const struct policy *policy,
+                       const struct routing_key *key, struct lease *lease);
 
 enum placement_result place(struct placer *placer, const struct placement_request *request,
                             struct lease *lease);

@@ -57,6 +57,7 @@ void survey_unseen_load(struct survey *survey);
 /* These need the lock. */
 void survey_own_load(struct survey *survey, const struct lease_table *lease_table,
                      const struct placement_request *request);
+void survey_adapters(struct survey *survey, uint64_t adapter); /* After the load. */
 void survey_forecast(struct survey *survey, const struct placement_request *request);
 
 /* How many replies there the request would push past --tpot-objective, if sent after a pause. */

@@ -64,6 +64,22 @@ static const double doubtful_share = 0.8;
 /* A shared preamble shorter than this is no reason to crowd new chats onto one engine. */
 static const double preamble_tokens_min = 64;
 
+/* A slot that one adapter takes is lost to the others. With no slot free, whole replies go first.
+ */
+static const double adapter_slot_tokens = 32000;
+static const double adapter_wait_tokens = 64000;
+
+/* An adapter with this many requests on each of its engines pays half as much for another slot. */
+static const double adapter_busy_requests = 4;
+
+static double adapter_tokens(const struct policy_query *query, const struct candidate *candidate)
+{
+    if (!candidate->takes_adapter_slot)
+        return 0;
+    return adapter_slot_tokens / (1 + query->adapter_sharers / adapter_busy_requests) +
+           adapter_wait_tokens * candidate->adapters_ahead;
+}
+
 /* The prefill charged for passing over the longest match in favour of this candidate. */
 static double forgone_tokens(const struct policy_query *query, const struct candidate *candidate)
 {
@@ -104,7 +120,8 @@ static double weighted_tokens(const struct policy_query *query, const struct can
     double uncached = query->prompt_tokens - candidate->cached_tokens;
     double doubtful = doubtful_share * candidate->doubtful_tokens;
     double charged = query->prompt_tokens - query->longest_match_tokens +
-                     forgone_tokens(query, candidate) - doubtful;
+                     forgone_tokens(query, candidate) - doubtful +
+                     candidate_reload_tokens(candidate);
 
     if (query->stage == STAGE_PREFILL)
         return split_prefill_weight * charged;
@@ -132,6 +149,8 @@ static double usual_load_cost(const struct policy_query *query)
         const struct candidate *candidate = &query->candidates[i];
         struct candidate idle = {.cached_tokens = candidate->cached_tokens,
                                  .doubtful_tokens = candidate->doubtful_tokens,
+                                 .host_tokens = candidate->host_tokens,
+                                 .storage_tokens = candidate->storage_tokens,
                                  .token_s = candidate->token_s};
         if (candidate->newness == 0) {
             total += cost_of(query, candidate) - cost_of(query, &idle);
@@ -149,7 +168,9 @@ static struct choice choose(const struct policy_query *query)
 
     for (size_t i = 0; i < query->count; i++) {
         const struct candidate *candidate = &query->candidates[i];
-        double cost = cost_of(query, candidate) + candidate->token_s * candidate->unseen_tokens;
+        double cost =
+            cost_of(query, candidate) +
+            candidate->token_s * (candidate->unseen_tokens + adapter_tokens(query, candidate));
 
         /* An empty engine would draw every request, so a new one counts as busy as the others. */
         if (candidate->newness > 0) {

@@ -17,6 +17,14 @@ struct candidate {
     uint32_t cached_tokens;
     uint32_t doubtful_tokens; /* Beyond the longest match: evicted, by a guess at its size. */
 
+    /* The parts of `cached_tokens` that lie in the host's memory, and on a disk or a server. */
+    uint32_t host_tokens;
+    uint32_t storage_tokens;
+
+    /* Only for an adapter, on an engine that has more adapters than slots for them. */
+    bool takes_adapter_slot;
+    uint32_t adapters_ahead; /* How many must finish there before a slot is free. */
+
     /* These include an estimate of what other clients have sent it. */
     uint32_t in_flight;
     double backlog_tokens;
@@ -74,8 +82,9 @@ struct policy_query {
     uint32_t longest_match_tokens;
     uint32_t holders; /* Of that match. */
     enum match_depth match_depth;
-    uint32_t sharers;    /* Requests in flight whose longest match ended at the same block. */
-    bool held_elsewhere; /* A feed reports a holder that is not a candidate. */
+    uint32_t sharers;         /* Requests in flight whose longest match ended at the same block. */
+    bool held_elsewhere;      /* A feed reports a holder that is not a candidate. */
+    uint32_t adapter_sharers; /* Requests in flight for its adapter, on each engine that runs it. */
 
     uint64_t turn; /* Earlier choices for this pool whose reason was REASON_ROUND_ROBIN. */
     uint64_t random;
@@ -84,10 +93,17 @@ struct policy_query {
     double *costs_s;
 };
 
+/* The prefill that would take as long as bringing the candidate's cached tokens to its GPU. */
+static inline double candidate_reload_tokens(const struct candidate *candidate)
+{
+    return 0.05 * candidate->host_tokens + 0.25 * candidate->storage_tokens;
+}
+
 static inline double candidate_prefill_s(const struct policy_query *query,
                                          const struct candidate *candidate)
 {
-    return (query->prompt_tokens - candidate->cached_tokens) * candidate->token_s;
+    return (query->prompt_tokens - candidate->cached_tokens + candidate_reload_tokens(candidate)) *
+           candidate->token_s;
 }
 
 struct choice {

@@ -7,6 +7,7 @@
 #include "api/errors.h"
 #include "api/merge.h"
 #include "base/clock.h"
+#include "placement/correction.h"
 
 /* In the order in which they see each piece. */
 enum reader {
@@ -141,6 +142,16 @@ static void infer_nothing_cached(struct usage *usage, struct engine *engine, uns
         engine->counts_cached |= route_bit;
 }
 
+void readers_correct_cache(const struct leg *leg, struct usage *usage, bool is_whole)
+{
+    if (!usage->reported)
+        return;
+    if (is_whole)
+        infer_nothing_cached(usage, leg->lease.target->engine, leg->request->endpoint->render_bit);
+    correct_cache_size(&leg->lease, usage->prompt_tokens,
+                       usage->cached_reported ? &usage->cached_tokens : NULL);
+}
+
 void readers_finish(struct request *request, bool is_whole)
 {
     struct usage *usage = &request->reply.usage.usage;
@@ -148,8 +159,7 @@ void readers_finish(struct request *request, bool is_whole)
     if (!usage->reported || !lease->target)
         return;
 
-    if (is_whole)
-        infer_nothing_cached(usage, lease->target->engine, request->endpoint->render_bit);
+    readers_correct_cache(&request->leg, usage, is_whole);
     observe_usage(request);
     lease->output_tokens = usage->output_tokens;
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);

@@ -67,6 +67,7 @@ struct routing {
     bool is_vetted; /* For the next attempt. */
     struct split *split;
     struct setback setback;
+    uint32_t refused_context_tokens; /* The longest context that it has proved too long for. */
 
     struct alarm *alarm;  /* For the end of a wait or a backoff. */
     struct flow_key flow; /* In which it last waited for an engine. */

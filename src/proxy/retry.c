@@ -1,6 +1,7 @@
 /* What follows an attempt: its verdict and, after a failure, another attempt or the bad news. */
 #include "proxy/steps.h"
 
+#include "api/errors.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
@@ -204,6 +205,35 @@ static bool renumber_ranks(const struct leg *leg, const struct held_reply *refus
     return true;
 }
 
+/* The engine judges a prompt's length, where we only estimate it, and another may take more. */
+static bool needs_longer_context(const struct leg *leg, const struct held_reply *refusal)
+{
+    struct request *request = leg->request;
+    uint32_t context_tokens = leg->lease.target->engine->context_tokens;
+    if (!refusal || verdict_of(&leg->attempt) != VERDICT_REFUSED ||
+        context_tokens <= request->routing.refused_context_tokens ||
+        !api_error_is_context_length(buffer_slice(&refusal->body)))
+        return false;
+
+    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
+    const struct pool *pool = view ? request_pool(request, view) : NULL;
+    bool has_longer = pool && pool->context_tokens > context_tokens;
+    fleet_view_release(view);
+    return has_longer;
+}
+
+/* The refusal cost its engine no prefill, so this attempt needs neither a pause nor the budget. */
+static enum step try_longer_context(struct leg *leg)
+{
+    leg->request->routing.refused_context_tokens = leg->lease.target->engine->context_tokens;
+    remember_engine(leg);
+    leg_end_attempt(leg, VERDICT_REFUSED);
+    if (!could_go_elsewhere(leg, 0))
+        return report_setback(leg->request);
+    begin_retry(leg);
+    return STEP_GO_ON;
+}
+
 static void note_setback(struct setback *setback, struct attempt *attempt)
 {
     /* An engine's own word is worth more to the client than a later failure to reach another. */
@@ -221,12 +251,21 @@ enum step step_retry(struct request *request)
     request->failed_leg = NULL;
     note_setback(&request->routing.setback, &leg->attempt);
 
-    if (leg->attempt.failure == CALL_FAILURE_LOCAL)
+    /* An engine that answered with an error, or never got the prompt, has not cached it. */
+    enum call_failure failure = leg->attempt.failure;
+    if (failure == CALL_FAILURE_NONE || failure == CALL_FAILURE_LOCAL ||
+        call_failed_to_connect(failure))
+        placement_retract(request->proxy->router->placement, leg->policy,
+                          &request->input.inspection.key, &leg->lease);
+
+    if (failure == CALL_FAILURE_LOCAL)
         return report_setback(request);
     if (request->provider)
         return try_provider_again(leg);
-    if (call_failed_to_connect(leg->attempt.failure))
+    if (call_failed_to_connect(failure))
         return connect_elsewhere(leg);
+    if (needs_longer_context(leg, request->routing.setback.refusal))
+        return try_longer_context(leg);
     if (!renumber_ranks(leg, request->routing.setback.refusal))
         return try_elsewhere(leg);
 

@@ -283,12 +283,13 @@ static enum step finish_prefill(struct request *request)
     const struct connector *connector = request->routing.connector;
     struct usage_reader reader = {.reads_events = split->prefill.attempt.is_events};
     split->prefill_reply = held_reply_take(&split->prefill.attempt.held);
-    leg_end_attempt(&split->prefill, VERDICT_SUCCESS);
 
     struct slice reply = buffer_slice(&split->prefill_reply->body);
     usage_read(&reader, reply);
     request->reply.prefill_usage = reader.usage;
+    readers_correct_cache(&split->prefill, &reader.usage, true);
     usage_reader_free(&reader);
+    leg_end_attempt(&split->prefill, VERDICT_SUCCESS);
 
     struct slice parameters = text_member(reply, TRANSFER_PARAMETERS);
     json_done();

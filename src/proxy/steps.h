@@ -67,6 +67,9 @@ void readers_choose(struct request *request, const struct http_head *head);
 void readers_read(struct request *request);
 void readers_finish(struct request *request, bool is_whole);
 
+/* Learns from the cached tokens in a leg's usage, while its lease is held. May fill in a zero. */
+void readers_correct_cache(const struct leg *leg, struct usage *usage, bool is_whole);
+
 /* heartbeat.c. Sending uses `head`, or else a head of our own, if the client has none yet. */
 void heartbeat_start(struct request *request);
 void heartbeat_send(struct request *request, const struct http_head *head, struct slice comment);

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "metrics/metrics.h"
+#include "placement/correction.h"
 #include "placement/feed.h"
 #include "placement/peer_load.h"
 #include "replicas/seed.h"
@@ -103,7 +104,7 @@ static const char *take_placement(const struct delivery *delivery, struct shared
                               .count = record->block_count,
                               .scope = record->scope};
     shared->stamps[shared->stamp_count++ % PEER_STAMPS_MAX] = history_clock(placement->history) + 1;
-    history_record(placement->history, &key, holder, 0, target_cache_size(target));
+    record_prompt(placement->history, &key, target, holder, 0);
     if (receiver->is_warm)
         metrics_record(METRIC_SHARED_DELAY_SECONDS, NO_LABELS, MAX(clock_now_s() - placed_s, 0));
     return NULL;

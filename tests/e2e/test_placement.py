@@ -138,8 +138,8 @@ def test_interleaved_chats_return_to_the_engine_with_their_history(start_engines
 def test_what_an_engine_has_had_to_evict_earns_nothing(engine, start_router, source):
     if source == "scrape":
         engine.routes["/metrics"] = vllm_metrics(block_size=32, blocks=250)
-    flag = {"scrape": 10**9, "flag": 8000}[source]
-    router = start_router(worker_urls(engine), engine_cache_tokens=flag)
+    flags = {"engine_cache_tokens": 8000} if source == "flag" else {}
+    router = start_router(worker_urls(engine), **flags)
     router.wait_for_metric("kvroute_engine_cache_tokens", 8000, server=engine.url)
     prompts = [chat(prose(n, 4000)) for n in range(30)]  # At least 500 tokens each.
     for prompt in prompts:

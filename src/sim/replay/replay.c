@@ -198,7 +198,8 @@ static bool open_engine(struct run *run, size_t position)
     /* Identities are hashed, and a run must not depend on how many came before it. */
     struct target *target = engine->targets[0];
     target->identity = position + 1;
-    target->cache_is_measured = !run->experiment->options->trusts_cache_tokens;
+    target->capacity.source =
+        run->experiment->options->trusts_cache_tokens ? SIZE_GIVEN : SIZE_SCRAPED;
 
     struct replayed_engine *node = &run->nodes[target->slot];
     *node = (struct replayed_engine){

@@ -49,7 +49,7 @@ static struct admitted_session *find_session(struct session_gate *gate, uint64_t
 /* The room that is left if sessions idle since before that time are displaced. */
 static double room_tokens(const struct session_gate *gate, uint32_t engine, double idle_before_s)
 {
-    double room = gate->run->nodes[engine].target->cache_tokens;
+    double room = gate->run->nodes[engine].target->capacity.tokens;
     LIST_EACH (link, &gate->admitted[engine]) {
         const struct admitted_session *session = CONTAINER_OF(link, struct admitted_session, link);
         if (session->running > 0 || session->idle_since_s >= idle_before_s)

@@ -1,0 +1,51 @@
+#include "placement/correction.h"
+
+#include "placement/placement.h"
+
+void correct_cache_size(const struct lease *lease, uint32_t prompt_tokens,
+                        const uint32_t *cached_tokens)
+{
+    /* A decode engine counts what a prefill engine sent it as cached. */
+    struct target *target = lease->target;
+    if (lease->role == ROLE_DECODE || prompt_tokens == 0)
+        return;
+    if (lease->prompt_tokens > target->capacity.longest_prompt_tokens)
+        capacity_note_served(&target->capacity, lease->prompt_tokens);
+
+    /* Engines cache whole blocks, so a stretch of one or two can go missing without an eviction. */
+    const struct revisit *revisit = &lease->receipt.revisit;
+    uint32_t length = revisit->end_tokens - revisit->start_tokens;
+    if (!cached_tokens || length <= 2 * (uint64_t)target->block_tokens ||
+        lease->receipt.holder.identity != target->identity)
+        return;
+
+    /* Our positions are estimates, so a count that ends near the middle of it says nothing. */
+    double cached = (double)*cached_tokens * lease->prompt_tokens / prompt_tokens;
+    double found_share = (cached - revisit->start_tokens) / length;
+    if (found_share >= 0.75)
+        capacity_vote(&target->capacity, revisit->least_depth + length / 2, true);
+    else if (found_share <= 0.25)
+        capacity_vote(&target->capacity, revisit->most_depth + length / 2, false);
+}
+
+struct history_receipt record_prompt(struct history *history, const struct routing_key *key,
+                                     struct target *target, struct holder holder,
+                                     double tokens_per_byte)
+{
+    struct history_receipt receipt =
+        history_record(history, key, holder, tokens_per_byte, target_cache_size(target));
+    if (!target->compares_counters)
+        return receipt;
+
+    const struct revisit *revisit = &receipt.revisit;
+    uint32_t length = revisit->end_tokens - revisit->start_tokens;
+    struct sent_prompt prompt = {
+        .tokens = routing_key_tokens(key, key->count, tokens_per_byte),
+        .recent_tokens = length > 0 ? revisit->start_tokens
+                                    : routing_key_tokens(key, receipt.held_blocks, tokens_per_byte),
+        .revisited_tokens = length,
+        .depth = (revisit->least_depth + revisit->most_depth + length) / 2,
+    };
+    capacity_note_sent(&target->capacity, prompt);
+    return receipt;
+}
