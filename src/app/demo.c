@@ -74,7 +74,8 @@ static void print_invitation(const struct demo *demo)
            "Watch it at %s/kvroute/ or try:\n\n"
            "  curl %s/v1/chat/completions -H 'Content-Type: application/json' -d '{\"model\":"
            "\"" SIM_MODEL "\",\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}]}'\n"
-           "  curl %s/metrics\n",
+           "  curl %s/metrics\n\n"
+           "An agent can use the model \"" SIM_MODEL "\" at /v1/messages or /v1/responses too.\n",
            url, demo->options.policy, demo->flags.no_traffic ? "without" : "with light", url, url,
            url);
 }

@@ -3,7 +3,7 @@
 #include "api/errors.h"
 #include "base/clock.h"
 #include "http/listener.h"
-#include "sim/completion.h"
+#include "sim/apis/formats.h"
 #include "sim/render.h"
 #include "sim/vllm_metrics.h"
 
@@ -37,6 +37,18 @@ struct order {
     struct buffer unsent_events;
 };
 
+static const struct sim_format *format_of(const struct order *order)
+{
+    static const struct sim_format *const formats[] = {
+        [SIM_API_CHAT] = &sim_completions_format,
+        [SIM_API_COMPLETIONS] = &sim_completions_format,
+        [SIM_API_MESSAGES] = &sim_messages_format,
+        [SIM_API_RESPONSES] = &sim_responses_format,
+        [SIM_API_EMBEDDINGS] = &sim_embeddings_format,
+    };
+    return formats[order->completion.api];
+}
+
 /* Frees `body`. */
 static void reply(struct http_exchange *exchange, int status, const char *type, struct buffer *body)
 {
@@ -50,6 +62,18 @@ static void refuse(void *server, struct http_exchange *exchange, int status, con
     (void)server;
     struct buffer body = {0};
     api_write_error(&body, &(struct api_error){status, cause, .request_id = ""});
+    reply(exchange, status, "application/json", &body);
+}
+
+static void refuse_in_api(struct http_exchange *exchange, enum sim_api api, int status,
+                          const char *cause)
+{
+    if (api != SIM_API_MESSAGES) {
+        refuse(NULL, exchange, status, cause);
+        return;
+    }
+    struct buffer body = {0};
+    sim_messages_write_error(&body, status, cause);
     reply(exchange, status, "application/json", &body);
 }
 
@@ -80,18 +104,25 @@ static void on_step_due(void *owner)
 
 static void free_order(struct order *order)
 {
-    buffer_free(&order->completion.hashes);
+    sim_completion_free(&order->completion);
     buffer_free(&order->unsent_events);
     free(order);
 }
 
 /* vLLM sends a stream's head before it queues the request, so the head is no sign of progress. */
-static void begin_stream(struct http_exchange *exchange)
+static void begin_stream(struct order *order)
 {
+    struct http_exchange *exchange = order->exchange;
     struct buffer *head = http_reply_begin(exchange, 200, NO_SLICE);
     http_write_header(head, "content-type", SLICE("text/event-stream; charset=utf-8"));
     http_reply_end_head(exchange, -1);
-    http_reply_write(exchange, &SLICE(""), 1);
+
+    struct buffer events = {0};
+    if (format_of(order)->write_opening)
+        format_of(order)->write_opening(&events, &order->completion);
+    struct slice piece = events.failed ? SLICE("") : buffer_slice(&events);
+    http_reply_write(exchange, &piece, 1);
+    buffer_free(&events);
 }
 
 /* An engine does not wait for a slow client; what piles up is bounded by the reply's length. */
@@ -99,7 +130,7 @@ static void stream_token(struct order *order, bool last)
 {
     uint32_t earlier_tokens = order->completion.job.generated_tokens - 1;
     struct buffer *events = &order->unsent_events;
-    sim_completion_write_events(events, &order->completion);
+    format_of(order)->write_events(events, &order->completion);
     if (!last && earlier_tokens % order->server->tokens_per_write != 0)
         return;
 
@@ -123,7 +154,7 @@ static void on_token(struct sim_job *job, bool last)
         stream_token(order, last);
     } else if (last) {
         struct buffer body = {0};
-        sim_completion_write_whole(&body, &order->completion);
+        format_of(order)->write_whole(&body, &order->completion);
         reply(order->exchange, 200, "application/json", &body);
     }
     if (last)
@@ -137,35 +168,34 @@ static void on_client_left(void *owner)
     free_order(order);
 }
 
-static void take_order(struct sim_server *server, struct http_exchange *exchange, bool is_chat)
+static void take_order(struct sim_server *server, struct http_exchange *exchange, enum sim_api api)
 {
     static const struct http_exchange_events events = {on_client_left};
 
     struct order *order = malloc(sizeof *order);
     if (!order) {
-        refuse(server, exchange, 503, "out of memory");
+        refuse_in_api(exchange, api, 503, "out of memory");
         return;
     }
-    *order = (struct order){{.is_chat = is_chat}, server, exchange, clock_now_s()};
+    *order = (struct order){{.api = api}, server, exchange, clock_now_s()};
 
     /* Or the job would join a step that, by the model's clock, began before it came. */
     catch_up(server, order->arrived_s);
 
     struct problem problem;
     struct slice body = buffer_slice(&http_exchange_request(exchange)->body);
-    int status =
-        sim_completion_read(&order->completion, body, server->settings.block_tokens, &problem);
+    int status = sim_completion_read(&order->completion, body, &server->settings, &problem);
     if (status == 200 && !sim_engine_submit(server->engine, &order->completion.job, &problem))
         status = 400;
     if (status != 200) {
-        refuse(server, exchange, status, problem.message);
+        refuse_in_api(exchange, api, status, problem.message);
         free_order(order);
         return;
     }
 
     http_exchange_watch(exchange, &events, order);
     if (order->completion.is_streamed)
-        begin_stream(exchange);
+        begin_stream(order);
     if (!server->is_stepping) {
         server->step_end_s = order->arrived_s;
         begin_step(server);
@@ -173,36 +203,16 @@ static void take_order(struct sim_server *server, struct http_exchange *exchange
     }
 }
 
-static void serve_chat(struct sim_server *server, struct http_exchange *exchange)
-{
-    take_order(server, exchange, true);
-}
-
-static void serve_text(struct sim_server *server, struct http_exchange *exchange)
-{
-    take_order(server, exchange, false);
-}
-
-static void render(struct sim_server *server, struct http_exchange *exchange, bool is_chat)
+static void inspect(struct http_exchange *exchange, enum sim_api api, sim_inspector *inspector)
 {
     struct problem problem;
     struct buffer body = {0};
     struct slice request = buffer_slice(&http_exchange_request(exchange)->body);
-    int status = sim_render(&body, request, is_chat, &problem);
+    int status = inspector(&body, request, api, &problem);
     if (status == 200)
         reply(exchange, status, "application/json", &body);
     else
-        refuse(server, exchange, status, problem.message);
-}
-
-static void serve_chat_render(struct sim_server *server, struct http_exchange *exchange)
-{
-    render(server, exchange, true);
-}
-
-static void serve_text_render(struct sim_server *server, struct http_exchange *exchange)
-{
-    render(server, exchange, false);
+        refuse_in_api(exchange, api, status, problem.message);
 }
 
 /* By this route smg knows a vLLM, whose load it then reads from /metrics. */
@@ -222,12 +232,11 @@ static void serve_health(struct sim_server *server, struct http_exchange *exchan
 
 static void serve_models(struct sim_server *server, struct http_exchange *exchange)
 {
-    uint32_t cache_tokens = server->settings.cache_tokens;
     struct buffer body = {0};
-    buffer_append_text(&body,
-                       "{\"object\":\"list\",\"data\":[{\"id\":\"" SIM_MODEL "\",\"object\":"
-                       "\"model\",\"created\":0,\"owned_by\":\"kvroute\",\"max_model_len\":");
-    buffer_append_unsigned(&body, cache_tokens - cache_tokens % server->settings.block_tokens);
+    buffer_append_text(&body, "{\"object\":\"list\",\"data\":[{\"id\":\"" SIM_MODEL "\","
+                              "\"object\":\"model\",\"created\":0,\"owned_by\":\"vllm\","
+                              "\"root\":\"" SIM_MODEL "\",\"parent\":null,\"max_model_len\":");
+    buffer_append_unsigned(&body, sim_context_tokens(&server->settings));
     buffer_append_text(&body, "}]}");
     reply(exchange, 200, "application/json", &body);
 }
@@ -245,18 +254,30 @@ static void serve_metrics(struct sim_server *server, struct http_exchange *excha
 }
 
 static const struct {
-    const char *method;
     const char *path;
     void (*serve)(struct sim_server *server, struct http_exchange *exchange);
-} routes[] = {
-    {"POST", "/v1/chat/completions", serve_chat},
-    {"POST", "/v1/completions", serve_text},
-    {"GET", "/v1/models", serve_models},
-    {"GET", "/health", serve_health},
-    {"GET", "/metrics", serve_metrics},
-    {"GET", "/version", serve_version},
-    {"POST", "/v1/chat/completions/render", serve_chat_render},
-    {"POST", "/v1/completions/render", serve_text_render},
+} get_routes[] = {
+    {"/v1/models", serve_models},
+    {"/health", serve_health},
+    {"/metrics", serve_metrics},
+    {"/version", serve_version},
+};
+
+static const struct {
+    const char *path;
+    enum sim_api api;
+    sim_inspector *inspector; /* NULL where the engine computes the prompt. */
+} post_routes[] = {
+    {"/v1/chat/completions", SIM_API_CHAT},
+    {"/v1/completions", SIM_API_COMPLETIONS},
+    {"/v1/messages", SIM_API_MESSAGES},
+    {"/v1/responses", SIM_API_RESPONSES},
+    {"/v1/embeddings", SIM_API_EMBEDDINGS},
+    {"/v1/chat/completions/render", SIM_API_CHAT, sim_render},
+    {"/v1/completions/render", SIM_API_COMPLETIONS, sim_render},
+    {"/v1/messages/render", SIM_API_MESSAGES, sim_render},
+    {"/v1/responses/render", SIM_API_RESPONSES, sim_render},
+    {"/v1/messages/count_tokens", SIM_API_MESSAGES, sim_count_tokens},
 };
 
 static void handle(void *server, struct http_exchange *exchange)
@@ -264,14 +285,24 @@ static void handle(void *server, struct http_exchange *exchange)
     const struct http_request *request = http_exchange_request(exchange);
     struct slice target = request->target;
     struct slice path = slice_cut(&target, '?');
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (slice_is(request->method, routes[i].method) && slice_is(path, routes[i].path)) {
-            routes[i].serve(server, exchange);
+    for (size_t i = 0; slice_is(request->method, "GET") && i < COUNT_OF(get_routes); i++) {
+        if (slice_is(path, get_routes[i].path)) {
+            get_routes[i].serve(server, exchange);
             return;
         }
     }
+    for (size_t i = 0; slice_is(request->method, "POST") && i < COUNT_OF(post_routes); i++) {
+        if (!slice_is(path, post_routes[i].path))
+            continue;
+        if (post_routes[i].inspector)
+            inspect(exchange, post_routes[i].api, post_routes[i].inspector);
+        else
+            take_order(server, exchange, post_routes[i].api);
+        return;
+    }
     refuse(server, exchange, 404,
-           "a simulated engine answers only POST /v1/chat/completions and POST /v1/completions");
+           "a simulated engine answers only POST to /v1/chat/completions, /v1/completions, "
+           "/v1/messages, /v1/responses and /v1/embeddings");
 }
 
 static bool open_to_clients(struct sim_server *server, struct problem *problem)
