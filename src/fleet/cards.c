@@ -262,3 +262,17 @@ bool fleet_write_card(struct engine *engine, const struct model *model, struct b
     pthread_mutex_unlock(&engine->fleet->lock);
     return has_card;
 }
+
+bool fleet_write_base_card(struct engine *engine, const struct model *model, struct buffer *out)
+{
+    if (model && !model->is_adapter && fleet_write_card(engine, model, out))
+        return true;
+
+    pthread_mutex_lock(&engine->fleet->lock);
+    const char *json = NULL;
+    for (size_t i = 0; i < engine->card_count && !json; i++)
+        json = engine->cards[i].model->is_adapter ? NULL : engine->cards[i].json;
+    buffer_append_text(out, json);
+    pthread_mutex_unlock(&engine->fleet->lock);
+    return json != NULL;
+}

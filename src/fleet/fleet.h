@@ -61,6 +61,9 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
 void fleet_write_model_names(const struct engine *engine, size_t count_max, struct buffer *out);
 void fleet_write_base_model(const struct engine *engine, struct buffer *out);
 
+/* Appends the card of the model or, for an adapter, NULL or an unlisted model, of a base model. */
+bool fleet_write_base_card(struct engine *engine, const struct model *model, struct buffer *out);
+
 /* Appends the engine's own card for the model. False means that it has none. */
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);
 

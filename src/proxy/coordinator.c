@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "fleet/fleet.h"
 #include "placement/feed.h"
 
 enum {
@@ -15,11 +16,39 @@ struct run {
     uint32_t results;
 };
 
-void coordinator_write_lookup(struct buffer *out, const struct options *options, struct slice model,
+/* Appends the path of the model's weights as a JSON string, if the engine's card gives one. */
+static bool write_root(struct buffer *out, struct engine *engine, const struct model *model)
+{
+    struct buffer card = {0};
+    struct json parsed = {0};
+    if (fleet_write_base_card(engine, model, &card))
+        json_parse(buffer_slice(&card), &parsed, NULL);
+
+    struct json root = json_get(parsed, "root");
+    bool has_root = json_raw_string(root).length > 0;
+    if (has_root)
+        buffer_append(out, json_text(root));
+    json_done();
+    buffer_free(&card);
+    return has_root;
+}
+
+/* LMCache files chunks under the path that vLLM loaded, whatever name or adapter is served. */
+static void write_model_name(struct buffer *out, const struct pool *pool, struct slice model)
+{
+    for (size_t i = 0; pool && i < pool->count; i++) {
+        if (write_root(out, pool->targets[i]->engine, pool->model))
+            return;
+    }
+    json_write_string(out, model);
+}
+
+void coordinator_write_lookup(struct buffer *out, const struct options *options,
+                              const struct pool *pool, struct slice model,
                               const struct token_prompt *prompt)
 {
     buffer_append_text(out, "{\"model_name\":");
-    json_write_string(out, model);
+    write_model_name(out, pool, model);
     buffer_printf(out, ",\"world_size\":%d,\"cache_salt\":", (int)options->lmcache_world_size);
     json_write_string(out, prompt->salt);
     buffer_append_text(out, ",\"token_ids\":[");
@@ -48,6 +77,14 @@ static void extend_runs(struct json result, uint32_t position, struct run *runs,
     }
 }
 
+/* A chunk of one rank has a result for object group 0, and then one for each other group. */
+static bool repeats_chunk(struct json result)
+{
+    uint64_t group;
+    return json_to_unsigned(json_get(json_get(result, "key"), "object_group_id"), &group) &&
+           group > 0;
+}
+
 static void credit(const struct fleet_view *view, uint64_t server, uint32_t tokens,
                    struct buffer *matches)
 {
@@ -74,13 +111,15 @@ bool coordinator_read_lookup(struct slice reply, const struct options *options,
 
     struct run runs[SERVERS_MAX];
     size_t count = 0;
-    uint32_t position = 0;
+    uint32_t positions = 0;
     struct json result;
-    for (struct json_cursor at = json_items(results); json_next_item(&at, &result); position++)
-        extend_runs(result, position, runs, &count);
+    for (struct json_cursor at = json_items(results); json_next_item(&at, &result);) {
+        positions += positions == 0 || !repeats_chunk(result);
+        extend_runs(result, positions - 1, runs, &count);
+    }
     json_done();
 
-    /* There is one result for each chunk and rank, and a chunk is of use only on every rank. */
+    /* There is one position for each chunk and rank, and a chunk is of use only on every rank. */
     for (size_t i = 0; i < count; i++) {
         int64_t chunks = runs[i].results / options->lmcache_world_size;
         int64_t tokens = MIN(chunks * options->lmcache_chunk_tokens, LOOKUP_TOKENS_MAX);

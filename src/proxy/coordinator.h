@@ -7,7 +7,9 @@
 
 #define COORDINATOR_LOOKUP_PATH "/directory/lookup"
 
-void coordinator_write_lookup(struct buffer *out, const struct options *options, struct slice model,
+/* `pool` has the engines of the model that the request names. It may be NULL. */
+void coordinator_write_lookup(struct buffer *out, const struct options *options,
+                              const struct pool *pool, struct slice model,
                               const struct token_prompt *prompt);
 
 /* Appends a struct exact_match for each engine of each cache server that holds the first chunk. */

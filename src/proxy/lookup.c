@@ -85,8 +85,10 @@ static enum step ask_coordinator(struct request *request)
         return conclude(request, !holdings_are_empty(router->placement->holdings));
 
     struct buffer body = {0};
-    coordinator_write_lookup(&body, router->options, request->input.inspection.model,
-                             &lookup->prompt);
+    struct fleet_view *view = fleet_view(router->fleet);
+    coordinator_write_lookup(&body, router->options, view ? request_pool(request, view) : NULL,
+                             request->input.inspection.model, &lookup->prompt);
+    fleet_view_release(view);
     struct http_fetch_plan plan = {
         .url = &router->coordinator,
         .path = COORDINATOR_LOOKUP_PATH,

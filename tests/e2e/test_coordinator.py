@@ -69,13 +69,42 @@ def start(start_router, coordinator, engines):
 
 def test_a_lookup_names_the_tokens_model_salt_and_world_size(start, coordinator):
     router = start(lmcache_world_size=2)
-    asked = {"token_ids": PROMPT["prompt"], "model_name": MODEL, "world_size": 2}
+    asked = {"token_ids": PROMPT["prompt"], "model_name": f"/models/{MODEL}", "world_size": 2}
     for fields, salt in [({}, ""), ({"cache_salt": 'a "b" é'}, 'a "b" é')]:
         assert route(router, PROMPT | fields)[1] == MISS
         lookup = coordinator.next_exchange()
         assert (lookup.method, lookup.path) == ("POST", "/directory/lookup")
         assert lookup.json() == asked | {"cache_salt": salt}
     assert router.metrics().total(LOOKUPS, outcome="success") == 2
+
+
+@pytest.mark.parametrize("root", ["/weights/base", None])
+def test_a_lookup_names_the_path_of_the_base_model_if_a_card_has_it(
+    start, coordinator, engines, root
+):
+    cards = [{"id": "adapter", "root": "/adapter", "parent": MODEL}, {"id": MODEL, "root": root}]
+    for engine in engines:
+        engine.routes["/v1/models"] = reply_with({"data": cards})
+    router = start()
+    for model in (MODEL, "adapter"):
+        route(router, PROMPT | {"model": model})
+        assert coordinator.next_exchange().json()["model_name"] == (root or model)
+
+
+def test_a_chunk_in_several_object_groups_counts_once(start, coordinator, engines):
+    def in_groups(*chunks):
+        results = [
+            {"key": {"object_group_id": group}, "placements": [{"instance_id": n} for n in names]}
+            for chunk in chunks
+            for group, names in enumerate(chunk)
+        ]
+        return reply_with({"chunks": len(chunks), "results": results})
+
+    router = start(kv_aware_threshold=CHUNK)
+    coordinator.script = in_groups(*[["c", "c"]] * 5, *[[""]] * 5)
+    assert route(router)[1] == SHORT
+    coordinator.script = in_groups(*[["bc", "b"]] * 2, *[["c"]] * 8)
+    assert route(router) == (engines[2].url, HIT)
 
 
 def test_the_engines_key_is_not_sent_to_the_coordinator(start, coordinator):
