@@ -17,6 +17,7 @@ from harness import (  # noqa: E402
     static_backends,
     worker_urls,
 )
+from harness.kv_events import Publisher  # noqa: E402
 from harness.store import CONNECTED, Store  # noqa: E402
 
 # Without these, one policy does not start and two open a fixed port.
@@ -150,3 +151,13 @@ def fleet(request, start_engine):
         *("--vllm-pd-disaggregation", *other),
         *(word for engine in engines for word in (f"--{request.param}", engine.url)),
     ]
+
+
+@pytest.fixture
+def start_publisher(cleanup):
+    def start(**options):
+        publisher = Publisher(**options)
+        cleanup.callback(publisher.close)
+        return publisher
+
+    return start

@@ -9,6 +9,10 @@ struct feed_state {
     _Atomic double heard_s;
     _Atomic int64_t blocks; /* Each feed adds the changes in its own count. */
 
+    /* The feed cannot tell who holds any prompt, or one under an adapter, so history must. */
+    _Atomic bool hides_prompts;
+    _Atomic bool hides_adapters;
+
     /* History stamped before these is out of date: once the latest news has settled, and now. */
     _Atomic uint64_t latest_stamp;
     _Atomic uint64_t settled_stamp;

@@ -158,6 +158,18 @@ static void credit_doubtful(struct survey *survey, const struct routing_key *key
     }
 }
 
+/* Whether some candidate's feed would say nothing of this request even if it held the prompt. */
+static bool is_hidden_from_feeds(const struct survey *survey, const struct pool *pool)
+{
+    bool is_adapter = pool->model && pool->model->is_adapter;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct feed_state *feed = &survey->targets[i]->feed;
+        if (feed->hides_prompts || (is_adapter && feed->hides_adapters))
+            return true;
+    }
+    return false;
+}
+
 void survey_look_up(struct survey *survey, struct placer *placer,
                     const struct placement_request *request, const struct routing_key *key)
 {
@@ -174,9 +186,10 @@ void survey_look_up(struct survey *survey, struct placer *placer,
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */
     bool use_feeds = exact->known && key == request->key;
-    bool use_history = !use_feeds || !(request->policy->needs & NEEDS_FEED);
+    bool feeds_suffice = use_feeds && !is_hidden_from_feeds(survey, request->pool);
+    bool use_history = !feeds_suffice || !(request->policy->needs & NEEDS_FEED);
     bool trusted = placement->feeds_have_matched || placement->doubt < DOUBT_MAX;
-    ask_history(survey, placement->history, key, use_feeds && trusted, request->now_s);
+    ask_history(survey, placement->history, key, feeds_suffice && trusted, request->now_s);
     for (size_t i = 0; i < query->count; i++) {
         uint32_t blocks = use_history ? survey->matches[i].blocks : 0;
         survey->candidates[i].cached_tokens =

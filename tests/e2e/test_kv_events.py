@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import MODEL, run_kvroute, wait_until, worker_urls
-from harness.kv_events import CLEARED, KVAWARE, Publisher, holder_of, removed, stored, tokens
+from harness import MODEL, reply_with, run_kvroute, wait_until, worker_urls
+from harness.kv_events import CLEARED, KVAWARE, holder_of, removed, stored, tokens
 from harness.management import command, engine_id, let_sleep
 
 BLOCKS = "kvroute_feed_blocks"
@@ -15,16 +15,6 @@ FIRST, SECOND, THIRD = tokens("first", 4), tokens("second", 8), tokens("third", 
 
 def port_of(endpoint):
     return endpoint.rpartition(":")[2]
-
-
-@pytest.fixture
-def start_publisher(cleanup):
-    def start(**options):
-        publisher = Publisher(**options)
-        cleanup.callback(publisher.close)
-        return publisher
-
-    return start
 
 
 @pytest.fixture
@@ -378,3 +368,46 @@ def test_a_bad_flag_stops_the_start(flags, cause):
     result = run_kvroute("--worker-urls", URL, "--host", "127.0.0.1", "--port", 0, *flags)
     assert result.returncode != 0
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("policy", "model", "fields"),
+    [
+        ("least_delay", MODEL, {"kv_cache_spec_kind": "sliding_window"}),
+        ("kvaware", MODEL, {"kv_cache_spec_kind": "mamba"}),
+        ("least_delay", MODEL, {"token_ids": []}),
+        ("least_delay", "adapter", {"lora_id": 7}),
+    ],
+    ids=["sliding window", "mamba", "no tokens", "unnamed adapter"],
+)
+def test_events_that_cannot_be_matched_leave_the_history_in_force(
+    start_router, start_engine, start_publisher, policy, model, fields
+):
+    engine, other = start_engine(), start_engine(models=["other"])
+    cards = [{"id": MODEL}, {"id": "adapter", "parent": MODEL}]
+    engine.routes["/v1/models"] = reply_with({"data": cards})
+    publishers = {engine: start_publisher(), other: start_publisher()}
+    sources = [f"{owner.url}={publisher.endpoint}" for owner, publisher in publishers.items()]
+    router = start_router(
+        [*worker_urls(engine, other), "--kv-event-source", *sources], policy=policy
+    )
+    for publisher in publishers.values():
+        publisher.wait_for_subscriber()
+
+    # Another model's blocks keep the index from being empty, which would itself spare the history.
+    publishers[other].publish(stored(FIRST))
+    prompt = tokens("long", 64)
+    router.post("/v1/completions", {"model": model, "prompt": prompt})
+    router.post("/v1/completions", {"model": model, "prompt": THIRD})
+    router.wait_until_idle()
+    publishers[engine].publish(stored(prompt, **fields))
+
+    def has_settled():
+        ages = router.metrics().select("kvroute_feed_age_seconds", server=engine.url)
+        return any(age.value > 0.5 for age in ages)
+
+    wait_until(has_settled, "the events to supersede what they can")
+    router.post("/v1/completions", {"model": model, "prompt": prompt})
+    router.wait_until_idle()
+    (decision,) = router.get("/kvroute/decisions?limit=1").json()["decisions"]
+    assert decision["predicted_cached_tokens"] > len(prompt) / 2

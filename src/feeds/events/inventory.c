@@ -46,6 +46,7 @@ void inventory_clear(struct inventory *inventory)
         block_set_close(inventory->sized_sets[i].set);
     inventory->sized_set_count = 0;
     inventory->lane_count = 0;
+    inventory->has_skipped_stores = false;
     inventory->has_doubts = false;
     inventory->complete = true;
 }
@@ -72,6 +73,11 @@ uint32_t inventory_block_tokens(const struct inventory *inventory)
             return inventory->lanes[i].block_tokens;
     }
     return 0;
+}
+
+bool inventory_is_blind(const struct inventory *inventory)
+{
+    return inventory->has_skipped_stores && inventory_block_tokens(inventory) == 0;
 }
 
 static void miss(struct inventory *inventory, const char *cause, size_t count)
@@ -269,11 +275,19 @@ static void store_copies(struct inventory *inventory, const struct kv_event *eve
 
 static void apply_store(struct inventory *inventory, const struct kv_event *event)
 {
-    if (!event->whole_prefix || event->block_count == 0)
+    if (event->block_count == 0)
         return;
+
+    bool has_every_token = event->token_count == event->block_count * event->block_tokens;
+    bool is_indexable = event->whole_prefix && event->token_count > 0 && has_every_token;
+    inventory->has_skipped_stores |= !is_indexable;
+    inventory->has_named_adapter |= event->adapter.data != NULL;
+    if (!event->whole_prefix)
+        return;
+
     if (event->token_count == 0)
         store_copies(inventory, event);
-    else if (event->token_count == event->block_count * event->block_tokens)
+    else if (has_every_token)
         store_blocks(inventory, event);
     else
         kv_events_count_dropped("token_count", event->block_count);

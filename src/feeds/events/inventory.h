@@ -33,6 +33,9 @@ struct inventory {
     } sized_sets[LANES_MAX];
     size_t sized_set_count;
 
+    bool has_skipped_stores; /* The engine has stored blocks that could not be indexed. */
+    bool has_named_adapter;  /* Some engines store an adapter's blocks without naming it. */
+
     bool has_doubts;
     double aged_s;
 };
@@ -49,6 +52,9 @@ bool inventory_apply(struct inventory *inventory, const struct kv_batch *batch);
 void inventory_age(struct inventory *inventory, double now_s);
 
 size_t inventory_blocks(const struct inventory *inventory);
+
+/* Whether only blocks that cannot be indexed have come, as from sliding-window layers. */
+bool inventory_is_blind(const struct inventory *inventory);
 
 /* The size of the GPU's blocks, or zero if it is not known yet. */
 uint32_t inventory_block_tokens(const struct inventory *inventory);

@@ -58,6 +58,8 @@ static void count_blocks(struct kv_stream *stream)
 static void announce(struct kv_stream *stream)
 {
     stream->heard = true;
+    stream->target->feed.hides_prompts = inventory_is_blind(&stream->inventory);
+    stream->target->feed.hides_adapters = !stream->inventory.has_named_adapter;
     feed_heard(stream->plan.control->placement, stream->target,
                stream->inventory.complete && !stream->replay, clock_now_s());
     count_blocks(stream);
@@ -80,8 +82,11 @@ static void forget(struct kv_stream *stream)
     LIST_EACH (link, &stream->backlog.batches)
         kv_backlog_drop(&stream->backlog, HELD_BATCH_AT(link));
     inventory_clear(&stream->inventory);
-    if (stream->heard)
+    stream->inventory.has_named_adapter = false;
+    if (stream->heard) {
         feed_lost(stream->target);
+        stream->target->feed.hides_prompts = stream->target->feed.hides_adapters = false;
+    }
     count_blocks(stream);
 
     stream->heard = stream->gap_open = false;
