@@ -1,5 +1,6 @@
 /* `kvroute check`: validates the settings and probes each engine once, with no port open. */
 #include "app/certificates.h"
+#include "app/check_events.h"
 #include "app/commands.h"
 #include "app/name_audit.h"
 #include "app/parts.h"
@@ -26,6 +27,8 @@ struct check {
     struct parts parts;
     struct certificates certificates;
     struct name_audit names;
+    struct events_check events;
+    struct alarm *probed;
     struct alarm *ending;
 };
 
@@ -107,9 +110,10 @@ static bool write_failed_sources(struct buffer *out)
 }
 
 /* Returns whether all of them were found, and answer. */
-static bool write_engines(struct fleet *fleet, const struct options *options, struct buffer *out)
+static bool write_engines(const struct check *check, struct buffer *out)
 {
-    struct fleet_view *view = fleet_view(fleet);
+    const struct options *options = check->options;
+    struct fleet_view *view = fleet_view(check->router.fleet);
     size_t count = view ? view->engine_count : 0;
     size_t answering = 0;
     out->failed |= !view;
@@ -117,6 +121,7 @@ static bool write_engines(struct fleet *fleet, const struct options *options, st
     buffer_append_text(out, "\n# Engines\n");
     for (size_t i = 0; i < count; i++)
         answering += write_engine(view->engines[i], options, out);
+    events_check_write(&check->events, out);
     bool is_incomplete = write_failed_sources(out);
     buffer_printf(out, "The settings are valid, and %zu of %zu engines answer.\n", answering,
                   count);
@@ -135,7 +140,7 @@ static void report(void *owner)
     options_write_settings(options, true, &text);
     buffer_append_text(&text, "\n# Set by flags, the file and variables\n");
     options_write_settings(options, false, &text);
-    bool all_answer = write_engines(check->router.fleet, options, &text);
+    bool all_answer = write_engines(check, &text);
 
     check->process.status = command_print(&text);
     if (check->process.status == EXIT_SUCCESS && !all_answer)
@@ -143,18 +148,27 @@ static void report(void *owner)
     process_exit(&check->process, NULL);
 }
 
+static void on_probed(void *owner)
+{
+    struct check *check = owner;
+    if (!check->events.ending)
+        events_check_start(&check->events, &check->control, check->ending);
+}
+
 static void on_settled(void *owner)
 {
-    alarm_set(((struct check *)owner)->ending, 0);
+    alarm_set(((struct check *)owner)->probed, 0);
 }
 
 static void stop(struct process *process)
 {
     struct check *check = CONTAINER_OF(process, struct check, process);
+    events_check_stop(&check->events);
     parts_stop(&check->parts);
     monitor_stop(&check->monitor);
     certificates_stop(&check->certificates);
     name_audit_stop(&check->names);
+    alarm_destroy(check->probed);
     alarm_destroy(check->ending);
     exporter_stop(check->router.tracer);
     router_free(&check->router);
@@ -173,8 +187,9 @@ static bool start(struct check *check, const struct options *options, struct pro
 {
     struct loop *loop = &check->process.loop;
     monitor_init(&check->monitor, loop, options, on_settled, check);
+    check->probed = alarm_create(loop, on_probed, check);
     check->ending = alarm_create(loop, report, check);
-    if (!check->ending)
+    if (!check->probed || !check->ending)
         return problem_set(problem, "out of memory");
     if (!router_init(&check->router, options, problem) ||
         !exporter_start(options, &check->router.tracer, problem) ||
@@ -198,7 +213,7 @@ static bool start(struct check *check, const struct options *options, struct pro
     uv_update_time(&loop->uv);
     double patience_s =
         2 * options->health_timeout_s + MAX(options->health_timeout_s, options->query_timeout_s);
-    alarm_set(check->ending, check->monitor.first_runs_pending > 0 ? patience_s : 0);
+    alarm_set(check->probed, check->monitor.first_runs_pending > 0 ? patience_s : 0);
     return true;
 }
 

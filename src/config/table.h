@@ -229,6 +229,9 @@
       .memory_percent = 10, .maximum = 0x1p37, .needs_restart = true) \
     \
     SECTION("vLLM and SGLang KV events") \
+    X(toggle, finds_events, "kv-events", NULL, \
+      "Ask each vLLM where it publishes KV events, and follow those on its own address.", \
+      .needs_restart = true) \
     X(words, event_sources, "kv-event-source", NULL, \
       "URL=ENDPOINT[,ENDPOINT]: where an engine publishes its KV events, one for each rank.", \
       .alias = "pd-kv-events", .needs_restart = true, .joiner = '=') \

@@ -41,6 +41,7 @@ class Engine:
             "/v1/models": lambda probe: probe.reply({"object": "list", "data": self.cards()}),
             "/metrics": vllm_metrics(),
             "/is_sleeping": reply_with(status=404),
+            "/kv_event_sources": reply_with({}),
         }
         self.exchanges = []
         self.probes = defaultdict(list)

@@ -42,8 +42,11 @@ static void drop_subscriptions(struct kv_events *events)
     fleet_view_release(events->view);
 }
 
-/* Carries over the subscriptions of engines that are still there, and drops the others. */
-static void follow_fleet(struct kv_events *events)
+/*
+ * Carries over the subscriptions of engines that are still there, and drops the others. Returns
+ * whether the fleet has changed.
+ */
+static bool follow_fleet(struct kv_events *events)
 {
     struct fleet_view *view = fleet_view(events->control->fleet);
     struct kv_subscription **kept = NULL;
@@ -51,7 +54,7 @@ static void follow_fleet(struct kv_events *events)
         kept = calloc(view->engine_count + 1, sizeof(struct kv_subscription *));
     if (!kept) {
         fleet_view_release(view);
-        return;
+        return false;
     }
 
     /* Both views are in order of URL. */
@@ -68,12 +71,40 @@ static void follow_fleet(struct kv_events *events)
     drop_subscriptions(events);
     events->view = view;
     events->subscriptions = kept;
+    return true;
+}
+
+static const struct engine *find_rival(const struct kv_events *events,
+                                       const struct kv_listing *listing)
+{
+    for (size_t i = 0; i < engine_count(events); i++) {
+        const struct kv_subscription *other = events->subscriptions[i];
+        if (other && kv_listings_clash(listing, &other->listing))
+            return other->engine;
+    }
+    return NULL;
+}
+
+/* One engine's new listing, or its leaving, can begin or end a clash with any other. */
+static void adopt_listings(struct kv_events *events, bool fleet_has_changed)
+{
+    bool has_news = fleet_has_changed;
+    for (size_t i = 0; i < engine_count(events); i++)
+        has_news |= events->subscriptions[i] && events->subscriptions[i]->has_new_answer;
+
+    for (size_t i = 0; has_news && i < engine_count(events); i++) {
+        struct kv_subscription *subscription = events->subscriptions[i];
+        if (!subscription || subscription->answer_hash == 0)
+            continue;
+        subscription->has_new_answer = false;
+        kv_subscription_adopt_listing(subscription, find_rival(events, &subscription->listing));
+    }
 }
 
 static void on_tick(void *owner)
 {
     struct kv_events *events = owner;
-    follow_fleet(events);
+    adopt_listings(events, follow_fleet(events));
     for (size_t i = 0; i < engine_count(events); i++) {
         if (!events->subscriptions[i])
             events->subscriptions[i] = kv_subscription_open(

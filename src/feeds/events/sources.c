@@ -5,7 +5,8 @@
 
 bool kv_sources_given(const struct options *options)
 {
-    return options->event_sources.count || options->event_port || options->event_bind;
+    return options->finds_events || options->event_sources.count || options->event_port ||
+           options->event_bind;
 }
 
 uint32_t kv_list_count(struct slice list)
@@ -148,6 +149,14 @@ bool kv_sources_check(const struct options *options, struct problem *problem)
 {
     const char *replay_flag = "--kv-event-replay-source";
     const char *topic_flag = "--kv-event-topic";
+    if (options->finds_events && (options->event_port || options->event_bind))
+        return problem_set(problem,
+                           "--kv-events and %s are two ways to reach every engine's "
+                           "events; give one of them",
+                           options->event_port ? "--kv-event-port" : "--kv-event-bind");
+    if (options->finds_events && options->event_replay_port)
+        return problem_set(problem, "--kv-events learns each engine's replay port, so leave out "
+                                    "--kv-event-replay-port");
     if (options->event_replay_port && !kv_sources_given(options))
         return problem_set(problem, "--kv-event-replay-port needs --kv-event-port, "
                                     "--kv-event-source or --kv-event-bind");

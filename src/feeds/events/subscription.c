@@ -1,7 +1,9 @@
 #include "feeds/events/subscription.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "metrics/metrics.h"
+#include "monitor/monitor.h"
 
 #include <stdlib.h>
 
@@ -9,6 +11,11 @@
 enum {
     QUEUE_LENGTH = 64
 };
+
+/* An engine is asked for its listing again soon after a restart or a failure, and otherwise seldom.
+ */
+static const double listing_pause_s = 1;
+static const double listing_lifetime_s = 60;
 
 struct rank {
     struct list link;
@@ -145,13 +152,104 @@ static void dial(struct rank *rank)
     hang_up(rank);
 }
 
+static void close_ranks(struct kv_subscription *subscription)
+{
+    LIST_EACH (link, &subscription->ranks) {
+        hang_up(rank_at(link));
+        kv_stream_close(rank_at(link)->stream);
+        free(rank_at(link));
+    }
+    list_init(&subscription->ranks);
+    subscription->dialled_count = 0;
+}
+
+static void log_obstacle(struct kv_subscription *subscription, const struct engine *rival)
+{
+    struct problem obstacle = subscription->listing.obstacle;
+    if (rival)
+        problem_set(&obstacle, "%s lists the same endpoint; give each its own port",
+                    rival->url.text);
+
+    uint64_t hash = hash_bytes(slice_of(obstacle.message), 0);
+    if (hash != subscription->logged_obstacle)
+        log_warning("--kv-events cannot follow %s: %s", subscription->engine->url.text,
+                    obstacle.message);
+    subscription->logged_obstacle = hash;
+}
+
+void kv_subscription_adopt_listing(struct kv_subscription *subscription, const struct engine *rival)
+{
+    const struct kv_listing *listing = &subscription->listing;
+    struct kv_source *source = &subscription->source;
+    struct slice endpoints = rival ? SLICE("") : buffer_slice(&listing->endpoints);
+    struct slice replay_endpoints = buffer_slice(&listing->replay_endpoints);
+    if (endpoints.length > 0 && slice_equal(endpoints, source->endpoints) &&
+        slice_equal(replay_endpoints, source->replay_endpoints))
+        return;
+
+    close_ranks(subscription);
+    free(subscription->listed_endpoints);
+    free(subscription->listed_replay_endpoints);
+    subscription->listed_endpoints = endpoints.length > 0 ? slice_duplicate(endpoints) : NULL;
+    subscription->listed_replay_endpoints = slice_duplicate(replay_endpoints);
+    source->endpoints = slice_of(subscription->listed_endpoints);
+    source->replay_endpoints = slice_of(subscription->listed_replay_endpoints);
+
+    if (endpoints.length == 0) {
+        log_obstacle(subscription, rival);
+        return;
+    }
+    subscription->logged_obstacle = 0;
+    log_info("following the KV events of %s at %.*s", subscription->engine->url.text,
+             SLICE_PRINT(endpoints));
+}
+
+static void on_listing_answered(void *owner)
+{
+    struct kv_subscription *subscription = owner;
+    const struct kv_listing *listing = &subscription->listing;
+    struct slice detail = listing->endpoints.length > 0 ? buffer_slice(&listing->replay_endpoints)
+                                                        : slice_of(listing->obstacle.message);
+    uint64_t hash = hash_bytes(buffer_slice(&listing->endpoints), hash_bytes(detail, 0)) | 1;
+    subscription->has_new_answer |= hash != subscription->answer_hash;
+    subscription->answer_hash = hash;
+}
+
+/* A new process may publish on other ports, since vLLM can let the system choose them. */
+static void refresh_listing(struct kv_subscription *subscription)
+{
+    struct engine *engine = subscription->engine;
+    uint64_t identity = engine_target(engine, 0)->identity;
+    bool is_stale = subscription->listing.has_failed || identity != subscription->asked_identity;
+    double due_s = subscription->asked_s + (is_stale ? listing_pause_s : listing_lifetime_s);
+    if (subscription->listing.fetch || !engine->healthy || engine->unreachable ||
+        clock_now_s() < due_s)
+        return;
+
+    const struct control *control = subscription->control;
+    subscription->asked_s = clock_now_s();
+    if (kv_listing_ask(&subscription->listing, &control->monitor->pool, control->options))
+        subscription->asked_identity = identity;
+}
+
+/* An engine that runs only some ranks of a deployment lists no endpoint for the others. */
+static bool lacks_rank(const struct kv_subscription *subscription, uint32_t number)
+{
+    return subscription->is_listed &&
+           kv_list_item(subscription->source.endpoints, number).length == 0;
+}
+
 void kv_subscription_tend(struct kv_subscription *subscription)
 {
+    if (subscription->is_listed)
+        refresh_listing(subscription);
+
     uint32_t wanted = kv_list_count(subscription->source.endpoints);
     if (wanted == 0 && subscription->control->options->event_port)
         wanted = engine_rank_count(subscription->engine);
     while (subscription->dialled_count < wanted &&
-           claim_rank(subscription, subscription->dialled_count))
+           (lacks_rank(subscription, subscription->dialled_count) ||
+            claim_rank(subscription, subscription->dialled_count)))
         subscription->dialled_count++;
 
     LIST_EACH (link, &subscription->ranks) {
@@ -230,18 +328,20 @@ struct kv_subscription *kv_subscription_open(const struct control *control, stru
         .held_bytes = held_bytes,
         .engine = engine_retain(engine),
         .source = kv_source_of(control->options, &engine->url),
+        .listing = {engine, on_listing_answered, subscription},
     };
+    subscription->is_listed =
+        control->options->finds_events && !subscription->source.endpoints.data;
     list_init(&subscription->ranks);
     return subscription;
 }
 
 void kv_subscription_close(struct kv_subscription *subscription)
 {
-    LIST_EACH (link, &subscription->ranks) {
-        hang_up(rank_at(link));
-        kv_stream_close(rank_at(link)->stream);
-        free(rank_at(link));
-    }
+    close_ranks(subscription);
+    kv_listing_free(&subscription->listing);
+    free(subscription->listed_endpoints);
+    free(subscription->listed_replay_endpoints);
     engine_release(subscription->engine);
     free(subscription);
 }

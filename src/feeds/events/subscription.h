@@ -1,6 +1,7 @@
 /* The events of one engine: a stream for each rank, and the sockets that we dial for them. */
 #pragma once
 
+#include "feeds/events/listing.h"
 #include "feeds/events/sources.h"
 #include "feeds/events/stream.h"
 
@@ -12,6 +13,17 @@ struct kv_subscription {
     struct list ranks;
     uint32_t dialled_count; /* Zero if the engine must connect to us. */
     bool warned;
+
+    /* Under --kv-events, the source comes from the engine's listing, unless a flag gives it. */
+    bool is_listed;
+    struct kv_listing listing;
+    uint64_t answer_hash; /* Zero until the first question has ended. */
+    bool has_new_answer;
+    uint64_t asked_identity;
+    double asked_s;
+    char *listed_endpoints; /* The source borrows these two. */
+    char *listed_replay_endpoints;
+    uint64_t logged_obstacle; /* The hash of the last reason given for following nothing. */
 };
 
 /* Retains the engine. Nothing is dialled until it is tended. NULL means out of memory. */
@@ -21,6 +33,10 @@ void kv_subscription_close(struct kv_subscription *subscription);
 
 /* Opens the sockets that are missing, and tends the streams. */
 void kv_subscription_tend(struct kv_subscription *subscription);
+
+/* Follows the engine's listing from now on. `rival` is an engine whose listing clashes, or NULL. */
+void kv_subscription_adopt_listing(struct kv_subscription *subscription,
+                                   const struct engine *rival);
 
 /* How well a topic on the shared socket names this engine. Later values are better. */
 enum topic_fit {
