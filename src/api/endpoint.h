@@ -52,6 +52,7 @@ struct endpoint {
 
     enum object_kind creates; /* What the id in its reply names. */
     enum object_kind follows; /* What an id in its path or body names. */
+    bool lists_objects;       /* A GET shows what every client has created on the engine. */
 
     /* How to get its prompt's tokens. */
     bool is_chat;           /* Its `messages` are OpenAI's. */

@@ -1,6 +1,7 @@
 #include "api/inspection.h"
 
 #include "api/multipart.h"
+#include "api/objects.h"
 #include "api/prompt.h"
 #include "api/session.h"
 #include "api/tokenize.h"
@@ -75,15 +76,16 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     json_pick(root, field_names, FIELD_COUNT, fields.values);
     result->model = json_string(fields.values[FIELD_MODEL], &result->storage[0]);
     result->model_json = json_text(fields.values[FIELD_MODEL]);
-    result->previous_response =
-        json_string(fields.values[FIELD_PREVIOUS_RESPONSE_ID], &result->storage[2]);
+    result->object_id =
+        json_string(object_id_in_json(input->endpoint, root, &fields), &result->storage[2]);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
     read_policy_inputs(input, root, &fields, &result->key);
     if (reads_prompt(input))
         read_prompt(input, &fields, builder, result);
 
-    result->is_uneditable =
-        (input->needs & NEEDS_OUTLINE) && !outline_read(&result->outline, input->body, root);
+    bool may_be_edited =
+        (input->needs & NEEDS_OUTLINE) || object_types[input->endpoint->creates].naming_member;
+    result->is_uneditable = may_be_edited && !outline_read(&result->outline, input->body, root);
     return result->outline.members.failed ? INSPECTION_NO_MEMORY : INSPECTION_OK;
 }
 
@@ -106,6 +108,8 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
             prompt = part.content;
         } else if (slice_is(part.name, "stream")) {
             result->streamed = slice_is_caseless(part.content, "true");
+        } else if (object_id_is_form_part(input->endpoint, part.name)) {
+            result->object_id = part.content;
         }
     }
     if (form.fault) {
@@ -157,5 +161,5 @@ void inspection_free(struct inspection *inspection)
     for (size_t i = 0; i < COUNT_OF(inspection->storage); i++)
         buffer_free(&inspection->storage[i]);
     inspection->model = inspection->model_json = NO_SLICE;
-    inspection->previous_response = inspection->salt = NO_SLICE;
+    inspection->object_id = inspection->salt = NO_SLICE;
 }

@@ -33,7 +33,7 @@ struct inspection_input {
 struct inspection {
     struct slice model;      /* Absent if the request names none. */
     struct slice model_json; /* Its place in a JSON body, with the quotes. */
-    struct slice previous_response;
+    struct slice object_id;  /* Of what an engine holds, if the body names such a thing. */
     struct slice salt;
     bool streamed;
     struct routing_key key;

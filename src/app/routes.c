@@ -193,19 +193,35 @@ static const char *advise_on_path(struct slice path)
     return "--pass-through would let it reach engines";
 }
 
+static bool shows_others_objects(const struct endpoint *endpoint, struct slice method)
+{
+    return endpoint && endpoint->lists_objects &&
+           (slice_is(method, "GET") || slice_is(method, "HEAD"));
+}
+
 static void serve_other(struct proxy *proxy, struct http_exchange *exchange, struct slice path)
 {
-    if (slice_starts_with(path, "/v1/models/") &&
-        slice_is(http_exchange_request(exchange)->method, "GET") && admin_model(proxy, exchange))
+    struct slice method = http_exchange_request(exchange)->method;
+    if (slice_starts_with(path, "/v1/models/") && slice_is(method, "GET") &&
+        admin_model(proxy, exchange))
         return;
 
     const struct endpoint *endpoint = endpoint_find(path);
-    if (endpoint || is_passed_through(proxy->router->options, path, true)) {
+    bool is_listing = shows_others_objects(endpoint, method);
+    if ((endpoint && !is_listing) || is_passed_through(proxy->router->options, path, true)) {
         proxy_serve(proxy, exchange, endpoint ? endpoint : &endpoint_other, false);
         return;
     }
 
     struct problem problem;
+    if (is_listing) {
+        problem_set(
+            &problem,
+            "%s would list what other clients have created; --pass-through would allow that",
+            endpoint->route);
+        routes_refuse(proxy, exchange, 403, problem.message);
+        return;
+    }
     problem_set(&problem, "%.*s is not an inference path; %s", SLICE_PRINT(slice_first(path, 200)),
                 advise_on_path(path));
     routes_refuse(proxy, exchange, 404, problem.message);

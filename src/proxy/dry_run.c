@@ -10,7 +10,7 @@ enum step step_recall(struct request *request)
 {
     if (request->provider)
         return STEP_GO_ON;
-    pin_recall(request);
+    step_pin(request);
     return lookup_recall(request);
 }
 

@@ -22,6 +22,7 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
         request->endpoint->takes_priority)
         buffer_printf(edits_compose(edits, request_options(request)->priority_field), "%" PRId64,
                       inspection->key.priority);
+    pin_edit_body(request, edits);
     if (edits_splice(edits, &inspection->outline, &leg->body)) {
         struct http_call_plan plan = leg_plan_call(leg, wire_id);
         plan.body = splice_parts(&leg->body, &plan.body_parts);

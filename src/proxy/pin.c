@@ -1,36 +1,51 @@
 /*
- * Requests that only one engine can serve: the one that ?id= names, or the one that holds a stored
- * response. Holders are noted as replies pass. An id that this router has not seen, or has
- * forgotten, is searched for by asking each engine to show that response.
+ * Requests that only one engine can serve: the one that ?id= names, or the one that holds an object
+ * such as a stored response. Holders are noted as replies pass. An id that this router has not
+ * seen, or has forgotten, is searched for. Objects that engines cannot be asked about are placed by
+ * a hash of the id, which leads every replica to the same engine.
  */
 #include "proxy/steps.h"
 
-#include "api/responses.h"
-#include "proxy/clients.h"
-#include "proxy/fanout.h"
+#include "api/objects.h"
+#include "proxy/search.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
 
-struct search {
-    struct fanout *fanout;
-    bool is_in_doubt; /* An engine that could hold the response has not said that it does not. */
-    char path[];
+enum {
+    EVERY_ENGINE = 2, /* Stands for a holder. Engines' own names are odd. */
+    ID_DRAWS_MAX = 64,
 };
+
+/* A name may be given to another object through another replica, so its note lasts this long. */
+static const double name_memory_s = 10;
 
 static uint64_t holder_name(const struct engine *engine)
 {
     return hash_chain(engine->url.origin, hash_bytes(slice_of(engine->url.path), 0)) | 1;
 }
 
+static uint64_t note_key(const struct request *request, enum object_kind kind, struct slice id)
+{
+    uint64_t hash = object_hash(kind, id);
+    if (!object_types[kind].is_listed_by_name)
+        return hash;
+    return hash_chain(hash, (uint64_t)(loop_now_s(request->proxy->loop) / name_memory_s));
+}
+
+static void note_holder(struct request *request, enum object_kind kind, struct slice id,
+                        uint64_t holder)
+{
+    object_holders_note(request->proxy->router->object_holders, note_key(request, kind, id),
+                        holder);
+}
+
 static struct slice followed_id(const struct request *request)
 {
     const struct http_request *incoming = &request->input.http;
-    if (request->endpoint->creates == OBJECT_RESPONSE)
-        return request->input.inspection.previous_response;
-    if (!slice_starts_with(incoming->path, RESPONSES_PATH))
-        return NO_SLICE;
-    struct slice id = response_id_in_path(incoming->method, incoming->path);
-    return id.data ? id : request->input.inspection.previous_response;
+    if (request->routing.pin.given_id[0])
+        return slice_of(request->routing.pin.given_id);
+    struct slice id = object_id_in_path(request->endpoint, incoming->method, incoming->path);
+    return id.data ? id : request->input.inspection.object_id;
 }
 
 enum step pin_by_query(struct request *request, const struct pool *pool)
@@ -53,77 +68,12 @@ enum step pin_by_query(struct request *request, const struct pool *pool)
         SLICE_PRINT(slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX)));
 }
 
-static void end_search(struct pin *pin)
-{
-    if (pin->search)
-        fanout_destroy(pin->search->fanout);
-    free(pin->search);
-    pin->search = NULL;
-}
-
 void pin_free(struct pin *pin)
 {
-    end_search(pin);
+    search_destroy(pin->search);
     if (pin->engine)
         engine_release(pin->engine);
-    pin->engine = NULL;
-}
-
-static bool on_heard(void *owner, struct engine *engine, const char *path,
-                     const struct http_fetched *answer)
-{
-    (void)path;
-    struct request *request = owner;
-    if (answer->status == 200) {
-        request->routing.pin.engine = engine_retain(engine);
-        response_holders_note(request->proxy->router->response_holders, followed_id(request),
-                              holder_name(engine));
-        return false;
-    }
-
-    /* Where nothing listens, the process has gone, and its responses with it. */
-    bool has_denied = answer->status == 0 ? answer->failure == CALL_FAILURE_REFUSED
-                                          : verdict_of_status(answer->status) == VERDICT_REFUSED;
-    request->routing.pin.search->is_in_doubt |= !has_denied;
-    return true;
-}
-
-/* If all deny it, any engine gets the request, and refuses it in its own words. */
-static void on_searched(void *owner)
-{
-    struct request *request = owner;
-    bool is_in_doubt = request->routing.pin.search->is_in_doubt;
-    end_search(&request->routing.pin);
-    request_advance(
-        request, is_in_doubt && !request->routing.pin.engine
-                     ? request_fail(request, OUTCOME_NO_ENGINE,
-                                    "an engine that may hold the stored response does not answer")
-                     : STEP_GO_ON);
-}
-
-static bool create_search(struct request *request, struct slice id, bool is_in_doubt)
-{
-    const struct options *options = request->proxy->router->options;
-    size_t path_bytes = sizeof RESPONSES_PATH "/" + id.length;
-    struct search *search = request->routing.pin.search = malloc(sizeof *search + path_bytes);
-    if (!search)
-        return false;
-    snprintf(search->path, path_bytes, RESPONSES_PATH "/%.*s", SLICE_PRINT(id));
-
-    struct buffer headers = {0};
-    client_write_credential(options, &request->input.http, &headers);
-    struct fanout_plan plan = {
-        .headers = buffer_slice(&headers),
-        .discards_replies = true,
-        .timeout_s = options->health_timeout_s,
-        .heard = on_heard,
-        .finished = on_searched,
-        .owner = request,
-    };
-    search->is_in_doubt = is_in_doubt;
-    search->fanout = headers.failed ? NULL : fanout_create(&request->proxy->pool, &plan);
-    buffer_free(&headers);
-    return search->fanout != NULL;
+    *pin = (struct pin){0};
 }
 
 /* An engine's ranks stand together in a pool, and share its store. */
@@ -135,67 +85,161 @@ static struct engine *possible_holder(const struct request *request, const struc
     return !is_repeat && engine->roles >> request->leg.role & 1 ? engine : NULL;
 }
 
-static enum step search_pool(struct request *request, const struct pool *pool, struct slice id,
-                             bool is_in_doubt)
+/* If all deny the object, any engine gets the request, and refuses it in its own words. */
+static void on_searched(struct request *request, struct search_result result)
 {
-    bool has_room = create_search(request, id, is_in_doubt);
+    struct pin *pin = &request->routing.pin;
+    enum object_kind kind = request->endpoint->follows;
+    const struct object_type *type = &object_types[kind];
+    if (result.holder && !result.is_everywhere)
+        pin->engine = engine_retain(result.holder);
+    search_destroy(pin->search);
+    pin->search = NULL;
+
+    /* Some engines accept any name, so one that is found nowhere may still be served anywhere. */
+    bool is_found = pin->engine || result.is_everywhere;
+    bool may_be_hidden = pin->has_lost_holder || (result.is_in_doubt && !type->is_listed_by_name);
+    if (!is_found && may_be_hidden) {
+        request_advance(request,
+                        request_fail(request, OUTCOME_NO_ENGINE,
+                                     "an engine that may hold the %s does not answer", type->noun));
+        return;
+    }
+
+    if (pin->engine && result.is_confirmed)
+        note_holder(request, kind, followed_id(request), holder_name(pin->engine));
+    else if (type->is_listed_by_name && request->endpoint->kind == ROUTE_INFERENCE)
+        note_holder(request, kind, followed_id(request), EVERY_ENGINE);
+    request_advance(request, STEP_GO_ON);
+}
+
+static enum step search_pool(struct request *request, const struct pool *pool, struct slice id)
+{
+    struct search *search = request->routing.pin.search = search_create(request, id, on_searched);
+    bool has_room = search != NULL;
     for (size_t i = 0; i < pool->count && has_room; i++) {
         struct engine *engine = possible_holder(request, pool, i);
-        const struct search *search = request->routing.pin.search;
         if (engine && engine->healthy)
-            has_room = fanout_ask(search->fanout, engine, "GET", search->path);
+            has_room = search_ask(search, engine);
     }
     return has_room ? STEP_WAIT : request_out_of_memory(request);
 }
 
-static enum step find_holder(struct request *request, const struct pool *pool, struct slice id,
-                             bool may_search)
+static bool is_available(const struct engine *engine)
 {
-    uint64_t name = response_holders_find(request->proxy->router->response_holders, id);
+    return engine->healthy && !engine->drained && !engine->asleep && !engine->unreachable;
+}
+
+/* Rendezvous hashing, under which an engine that joins or leaves moves only its own share of ids.
+ */
+static struct engine *engine_for_id(const struct request *request, const struct pool *pool,
+                                    struct slice id, bool must_be_available)
+{
+    uint64_t hash = object_hash(request->endpoint->follows, id);
+    struct engine *best = NULL;
+    uint64_t best_score = 0;
+    for (size_t i = 0; i < pool->count; i++) {
+        struct engine *engine = possible_holder(request, pool, i);
+        if (!engine || (must_be_available && !is_available(engine)))
+            continue;
+        uint64_t score = hash_chain(hash, holder_name(engine));
+        if (score >= best_score) {
+            best = engine;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+/* An id of the engine's own making would not lead other replicas to that engine. */
+static void give_id(struct request *request, const struct pool *pool)
+{
+    struct pin *pin = &request->routing.pin;
+    for (int draw = 0; draw < ID_DRAWS_MAX; draw++) {
+        snprintf(pin->given_id, sizeof pin->given_id, "%016" PRIx64 "%016" PRIx64, random_seed(),
+                 random_seed());
+        const struct engine *engine = engine_for_id(request, pool, slice_of(pin->given_id), false);
+        if (!engine || (pin->engine ? engine == pin->engine : is_available(engine)))
+            return;
+    }
+}
+
+static bool needs_id(const struct request *request)
+{
+    return object_types[request->endpoint->creates].naming_member &&
+           request->input.inspection.outline.inside && followed_id(request).length == 0;
+}
+
+static enum step find_holder(struct request *request, const struct pool *pool, struct slice id)
+{
+    enum object_kind kind = request->endpoint->follows;
+    uint64_t name =
+        object_holders_find(request->proxy->router->object_holders, note_key(request, kind, id));
+    if (name == EVERY_ENGINE && request->endpoint->kind == ROUTE_INFERENCE)
+        return STEP_GO_ON;
+
     struct engine *holder = NULL;
     size_t count = 0;
     for (size_t i = 0; i < pool->count; i++) {
         struct engine *engine = possible_holder(request, pool, i);
         count += engine != NULL;
-        if (engine && name != 0 && holder_name(engine) == name)
+        if (engine && holder_name(engine) == name)
             holder = engine;
     }
 
     /* Engines may share a store, so the others are worth asking while the holder is down. */
-    if (!(holder && holder->healthy) && count > 1 && response_id_is_plain(id) && may_search)
-        return search_pool(request, pool, id, holder != NULL);
+    if (!(holder && holder->healthy) && count > 1 && object_can_be_asked_for(kind, id) &&
+        !request->is_dry_run) {
+        request->routing.pin.has_lost_holder = holder != NULL;
+        return search_pool(request, pool, id);
+    }
+    if (!holder && !object_types[kind].path)
+        holder = engine_for_id(request, pool, id, true);
     request->routing.pin.engine = holder ? engine_retain(holder) : NULL;
     return STEP_GO_ON;
 }
 
-static enum step pin_to_holder(struct request *request, bool may_search)
+static enum step pin_within(struct request *request, const struct pool *pool)
 {
-    struct slice id = followed_id(request);
-    request->routing.pin.is_follow_up = id.length > 0;
-    if (id.length == 0 || request->routing.pin.engine)
-        return STEP_GO_ON;
+    struct pin *pin = &request->routing.pin;
+    if (needs_id(request))
+        give_id(request, pool);
 
-    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
-    const struct pool *pool = view ? request_pool(request, view) : NULL;
-    enum step step = pool ? find_holder(request, pool, id, may_search) : STEP_GO_ON;
-    fleet_view_release(view);
+    struct slice id = followed_id(request);
+    enum step step = pin->engine ? STEP_GO_ON : find_holder(request, pool, id);
+
+    /* Where no reply is read for the id, the holder is noted now. */
+    enum object_kind created = request->endpoint->creates;
+    if (created && !object_types[created].reply_member && pin->engine && !request->is_dry_run)
+        note_holder(request, created, id, holder_name(pin->engine));
     return step;
 }
 
 enum step step_pin(struct request *request)
 {
-    return pin_to_holder(request, true);
+    request->routing.pin.is_follow_up = followed_id(request).length > 0;
+    if (!request->routing.pin.is_follow_up && !needs_id(request))
+        return STEP_GO_ON;
+
+    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
+    const struct pool *pool = view ? request_pool(request, view) : NULL;
+    enum step step = pool ? pin_within(request, pool) : STEP_GO_ON;
+    fleet_view_release(view);
+    return step;
 }
 
-void pin_recall(struct request *request)
+void pin_edit_body(const struct request *request, struct edits *edits)
 {
-    pin_to_holder(request, false);
+    const char *id = request->routing.pin.given_id;
+    const char *member = object_types[request->endpoint->creates].naming_member;
+    if (id[0])
+        json_write_string(edits_compose(edits, member), slice_of(id));
 }
 
 void pin_note_holder(struct request *request, struct slice reply)
 {
-    struct slice id = response_id_in_reply(reply);
+    enum object_kind kind = request->endpoint->creates;
+    struct slice id = object_id_in_reply(kind, reply);
     if (id.length > 0)
-        response_holders_note(request->proxy->router->response_holders, id,
-                              holder_name(request->leg.lease.target->engine));
+        note_holder(request, kind, id, holder_name(request->leg.lease.target->engine));
 }

@@ -88,9 +88,8 @@ bool router_init(struct router *router, const struct options *options, struct pr
     if (router->placement)
         scheduler_init(&router->scheduler, router->placement);
     router->token_memory = token_memory_create(options->token_memory_bytes);
-    router->response_holders = response_holders_create();
-    return (router->fleet && router->placement && router->token_memory &&
-            router->response_holders) ||
+    router->object_holders = object_holders_create();
+    return (router->fleet && router->placement && router->token_memory && router->object_holders) ||
            problem_set(problem, "out of memory; is --index-memory too large?");
 }
 
@@ -100,7 +99,7 @@ void router_free(struct router *router)
     validators_destroy(router->validators);
     recorder_destroy(router->recorder);
     providers_destroy(router->providers);
-    response_holders_destroy(router->response_holders);
+    object_holders_destroy(router->object_holders);
     access_log_close(router->access_log);
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);

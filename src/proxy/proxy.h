@@ -5,7 +5,7 @@
 #include "access/validators.h"
 #include "api/endpoint.h"
 #include "base/random.h"
-#include "cache/response_holders.h"
+#include "cache/object_holders.h"
 #include "config/options.h"
 #include "fleet/fleet.h"
 #include "http/pool.h"
@@ -33,7 +33,7 @@ struct router {
     struct token_memory *token_memory;
     struct url coordinator;
     struct tracer *tracer; /* NULL unless tracing is on. */
-    struct response_holders *response_holders;
+    struct object_holders *object_holders;
     struct management *management; /* For the routes that change the fleet. */
     struct providers *providers;   /* May be NULL. */
     struct recorder *recorder;     /* May be NULL. */

@@ -6,6 +6,7 @@
 
 #include "api/errors.h"
 #include "api/merge.h"
+#include "api/objects.h"
 #include "base/clock.h"
 #include "placement/correction.h"
 
@@ -94,7 +95,7 @@ static void read_bytes(struct request *request, struct slice text)
         note_output(request, 1);
 }
 
-/* The first object has the id of the stored response. Later ids are those of its items. */
+/* The first id is that of the object that was created. Later ids are those of its parts. */
 static void read_holder(struct request *request, struct slice text)
 {
     if (text.length == 0 || !memchr(text.data, '{', text.length))
@@ -115,7 +116,8 @@ void readers_choose(struct request *request, const struct http_head *head)
         [READER_USAGE] = is_json,
         [READER_EVENTS] = reply->events,
         [READER_BYTES] = !reply->events,
-        [READER_HOLDER] = is_json && is_live && head->status == 200 && request->endpoint->creates,
+        [READER_HOLDER] = is_json && is_live && head->status / 100 == 2 &&
+                          object_types[request->endpoint->creates].reply_member,
     };
     for (enum reader reader = 0; reader < READER_COUNT; reader++)
         reply->readers |= (unsigned)is_needed[reader] << reader;

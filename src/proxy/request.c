@@ -18,7 +18,7 @@
 static enum step (*const steps[])(struct request *request) = {
     [PHASE_KEY] = step_key,         /* Reads the body for its model and prompt. */
     [PHASE_ADMIT] = step_admit,     /* Waits for the router's own limits. */
-    [PHASE_PIN] = step_pin,         /* Finds the engine that holds a stored response. */
+    [PHASE_PIN] = step_pin,         /* Finds the engine that holds a named object. */
     [PHASE_LOOK_UP] = step_look_up, /* Asks the cache feeds who holds the prompt. */
     [PHASE_PLACE] = step_place,     /* Chooses an engine, or waits for one. */
     [PHASE_SEND] = step_send,       /* Makes an attempt, up to its first output. */

@@ -50,7 +50,9 @@ struct setback {
 /* The one engine that can serve the request, if there is one. */
 struct pin {
     struct engine *engine; /* A reference, or NULL. */
-    bool is_follow_up;     /* The request refers to a stored response. */
+    bool is_follow_up;     /* The request names an object that an engine holds. */
+    bool has_lost_holder;  /* The engine that is known to hold the object is unhealthy. */
+    char given_id[33];     /* For the object that the request creates, if the router names it. */
     struct search *search;
     struct pool pool;
 };

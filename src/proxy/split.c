@@ -140,7 +140,7 @@ static enum placement_result foresee_decode(struct request *request,
 
 static bool has_two_legs(const struct request *request)
 {
-    /* Only the decode engine has a stored response, so no other can prefill its follow-up. */
+    /* Only the decode engine holds the object, so no other can prefill its follow-up. */
     return request->endpoint->output_limit != LIMIT_NONE && !request->routing.pin.is_follow_up &&
            request->input.inspection.outline.inside && slice_is(request->input.http.method, "POST");
 }

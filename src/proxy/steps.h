@@ -20,14 +20,14 @@ void wait_stop(struct request *request);
 void wait_init(struct request *request);
 void wait_end(struct request *request);
 
-/* pin.c. Recalling uses what the router remembers, and asks no engine. */
+/* pin.c. A dry run uses what the router remembers, and asks no engine. */
 enum step step_pin(struct request *request);
 enum step pin_by_query(struct request *request, const struct pool *pool);
-void pin_recall(struct request *request);
+void pin_edit_body(const struct request *request, struct edits *edits);
 void pin_note_holder(struct request *request, struct slice reply);
 void pin_free(struct pin *pin);
 
-/* lookup.c. Recalling is as above. */
+/* lookup.c. Recalling is for a dry run. */
 enum step step_look_up(struct request *request);
 enum step lookup_recall(struct request *request);
 void lookup_free(struct lookup *lookup); /* Accepts NULL. */

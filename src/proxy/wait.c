@@ -89,7 +89,7 @@ static enum step report_no_engine(struct request *request, enum role role, const
     struct slice model = slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX);
     if (pin->engine && pin->engine->roles >> role & 1)
         return request_fail(request, OUTCOME_NO_ENGINE, "the engine that %s is %s",
-                            pin->is_follow_up ? "holds the stored response" : "?id= names",
+                            pin->is_follow_up ? "holds the named object" : "?id= names",
                             pin->engine->asleep ? "asleep" : "not available");
     if (model.length > 0)
         return request_fail(request, OUTCOME_NO_ENGINE, "no healthy %s serves the model '%.*s'",

@@ -1,4 +1,4 @@
-#include "cache/response_holders.h"
+#include "cache/object_holders.h"
 
 #include "base/hash.h"
 #include "base/random.h"
@@ -16,35 +16,35 @@ struct slot {
     _Atomic uint64_t check; /* The holder, XORed with the id's hash. */
 };
 
-struct response_holders {
+struct object_holders {
     uint64_t seed;
     struct slot slots[SLOT_COUNT];
 };
 
-struct response_holders *response_holders_create(void)
+struct object_holders *object_holders_create(void)
 {
-    struct response_holders *holders = calloc(1, sizeof *holders);
+    struct object_holders *holders = calloc(1, sizeof *holders);
     if (holders)
         holders->seed = random_seed();
     return holders;
 }
 
-void response_holders_destroy(struct response_holders *holders)
+void object_holders_destroy(struct object_holders *holders)
 {
     free(holders);
 }
 
-void response_holders_note(struct response_holders *holders, struct slice id, uint64_t holder)
+void object_holders_note(struct object_holders *holders, uint64_t object, uint64_t holder)
 {
-    uint64_t hash = hash_bytes(id, holders->seed);
+    uint64_t hash = hash_chain(holders->seed, object);
     struct slot *slot = &holders->slots[hash % SLOT_COUNT];
     slot->holder = holder;
     slot->check = holder ^ hash;
 }
 
-uint64_t response_holders_find(const struct response_holders *holders, struct slice id)
+uint64_t object_holders_find(const struct object_holders *holders, uint64_t object)
 {
-    uint64_t hash = hash_bytes(id, holders->seed);
+    uint64_t hash = hash_chain(holders->seed, object);
     const struct slot *slot = &holders->slots[hash % SLOT_COUNT];
     uint64_t holder = slot->holder;
     return (holder ^ hash) == slot->check ? holder : 0;
