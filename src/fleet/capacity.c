@@ -11,8 +11,8 @@ enum {
     VOTES_TO_MOVE = 4,
     BAND_VOTES_MAX = 8, /* So that old evidence can be outvoted. */
 
-    /* Counters lag behind the prompts that were sent, so a comparison needs this many. */
-    COMPARED_REVISITS_MIN = 16,
+    /* Counters lag behind the prompts, and hits come by chance, so a comparison needs this many. */
+    COMPARED_REVISITS_MIN = 48,
 };
 
 /* A stated size that changes by more than this factor is that of another cache. */

@@ -193,11 +193,7 @@ static struct cache_stats read_offload(const struct sample *sample)
 static void add_adapter_names(struct adapter_stats *adapters, struct slice names)
 {
     while (names.length > 0 && adapters->count < ADAPTERS_MAX) {
-        const char *comma = memchr(names.data, ',', names.length);
-        size_t length = comma ? (size_t)(comma - names.data) : names.length;
-        uint64_t hash = model_name_hash(slice_first(names, length));
-        names = slice_after(names, length + (comma != NULL));
-
+        uint64_t hash = model_name_hash(slice_cut(&names, ','));
         uint32_t position = 0;
         while (position < adapters->count && adapters->name_hashes[position] != hash)
             position++;

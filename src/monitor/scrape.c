@@ -84,7 +84,7 @@ static void take_stats(struct watch *watch, const struct engine_stats *stats)
     for (size_t i = 0; i < engine->target_count; i++) {
         const struct cache_stats *own = stats_of(stats, engine->targets[i]);
         engine->targets[i]->block_tokens = (uint32_t)MIN(stats->block_tokens, UINT32_MAX);
-        if (own && stats->make != MAKE_LLAMA_CPP) {
+        if (own) {
             tiers_state(watch, engine->targets[i], own);
             tiers_compare_hits(engine->targets[i], own);
         }
@@ -150,9 +150,7 @@ static void follow_up(struct watch *watch, const struct engine_stats *stats)
     uint64_t identity = engine->targets[0]->identity;
     double timeout_s = watch->monitor->options->monitor_query_timeout_s;
 
-    /* llama.cpp may cache more than its slots hold, so a size that was given is preferred. */
-    bool wants_slots = stats->make == MAKE_LLAMA_CPP && watch->gave_slots != identity &&
-                       !watch->monitor->options->trusts_cache_tokens;
+    bool wants_slots = stats->make == MAKE_LLAMA_CPP && watch->gave_slots != identity;
     bool may_sleep = stats->make == MAKE_VLLM || stats->make == MAKE_UNKNOWN || engine->asleep;
 
     /* The metrics of some vLLM releases say "awake" once any part of it has been woken. */
@@ -182,6 +180,8 @@ static void on_page(void *owner, const struct http_fetched *result)
         take_stats(watch, &stats);
     } else {
         ranks_set(watch, &stats); /* A reload may have changed those that the settings give. */
+        for (size_t i = 0; i < watch->engine->target_count; i++)
+            tiers_state(watch, watch->engine->targets[i], &stats.total);
     }
 
     /* A sleeper whose metrics hang must still be seen to wake. */

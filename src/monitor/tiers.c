@@ -22,6 +22,10 @@ void tiers_state(const struct watch *watch, struct target *target, const struct 
     if (has_storage && (host_tokens > 0 || !has_host_tier))
         size.memory_tokens = memory_tokens;
 
+    /* A page that has lost the size is no reason to forget it. */
+    if (memory_tokens < 1 && target->capacity.gpu_tokens > 0)
+        return;
+
     if (options->trusts_cache_tokens) {
         size.tokens = (double)options->engine_cache_tokens;
         size.source = SIZE_GIVEN;
