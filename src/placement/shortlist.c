@@ -6,7 +6,7 @@ enum {
     FEED_HOLDERS_MAX = 8,
     TAG_SHIFT = 16,
 };
-_Static_assert(SHORTLIST_MAX >= DRAWN + 2 + RECENT_WAYS + FEED_HOLDERS_MAX, "all sources fit");
+_Static_assert(SHORTLIST_MAX >= DRAWN + 2 + 2 * RECENT_WAYS + FEED_HOLDERS_MAX, "all sources fit");
 
 static bool enlist(struct shortlist *shortlist, struct target *target)
 {
@@ -78,6 +78,17 @@ static void add_recent(struct placer *placer, uint64_t branch_hash, uint32_t slo
     atomic_store_explicit(&row[victim], entry, memory_order_relaxed);
 }
 
+static void enlist_recent(struct shortlist *shortlist, struct placer *placer,
+                          const struct pool *pool, uint64_t branch_hash)
+{
+    const _Atomic uint32_t *row = row_of(placer, branch_hash);
+    for (size_t way = 0; way < RECENT_WAYS; way++) {
+        uint32_t entry = row[way];
+        if (entry >> TAG_SHIFT == tag_of(branch_hash))
+            enlist(shortlist, pool_find(pool, (uint16_t)entry));
+    }
+}
+
 static void enlist_by_history(struct shortlist *shortlist, struct placer *placer,
                               const struct placement_request *request)
 {
@@ -90,12 +101,7 @@ static void enlist_by_history(struct shortlist *shortlist, struct placer *placer
         enlist(shortlist, pool_find(request->pool, hit.sharer_slot));
 
     shortlist->branch_hash = hash_scramble(key->blocks[hit.blocks - 1].hash ^ key->scope);
-    const _Atomic uint32_t *row = row_of(placer, shortlist->branch_hash);
-    for (size_t way = 0; way < RECENT_WAYS; way++) {
-        uint32_t entry = row[way];
-        if (entry >> TAG_SHIFT == tag_of(shortlist->branch_hash))
-            enlist(shortlist, pool_find(request->pool, (uint16_t)entry));
-    }
+    enlist_recent(shortlist, placer, request->pool, shortlist->branch_hash);
     shortlist->latest_slot = hit.holder.slot;
 }
 
@@ -131,12 +137,19 @@ bool shortlist_draw(struct shortlist *shortlist, struct placer *placer,
         return false;
     enlist_by_history(shortlist, placer, request);
     enlist_by_feeds(shortlist, placer, request);
+
+    /* An adapter is like a prefix that all its requests share: it is best where it already runs. */
+    if (request->pool->model->is_adapter)
+        enlist_recent(shortlist, placer, request->pool, request->pool->model->name_hash);
     return true;
 }
 
 void shortlist_remember(const struct shortlist *shortlist, struct placer *placer,
                         const struct target *chosen)
 {
+    if (shortlist->pool.model->is_adapter)
+        add_recent(placer, shortlist->pool.model->name_hash, chosen->slot);
+
     /* A prefix with one holder is found by the history alone. */
     if (!shortlist->branch_hash || chosen->slot == shortlist->latest_slot)
         return;

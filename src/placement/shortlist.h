@@ -7,7 +7,7 @@
 #include "fleet/view.h"
 
 enum {
-    SHORTLIST_MAX = 40,
+    SHORTLIST_MAX = 52,
     RECENT_ROWS = 4096,
     RECENT_WAYS = 16,
 };

@@ -127,6 +127,21 @@ TEST(the_last_healthy_engine_is_found)
     destroy_rig(rig);
 }
 
-RUN_TESTS(CASE(a_prompt_returns_to_its_holder_though_few_are_weighed),
+TEST(an_adapter_returns_to_the_engine_that_runs_it)
+{
+    struct rig *rig = create_rig();
+    rig->view->everyone.model->is_adapter = true;
+    for (size_t i = 0; i < ENGINES; i++) {
+        rig->view->engines[i]->adapter_slots = 1;
+        rig->view->engines[i]->listed_adapters = 2;
+    }
+    struct target *first = send_prompt(rig, 1, 0);
+    lease_prefilled(&rig->leases[0], 1);
+    assert_ptr_equal(send_prompt(rig, 2, 1), first);
+    destroy_rig(rig);
+}
+
+RUN_TESTS(CASE(an_adapter_returns_to_the_engine_that_runs_it),
+          CASE(a_prompt_returns_to_its_holder_though_few_are_weighed),
           CASE(an_earlier_holder_is_found_when_the_later_ones_have_gone),
           CASE(a_burst_spreads_evenly), CASE(the_last_healthy_engine_is_found))
