@@ -27,6 +27,7 @@
     X(INPUT_IDS, "input_ids") \
     X(TOKENS, "tokens") \
     X(MODEL, "model") \
+    X(LORA_PATH, "lora_path") \
     X(STREAM, "stream") \
     X(CACHE_SALT, "cache_salt") \
     X(PREVIOUS_RESPONSE_ID, "previous_response_id") \

@@ -57,6 +57,19 @@ static void read_policy_inputs(const struct inspection_input *input, struct json
     key->priority = priority_find(input, root); /* The queue goes by it under every policy. */
 }
 
+/* A batch names an adapter, or null, for each of its prompts. The first stands for them all. */
+static struct slice read_adapter(struct json value, struct buffer *storage)
+{
+    if (json_type(value) != JSON_ARRAY)
+        return json_string(value, storage);
+    struct json item;
+    for (struct json_cursor at = json_items(value); json_next_item(&at, &item);) {
+        if (json_is_set(item))
+            return json_string(item, storage);
+    }
+    return NO_SLICE;
+}
+
 static enum inspection_status inspect_json(const struct inspection_input *input,
                                            struct key_builder *builder, struct inspection *result,
                                            struct problem *problem)
@@ -78,6 +91,7 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     result->model_json = json_text(fields.values[FIELD_MODEL]);
     result->object_id =
         json_string(object_id_in_json(input->endpoint, root, &fields), &result->storage[2]);
+    result->adapter = read_adapter(fields.values[FIELD_LORA_PATH], &result->storage[3]);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
     read_policy_inputs(input, root, &fields, &result->key);
     if (reads_prompt(input))
@@ -148,7 +162,7 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
         read_policy_inputs(input, (struct json){0}, &(struct fields){0}, &result->key);
 
     if (!key_builder_finish(&builder, &result->key) || result->storage[0].failed ||
-        result->storage[1].failed || result->storage[2].failed)
+        result->storage[1].failed || result->storage[2].failed || result->storage[3].failed)
         return INSPECTION_NO_MEMORY;
     return status;
 }
@@ -160,6 +174,6 @@ void inspection_free(struct inspection *inspection)
     outline_free(&inspection->outline);
     for (size_t i = 0; i < COUNT_OF(inspection->storage); i++)
         buffer_free(&inspection->storage[i]);
-    inspection->model = inspection->model_json = NO_SLICE;
+    inspection->model = inspection->model_json = inspection->adapter = NO_SLICE;
     inspection->object_id = inspection->salt = NO_SLICE;
 }

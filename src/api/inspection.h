@@ -34,13 +34,14 @@ struct inspection {
     struct slice model;      /* Absent if the request names none. */
     struct slice model_json; /* Its place in a JSON body, with the quotes. */
     struct slice object_id;  /* Of what an engine holds, if the body names such a thing. */
+    struct slice adapter;    /* From SGLang's `lora_path`, or absent. */
     struct slice salt;
     bool streamed;
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */
     bool is_uneditable;      /* It has too many members for that. */
-    struct buffer storage[3];
+    struct buffer storage[4];
 };
 
 enum inspection_status {

@@ -206,6 +206,7 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
             card->json = slice_duplicate(listed[i].json);
             whole &= card->json != NULL;
             card->model->is_adapter = listed[i].is_adapter;
+            card->model->takes_adapter_suffix |= listed[i].is_from_sglang;
             card->model->listed_at = ++engine->fleet->mentions;
         }
     }

@@ -52,6 +52,7 @@ struct listed_model {
     struct slice json;
     bool is_adapter;
     uint32_t context_tokens; /* Zero if the card does not give it. */
+    bool is_from_sglang;
 };
 
 /* Takes in what the engine's /v1/models says. */

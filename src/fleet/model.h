@@ -29,8 +29,9 @@ struct model {
     _Atomic double tokens_per_byte;
     uint64_t name_hash;
     _Atomic bool is_adapter;
-    _Atomic bool is_expected;   /* The operator says that engines for it will come. */
-    uint64_t turns[ROLE_COUNT]; /* Of round robin; under the placement lock. */
+    _Atomic bool takes_adapter_suffix; /* An engine that lists it reads "base:adapter". */
+    _Atomic bool is_expected;          /* The operator says that engines for it will come. */
+    uint64_t turns[ROLE_COUNT];        /* Of round robin; under the placement lock. */
     _Atomic uint64_t
         passed_over[ROLE_COUNT]; /* The id of an engine for the next request to avoid. */
     size_t queued;             /* Requests that wait for its engines; under the scheduler's lock. */

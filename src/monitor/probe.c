@@ -79,13 +79,14 @@ static void learn_models(struct engine *engine, struct slice page)
     struct buffer storage = {0};
     struct json card;
     for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
+        bool is_from_sglang = slice_is(json_text(json_get(card, "owned_by")), "\"sglang\"");
         struct slice name = json_string(json_get(card, "id"), &storage);
         uint64_t context_tokens;
         if (!json_to_unsigned(json_get(card, "max_model_len"), &context_tokens))
             context_tokens = 0;
         struct listed_model model = {slice_of(slice_duplicate(name)), json_text(card),
                                      json_is_set(json_get(card, "parent")),
-                                     (uint32_t)MIN(context_tokens, UINT32_MAX)};
+                                     (uint32_t)MIN(context_tokens, UINT32_MAX), is_from_sglang};
         listed.failed |= name.data && !model.name.data;
         BUFFER_PUSH(&listed, model);
         if (listed.failed)

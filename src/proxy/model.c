@@ -40,12 +40,43 @@ struct slice model_resolve_name(struct request *request, const struct fleet_view
     return provided ? slice_of(provided->id) : name;
 }
 
-const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+struct model_names {
+    struct slice base;
+    struct slice adapter; /* Empty if none is named apart from the model. */
+};
+
+/*
+ * SGLang reads "base:adapter" before `lora_path`. A model's own name may have colons too, and an
+ * engine that ignores names must not answer for an unknown "llama3:70b" because it serves "llama3".
+ */
+static struct model_names find_names(const struct inspection *inspection,
+                                     const struct fleet_view *view)
 {
-    if (request->input.inspection.model.length == 0)
+    struct slice name = inspection->model;
+    struct model_names names = {name, inspection->adapter};
+    if (name.length == 0 || !memchr(name.data, ':', name.length) || fleet_view_find(view, name))
+        return names;
+
+    for (size_t colon = MIN(name.length - 1, MODEL_NAME_BYTES_MAX); colon > 0; colon--) {
+        if (name.data[colon] != ':')
+            continue;
+        struct slice base = slice_trim(slice_first(name, colon));
+        struct slice adapter = slice_trim(slice_after(name, colon + 1));
+        const struct pool *pool = fleet_view_find(view, base);
+        const struct pool *adapted = fleet_view_find(view, adapter);
+        if (pool && (pool->model->takes_adapter_suffix || (adapted && adapted->model->is_adapter)))
+            return (struct model_names){base, adapter.length > 0 ? adapter : names.adapter};
+    }
+    return names;
+}
+
+static const struct pool *find_pool(const struct request *request, const struct fleet_view *view,
+                                    struct slice name)
+{
+    if (name.length == 0)
         return &view->everyone;
 
-    const struct pool *pool = fleet_view_find(view, request->input.inspection.model);
+    const struct pool *pool = fleet_view_find(view, name);
     bool learns_models = request->proxy->router->options->learns_models;
     bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
     if (is_unlisted && learns_models && view->unlisted.count > 0)
@@ -55,6 +86,27 @@ const struct pool *request_pool(const struct request *request, const struct flee
     bool knows_none =
         view->engine_count == 0 && request->proxy->router->options->expected_models.count == 0;
     return !pool && learns_models && knows_none ? &view->unlisted : pool;
+}
+
+static bool is_within(const struct pool *part, const struct pool *whole)
+{
+    for (size_t i = 0; i < part->count; i++) {
+        if (!pool_find(whole, part->targets[i]->slot))
+            return false;
+    }
+    return true;
+}
+
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+{
+    struct model_names names = find_names(&request->input.inspection, view);
+    const struct pool *pool = find_pool(request, view, names.base);
+    if (!pool || names.adapter.length == 0)
+        return pool;
+
+    /* SGLang does not check the base's name, so another model's adapter would answer unnoticed. */
+    const struct pool *adapted = fleet_view_find(view, names.adapter);
+    return adapted && adapted->count > 0 && is_within(adapted, pool) ? adapted : pool;
 }
 
 /* A known model that has no engine may be tried on the others, but the demand is still its own. */
@@ -82,11 +134,12 @@ enum step model_settle(struct request *request, const struct fleet_view *view)
         return request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
                             SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
     request->model = model_retain(pool->model);
+    struct slice base = find_names(inspection, view).base;
     request->leg.policy =
-        policy_select(&router->policies, name, router->connector ? STAGE_DECODE : STAGE_WHOLE);
+        policy_select(&router->policies, base, router->connector ? STAGE_DECODE : STAGE_WHOLE);
     routing->needs = router->needs | request->leg.policy->needs;
     if (router->connector)
-        routing->needs |= policy_select(&router->policies, name, STAGE_PREFILL)->needs;
+        routing->needs |= policy_select(&router->policies, base, STAGE_PREFILL)->needs;
     if ((routing->needs & NEEDS_OUTLINE) && inspection->is_uneditable)
         return request_fail(request, OUTCOME_INVALID, "the request body has more than %d members",
                             OUTLINE_MEMBERS_MAX);
