@@ -2,13 +2,21 @@
 
 #include "api/fields.h"
 
-#define CHAT (FIELD_BIT(TOOLS) | FIELD_BIT(FUNCTIONS) | FIELD_BIT(DOCUMENTS) | FIELD_BIT(MESSAGES))
+#define CHAT (FIELD_BIT(TOOLS) | FIELD_BIT(DOCUMENTS) | FIELD_BIT(MESSAGES) | FIELD_BIT(INPUT_IDS))
+#define COMPLETION (FIELD_BIT(PROMPT_EMBEDS) | FIELD_BIT(PROMPT) | FIELD_BIT(SUFFIX))
 #define MESSAGES (FIELD_BIT(TOOLS) | FIELD_BIT(SYSTEM) | FIELD_BIT(MESSAGES))
-#define RESPONSES (FIELD_BIT(TOOLS) | FIELD_BIT(INSTRUCTIONS) | FIELD_BIT(INPUT))
-#define GENERATE (FIELD_BIT(TEXT) | FIELD_BIT(PROMPT) | FIELD_BIT(INPUT_IDS))
+#define RESPONSES                                                                   \
+    (FIELD_BIT(TOOLS) | FIELD_BIT(INSTRUCTIONS) | FIELD_BIT(PREVIOUS_RESPONSE_ID) | \
+     FIELD_BIT(PREVIOUS_INPUT_MESSAGES) | FIELD_BIT(INPUT))
+#define GENERATE (MEDIA_FIELDS | FIELD_BIT(TEXT) | FIELD_BIT(PROMPT) | FIELD_BIT(INPUT_IDS))
+#define TOKENS_IN (MEDIA_FIELDS | FIELD_BIT(TOKEN_IDS))
+#define OLLAMA (FIELD_BIT(SYSTEM) | FIELD_BIT(IMAGES) | FIELD_BIT(PROMPT) | FIELD_BIT(SUFFIX))
 #define POOLING (FIELD_BIT(INPUT) | FIELD_BIT(MESSAGES))
-#define RERANK (FIELD_BIT(QUERY) | FIELD_BIT(DOCUMENTS))
-#define SCORE (FIELD_BIT(TEXT_1) | FIELD_BIT(TEXT_2) | FIELD_BIT(QUERIES) | FIELD_BIT(DOCUMENTS))
+#define RERANK \
+    (FIELD_BIT(INSTRUCTION) | FIELD_BIT(INSTRUCT) | FIELD_BIT(QUERY) | FIELD_BIT(DOCUMENTS))
+#define SCORE                                                                                 \
+    (RERANK | FIELD_BIT(QUERIES) | FIELD_BIT(ITEMS) | FIELD_BIT(TEXT_1) | FIELD_BIT(TEXT_2) | \
+     FIELD_BIT(DATA_1) | FIELD_BIT(DATA_2))
 #define TOKENIZE (CHAT | FIELD_BIT(PROMPT) | FIELD_BIT(CONTENT))
 
 #define UNREAD ALL_PROMPT_FIELDS
@@ -30,24 +38,24 @@ const struct endpoint endpoints[] = {
     {"/v1/chat/completions", CHAT, .is_strict = true, .takes_priority = true, .is_chat = true,
      .render_bit = 1, .decoder = &decoder_completions, .output_limit = LIMIT_MAX_TOKENS,
      .follows = OBJECT_SESSION},
-    {"/v1/completions", FIELD_BIT(PROMPT), .is_strict = true, .takes_priority = true,
+    {"/v1/completions", COMPLETION, .is_strict = true, .takes_priority = true,
      .text_field = "prompt", .render_bit = 2, .decoder = &decoder_completions,
      .output_limit = LIMIT_MAX_TOKENS, .follows = OBJECT_SESSION},
     {"/v1/responses", RESPONSES, .is_strict = true, .takes_priority = true, .render_bit = 4,
      .decoder = &decoder_responses, .output_limit = LIMIT_MAX_OUTPUT_TOKENS,
      .creates = OBJECT_RESPONSE, .follows = OBJECT_RESPONSE},
-    {"/v1/messages", MESSAGES, .is_strict = true, .takes_priority = true,
+    {"/v1/messages", MESSAGES, .is_strict = true, .takes_priority = true, .render_bit = 8,
      .decoder = &decoder_messages, .output_limit = LIMIT_MAX_TOKENS},
     {"/generate", GENERATE, .is_strict = true, .takes_priority = true, .text_field = "text",
      .output_limit = LIMIT_MAX_TOKENS, .follows = OBJECT_SESSION},
-    {"/inference/v1/generate", FIELD_BIT(TOKEN_IDS), .is_strict = true, .takes_priority = true,
+    {"/inference/v1/generate", TOKENS_IN, .is_strict = true, .takes_priority = true,
      .output_limit = LIMIT_SAMPLING_PARAMS},
     {"/cohere/v2/chat", CHAT, .takes_priority = true, .output_limit = LIMIT_MAX_TOKENS},
     {"/v1/chat/completions/batch", UNREAD, .takes_priority = true},
     {"/invocations", .prompt_fields = UNREAD},
     {"/vertex_generate", .prompt_fields = UNREAD},
     {"/api/chat", .prompt_fields = CHAT},
-    {"/api/generate", .prompt_fields = FIELD_BIT(SYSTEM) | FIELD_BIT(PROMPT)},
+    {"/api/generate", .prompt_fields = OLLAMA},
     {"/completion", .prompt_fields = FIELD_BIT(PROMPT)},
     {"/infill", .prompt_fields = UNREAD},
 

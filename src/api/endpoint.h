@@ -35,7 +35,7 @@ enum output_limit {
 
 struct endpoint {
     const char *route;      /* The path, or "other". It may end in {id}, and is a metric label. */
-    uint32_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
+    uint64_t prompt_fields; /* FIELD_BIT of each member that can be part of the prompt. */
     enum route_kind kind;
     bool answers_early;            /* The reply comes before the work, which goes on unseen. */
     const struct decoder *decoder; /* NULL if its replies are of no API that we know. */

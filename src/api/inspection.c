@@ -1,9 +1,11 @@
 #include "api/inspection.h"
 
+#include "api/core_fields.h"
 #include "api/multipart.h"
 #include "api/objects.h"
 #include "api/prompt.h"
 #include "api/session.h"
+#include "api/settings.h"
 #include "api/tokenize.h"
 #include "base/hash.h"
 
@@ -30,23 +32,26 @@ static void add_bytes(struct key_builder *builder, struct slice body)
 static void read_prompt(const struct inspection_input *input, const struct fields *fields,
                         struct key_builder *builder, struct inspection *result)
 {
-    uint32_t wanted = input->endpoint->prompt_fields;
+    uint64_t wanted = input->endpoint->prompt_fields;
     if (!prompt_add_fields(builder, fields, wanted) && !endpoint_knows_prompt(input->endpoint))
         add_bytes(builder, input->body);
 
     result->salt = json_string(fields->values[FIELD_CACHE_SALT], &result->storage[1]);
-    if (result->salt.data)
-        result->key.salt = hash_bytes(result->salt, input->seed);
+    result->key.salt = settings_scope(fields, result->salt, input->seed) +
+                       settings_truncation(fields, input->endpoint, &builder->open);
+    result->key.skips_cache = settings_skip_cache(fields, input->endpoint);
     if (!input->wants_token_ids)
+        return;
+
+    result->is_beyond_tokens = settings_go_beyond_tokens(fields);
+    result->key.rendering = settings_rendering(fields, input->endpoint, input->seed);
+    if (result->is_beyond_tokens || json_is_set(fields->values[FIELD_TRUNCATE_PROMPT_TOKENS]))
         return;
 
     for (size_t field = 0; field < PROMPT_FIELD_COUNT && result->token_ids.length == 0; field++) {
         if (wanted >> field & 1)
             token_ids_read(fields->values[field], &result->token_ids);
     }
-    result->key.rendering = hash_bytes(slice_of(input->endpoint->route), input->seed);
-    for (size_t field = FIRST_RENDERING_FIELD; field < FIELD_COUNT; field++)
-        result->key.rendering = hash_bytes(json_text(fields->values[field]), result->key.rendering);
 }
 
 /* `root` is absent if the body is not JSON. */
@@ -97,6 +102,11 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     if (reads_prompt(input))
         read_prompt(input, &fields, builder, result);
 
+    bool may_have_media = !reads_prompt(input) || builder->open.fixed_tokens > 0;
+    if (input->endpoint->kind == ROUTE_INFERENCE &&
+        !core_fields_check(root, &fields, may_have_media, problem))
+        return INSPECTION_INVALID;
+
     bool may_be_edited =
         (input->needs & NEEDS_OUTLINE) || object_types[input->endpoint->creates].naming_member;
     result->is_uneditable = may_be_edited && !outline_read(&result->outline, input->body, root);
@@ -107,7 +117,9 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
                                            struct key_builder *builder, struct inspection *result,
                                            struct problem *problem)
 {
-    struct slice prompt = NO_SLICE;
+    /* The text parts that a speech or image model puts in its prompt. */
+    static const char *const text_names[] = {"prompt", "hotwords", "language", "to_language"};
+    struct slice texts[COUNT_OF(text_names)] = {0};
     struct multipart form;
     struct multipart_part part;
 
@@ -118,12 +130,15 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
                 key_add_media(builder, hash_bytes(part.content, input->seed));
         } else if (slice_is(part.name, "model")) {
             result->model = part.content;
-        } else if (slice_is(part.name, "prompt") && reads_prompt(input)) {
-            prompt = part.content;
         } else if (slice_is(part.name, "stream")) {
             result->streamed = slice_is_caseless(part.content, "true");
         } else if (object_id_is_form_part(input->endpoint, part.name)) {
             result->object_id = part.content;
+        } else if (reads_prompt(input)) {
+            for (size_t i = 0; i < COUNT_OF(text_names); i++) {
+                if (slice_is(part.name, text_names[i]))
+                    texts[i] = part.content;
+            }
         }
     }
     if (form.fault) {
@@ -131,8 +146,9 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
         return INSPECTION_INVALID;
     }
 
-    /* Last, wherever it stood, so that the order of parts does not change the key. */
-    key_add_text(builder, prompt);
+    /* Last, wherever they stood, so that the order of parts does not change the key. */
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        key_add_text(builder, texts[i]);
     return INSPECTION_OK;
 }
 

@@ -37,6 +37,7 @@ struct inspection {
     struct slice adapter;    /* From SGLang's `lora_path`, or absent. */
     struct slice salt;
     bool streamed;
+    bool is_beyond_tokens; /* Feeds go by token ids, which would not identify this prompt. */
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */

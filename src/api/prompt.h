@@ -5,4 +5,4 @@
 #include "key/builder.h"
 
 /* Adds those of `fields` that `wanted` has a bit for. Returns whether any of them was set. */
-bool prompt_add_fields(struct key_builder *builder, const struct fields *fields, uint32_t wanted);
+bool prompt_add_fields(struct key_builder *builder, const struct fields *fields, uint64_t wanted);

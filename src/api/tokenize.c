@@ -1,5 +1,6 @@
 #include "api/tokenize.h"
 
+#include "api/digest.h"
 #include "api/fields.h"
 #include "api/outline.h"
 
@@ -61,8 +62,9 @@ static void write_template_arguments(struct buffer *out, struct json root)
 
 static void write_chat(struct buffer *out, struct json root)
 {
-    static const char *const copied[] = {"tools", "add_generation_prompt", "continue_final_message",
-                                         "chat_template"};
+    static const char *const copied[] = {
+        "tools",         "add_generation_prompt", "continue_final_message",
+        "chat_template", "tool_choice",           "response_format"};
     buffer_append_text(out, "{\"messages\":");
     buffer_append(out, json_text(json_get(root, "messages")));
     for (size_t i = 0; i < COUNT_OF(copied); i++)
@@ -78,6 +80,13 @@ bool tokenize_write_request(const struct endpoint *endpoint, struct slice reques
     struct json text = {0};
     if (endpoint->text_field)
         text = unwrap(json_get(root, endpoint->text_field));
+
+    /* /tokenize knows nothing of these, and would return ids that the engine never prefills. */
+    if (json_is_set(json_get(root, "truncate_prompt_tokens")) ||
+        !is_blank(json_get(root, "suffix"))) {
+        json_done();
+        return false;
+    }
 
     if (endpoint->is_chat && json_type(json_get(root, "messages")) == JSON_ARRAY) {
         write_chat(out, root);
@@ -105,4 +114,13 @@ bool tokenize_read_reply(struct slice reply, struct buffer *ids)
                  token_ids_read(json_get(root, "tokens"), ids);
     json_done();
     return found;
+}
+
+bool tokenize_blames_request(struct slice reply)
+{
+    struct json root;
+    json_parse(reply, &root, NULL);
+    bool blames = json_is_set(json_get(json_get(root, "error"), "param"));
+    json_done();
+    return blames;
 }

@@ -11,5 +11,8 @@ bool token_ids_read(struct json array, struct buffer *ids);
 bool tokenize_write_request(const struct endpoint *endpoint, struct slice request,
                             struct buffer *out);
 
+/* Whether an error's body names a member of the request, as vLLM's does for an unknown model. */
+bool tokenize_blames_request(struct slice reply);
+
 /* Reads the reply of /tokenize or of a render route. */
 bool tokenize_read_reply(struct slice reply, struct buffer *ids);

@@ -69,6 +69,9 @@ struct slice json_string(struct json value, struct buffer *storage);
 /* The same, for what json_raw_string gave. */
 struct slice json_unescape(struct slice raw, struct buffer *storage);
 
+/* Whether a string escapes half of a surrogate pair alone, which json_string reads as U+FFFD. */
+bool json_has_lone_surrogate(struct json string);
+
 bool json_string_is(struct json value, const char *expected);
 bool json_is_true(struct json value);
 bool json_to_unsigned(struct json value, uint64_t *result);

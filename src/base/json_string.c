@@ -37,6 +37,22 @@ static uint32_t join_surrogates(uint32_t high, struct slice *rest)
     return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
 }
 
+bool json_has_lone_surrogate(struct json string)
+{
+    struct slice rest = json_raw_string(string);
+    const char *escape;
+    while (rest.length > 0 && (escape = memchr(rest.data, '\\', rest.length))) {
+        uint32_t unit;
+        rest = slice_after(rest, (size_t)(escape - rest.data));
+        if (!take_code_unit(&rest, &unit))
+            rest = slice_after(rest, MIN(rest.length, 2));
+        else if (unit != REPLACEMENT_CHARACTER &&
+                 join_surrogates(unit, &rest) == REPLACEMENT_CHARACTER)
+            return true;
+    }
+    return false;
+}
+
 static void append_utf8(struct buffer *out, uint32_t code_point)
 {
     static const uint32_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 
 enum {
+    OPENING_BLOCK_BYTES = 128,
     BLOCK_BYTES_MIN = 256,
     BLOCK_BYTES_MAX = 4096,
     TOKEN_BYTES = 4,
@@ -13,11 +14,14 @@ enum {
 /*
  * Blocks grow with depth, to an eighth of what precedes them. A long prompt then costs few index
  * entries, and a match that ends inside a block is still understated by only a small share.
+ * The first blocks are shorter still, because production-stack's prefixaware policy keeps prompts
+ * together that share only 128 characters.
  */
 static void open_block(struct key_builder *builder)
 {
     size_t position = builder->open.text_bytes + (size_t)builder->open.fixed_tokens * TOKEN_BYTES;
-    builder->room = MIN(MAX(position / 8 & ~(size_t)63, BLOCK_BYTES_MIN), BLOCK_BYTES_MAX);
+    size_t least = position < BLOCK_BYTES_MIN ? OPENING_BLOCK_BYTES : BLOCK_BYTES_MIN;
+    builder->room = MIN(MAX(position / 8 & ~(size_t)63, least), BLOCK_BYTES_MAX);
     builder->open_is_empty = true;
 }
 

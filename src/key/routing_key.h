@@ -9,7 +9,7 @@
 
 enum {
     /* Replicas compare this. Raise it whenever a request's blocks come to hash differently. */
-    KEY_SCHEME_VERSION = 1,
+    KEY_SCHEME_VERSION = 2,
 
     /* The seed under the hash policies, which promise the same engine in every process. */
     KEY_SEED_FIXED = 1,
@@ -45,8 +45,10 @@ struct routing_key {
     /* Blocks up to the end of the first user message: all of them, if there is none. */
     uint32_t opening_count;
 
-    uint64_t salt;  /* Of the request's cache_salt. */
+    uint64_t salt;  /* Of cache_salt, and every other setting that separates caches. */
     uint64_t scope; /* Of the salt and the model. Blocks match only within a scope. */
+
+    bool skips_cache; /* The engine will store this prompt, but reuse nothing for it. */
 
     uint64_t rendering; /* Of the settings that change how the prompt becomes tokens. */
     struct session session;

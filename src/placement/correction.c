@@ -34,7 +34,11 @@ struct history_receipt record_prompt(struct history *history, const struct routi
 {
     struct history_receipt receipt =
         history_record(history, key, holder, tokens_per_byte, target_cache_size(target));
-    if (!target->compares_counters)
+
+    /* The engine will not look for this prompt, so its miss says nothing of the cache's size. */
+    if (key->skips_cache)
+        receipt.revisit = (struct revisit){0};
+    if (key->skips_cache || !target->compares_counters)
         return receipt;
 
     const struct revisit *revisit = &receipt.revisit;

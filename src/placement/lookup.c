@@ -98,6 +98,15 @@ static void credit_holders(struct survey *survey, struct placer *placer,
     }
 }
 
+static void withdraw_credit(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->query.count; i++) {
+        survey->candidates[i].cached_tokens = 0;
+        survey->sources[i] = NULL;
+    }
+    survey->hit = (struct history_hit){0};
+}
+
 static void locate_branch(struct survey *survey, const struct routing_key *key)
 {
     struct policy_query *query = &survey->query;
@@ -198,6 +207,8 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     }
     if (use_feeds)
         credit_holders(survey, placer, exact);
+    if (key->skips_cache)
+        withdraw_credit(survey);
     divide_among_tiers(survey, key);
 
     for (size_t i = 0; i < query->count; i++)

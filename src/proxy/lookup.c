@@ -223,7 +223,7 @@ static enum step look_up(struct request *request, bool is_recall)
 
     request->routing.exact.known = !request->routing.may_ask_feeds;
     bool worthwhile = (request->routing.needs & NEEDS_CACHE) && !request->routing.exact.known &&
-                      inspection->key.count > 0;
+                      inspection->key.count > 0 && !inspection->is_beyond_tokens;
     struct lookup *lookup = request->routing.lookup = worthwhile ? calloc(1, sizeof *lookup) : NULL;
     if (lookup)
         lookup->deadline = alarm_create(request->proxy->loop, on_deadline, request);

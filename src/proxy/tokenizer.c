@@ -59,9 +59,12 @@ static bool post_tokenize(struct tokenize_job *job, struct slice request)
 }
 
 /* Render routes sit behind the engine's key, and /tokenize does not. */
-static bool means_no_route(int status)
+static bool means_no_route(const struct http_fetched *result)
 {
-    return status == 401 || status == 403 || status == 404 || status == 405 || status == 501;
+    int status = result->status;
+    if (status == 404)
+        return !tokenize_blames_request(result->body);
+    return status == 401 || status == 403 || status == 405 || status == 501;
 }
 
 static void on_reply(void *owner, const struct http_fetched *result)
@@ -70,7 +73,7 @@ static void on_reply(void *owner, const struct http_fetched *result)
     struct token_order order = job->order;
     job->fetch = NULL;
 
-    if (job->body.length > 0 && means_no_route(result->status)) {
+    if (job->body.length > 0 && means_no_route(result)) {
         order.engine->cannot_render |= order.endpoint->render_bit;
         job->render_was_refused = true;
         if (post_tokenize(job, buffer_slice(&job->body)))

@@ -68,12 +68,12 @@ def test_requests_that_get_a_500_everywhere_cost_others_nothing(
 @over_layouts(STREAMING_LAYOUTS)
 @over_apis(APIS)
 def test_requests_whose_streams_fail_everywhere_cost_others_nothing(deploy, layout, api):
-    """vLLM accepts a stop string that is a lone surrogate, and fails only after its 200."""
+    """An engine may accept a request, and fail on it only after its 200."""
     fleet = deploy(layout, 2)
     fleet.run(on_bad_requests(fail_after_accepting(500, "")))
 
     for _ in range(2):
-        bodies = [api.request(bad_text(), stream=True, stop=["\ud83d"]) for _ in range(24)]
+        bodies = [api.request(bad_text(), stream=True) for _ in range(24)]
         for client in [fleet.router.begin(api.path, json.dumps(body)) for body in bodies]:
             assert error_in(client.read_response())
         fleet.assert_serves(16, api, stream=True)

@@ -177,6 +177,13 @@ def test_prefixaware_returns_a_prompt_to_its_engine(start_engines, start_router,
     assert router.metrics().decisions() == {"prefixaware/primary/prefix_match": 40}
 
 
+def test_prefixaware_keeps_prompts_together_that_share_140_bytes(start_engines, start_router):
+    router = start_router(worker_urls(*start_engines(3)), policy="prefixaware")
+    prompts = [f"{prose('shared', 140)}{n} {prose(n, 300)}" for n in range(20)]
+    bodies = [{"model": MODEL, "prompt": prompt} for prompt in prompts]
+    assert len({router.served_by("/v1/completions", body) for body in bodies}) == 1
+
+
 def test_prefixaware_passes_over_a_short_match_but_not_a_busy_engine(start_engines, start_router):
     engines = start_engines(2)
     router = start_router(worker_urls(*engines), policy="prefixaware", prefix_min_match_length=2000)

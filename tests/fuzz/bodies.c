@@ -62,7 +62,8 @@ static void check_string_round_trip(struct slice text, bool is_utf8)
     buffer_free(&storage);
 }
 
-static bool inspect(const struct endpoint *endpoint, struct slice body, struct inspection *result)
+static bool inspect(const struct endpoint *endpoint, struct slice body, struct inspection *result,
+                    bool *is_unsendable)
 {
     struct inspection_input input = {
         .endpoint = endpoint,
@@ -77,6 +78,7 @@ static bool inspect(const struct endpoint *endpoint, struct slice body, struct i
     struct problem problem = {0};
     enum inspection_status status = inspect_body(&input, result, &problem);
     INVARIANT(status == INSPECTION_OK || (status == INSPECTION_INVALID && problem.message[0]));
+    *is_unsendable = strstr(problem.message, "engines cannot take") != NULL;
     return status == INSPECTION_OK;
 }
 
@@ -93,7 +95,9 @@ static void check_same_meaning(const struct endpoint *endpoint, const struct ins
                                struct slice spaced)
 {
     struct inspection other;
-    INVARIANT(inspect(endpoint, spaced, &other));
+    bool is_unsendable;
+    INVARIANT(inspect(endpoint, spaced, &other, &is_unsendable));
+    INVARIANT(other.key.rendering == original->key.rendering);
     INVARIANT(slice_equal(other.model, original->model));
     INVARIANT(other.streamed == original->streamed);
     INVARIANT(other.key.salt == original->key.salt);
@@ -216,7 +220,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < (is_object ? COUNT_OF(routes) : 1); i++) {
         const struct endpoint *endpoint = endpoint_find(slice_of(routes[i]));
         struct inspection inspection;
-        if (inspect(endpoint, body, &inspection)) {
+        bool is_unsendable;
+        if (inspect(endpoint, body, &inspection, &is_unsendable)) {
             INVARIANT(is_object);
             check_key(&inspection.key);
             check_same_meaning(endpoint, &inspection, buffer_slice(&spaced));
@@ -224,7 +229,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             if (i < 2 && !inspection.is_uneditable)
                 check_splice(&inspection.outline, strict, &random);
         } else {
-            INVARIANT(!is_object);
+            INVARIANT(!is_object || is_unsendable);
         }
         inspection_free(&inspection);
     }

@@ -18,15 +18,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 SCRIPTED_REPLY = " the the the"
 
-# vLLM answers each of these with 500, although the fault is the request's. If the last is
-# streamed, vLLM answers 200 and then sends the same error event as when its core has died.
+# vLLM answers each of these with 500, although the fault is the request's.
 MALFORMED_FIELDS = {
     "tool": {
         "tools": [{"type": "function", "name": "f"}],
         "tool_choice": {"type": "function", "function": {"name": "f"}},
     },
     "structured_outputs": {"structured_outputs": "x"},
-    "stop": {"stop": ["\ud83d"]},
 }
 
 

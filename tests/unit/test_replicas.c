@@ -181,8 +181,8 @@ TEST(blocks_hash_differently_only_under_another_version_of_the_key_scheme)
     assert_true(key_builder_finish(&builder, &key));
     routing_key_set_model(&key, SLICE("model"));
 
-    assert_int_equal(KEY_SCHEME_VERSION, 1);
-    assert_int_equal(key.blocks[key.count - 1].hash ^ key.scope, 0xf81615e847e0c4c4);
+    assert_int_equal(KEY_SCHEME_VERSION, 2);
+    assert_int_equal(key.blocks[key.count - 1].hash ^ key.scope, 0x357b7f9e6b52c89e);
     routing_key_free(&key);
 }
 
@@ -201,20 +201,20 @@ TEST(bodies_are_keyed_differently_only_under_another_version_of_the_key_scheme)
          "{'type':'image_url','image_url':{'url':'data:,a'}}]},"
          "{'role':'assistant','tool_calls':[{'id':'1','function':{'name':'f','arguments':'{}'}}]},"
          "{'role':'tool','tool_call_id':'1','content':'A cat.'}]}",
-         0x96f26db70fcf053e},
+         0xe3bed9a3956a5600},
         {"/v1/messages",
          "{'model':'m','system':[{'type':'text','text':'Be brief.','cache_control':{}}],"
          "'messages':[{'role':'user','content':'Hello'}]}",
-         0x9a5180bab6eda98d},
+         0x145d48d7d1f541be},
         {"/v1/responses",
          "{'model':'m','instructions':'Be brief.','input':[{'role':'user','content':'Hello'}]}",
-         0x9a5180bab6eda98d},
+         0x145d48d7d1f541be},
         {"/v1/completions", "{'model':'m','prompt':'Once upon a time'}", 0x5cf3edf4c23b2393},
         {"/v1/completions", "{'model':'m','prompt':[1,2,3]}", 0x4bcf5d6c1771ecc6},
         {"/v1/embeddings", "{'model':'m','input':['one','two']}", 0x40acb9054f75ee55},
     };
 
-    assert_int_equal(KEY_SCHEME_VERSION, 1);
+    assert_int_equal(KEY_SCHEME_VERSION, 2);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer body = {0};
         for (const char *at = cases[i].body; *at; at++)
