@@ -11,6 +11,7 @@ struct http_fetch {
     struct buffer reply;
     int status;
     bool is_json;
+    double retry_after_s;
 };
 
 void http_fetch_cancel(struct http_fetch *fetch)
@@ -35,6 +36,7 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
         fetch->status = head->status;
         fetch->is_json =
             http_is_media_type(http_head_find(head, "content-type"), "application/json");
+        fetch->retry_after_s = http_retry_after_s(http_head_find(head, "retry-after"));
         if (head->length > 0)
             buffer_reserve(&fetch->reply, MIN((size_t)head->length, fetch->reply_bytes_max));
     }
@@ -49,7 +51,8 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
         finish(fetch, (struct http_fetched){.failure = CALL_FAILURE_MALFORMED, "it is too long"});
     else if (last)
         finish(fetch, (struct http_fetched){fetch->status, fetch->is_json,
-                                            .body = buffer_slice(&fetch->reply)});
+                                            .body = buffer_slice(&fetch->reply),
+                                            .retry_after_s = fetch->retry_after_s});
 }
 
 static void on_failed(void *owner, enum call_failure failure, const char *cause)

@@ -23,6 +23,7 @@ struct http_fetched {
     struct slice body;
     enum call_failure failure;
     const char *cause;
+    double retry_after_s; /* How long the server asks to be left alone, or zero. */
 };
 
 /* For the log: why there is no reply, or its status, or else `body_fault` if that is 200. */

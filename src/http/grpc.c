@@ -1,11 +1,13 @@
 /* nghttp2 does the framing, in memory. Its callbacks only take notes, which `advance` acts on. */
 #include "http/grpc.h"
 
+#include "base/protobuf.h"
 #include "http/headers.h"
 #include "net/dial.h"
 
 #include <endian.h>
 #include <nghttp2/nghttp2.h>
+#include <openssl/evp.h>
 #include <stdlib.h>
 
 enum {
@@ -25,6 +27,7 @@ struct call {
     uint64_t http_status;
     int status;
     char cause[256];
+    double retry_after_s;
     bool has_closed;
 };
 
@@ -65,7 +68,8 @@ static void finish(struct grpc_channel *channel, int status, const char *cause)
 
     struct slice reply = buffer_slice(&call.reply);
     struct grpc_result result = {status, cause ? cause : call.cause,
-                                 slice_after(reply, MIN(reply.length, PREFIX_BYTES))};
+                                 slice_after(reply, MIN(reply.length, PREFIX_BYTES)),
+                                 call.retry_after_s};
     channel->done(channel->owner, &result);
     buffer_free(&call.request);
     buffer_free(&call.reply);
@@ -157,6 +161,42 @@ static void on_readable(void *owner)
         advance(channel);
 }
 
+/* The value is a google.rpc.Status in base64, whose details may include a RetryInfo. */
+static double read_retry_delay_s(struct slice value)
+{
+    enum {
+        STATUS_DETAILS = 3,
+        ANY_TYPE = 1,
+        ANY_VALUE = 2,
+        RETRY_DELAY = 1,
+        DURATION_SECONDS = 1,
+        DURATION_NANOS = 2,
+    };
+
+    /* OpenSSL wants the padding that gRPC leaves out. */
+    unsigned char padded[4096];
+    unsigned char bytes[sizeof padded];
+    size_t length = (value.length + 3) / 4 * 4;
+    if (length > sizeof padded)
+        return 0;
+    memset(padded, '=', length);
+    memcpy(padded, value.data, value.length);
+    int decoded = EVP_DecodeBlock(bytes, padded, (int)length);
+
+    struct slice rest = {(const char *)bytes, (size_t)MAX(decoded, 0)};
+    for (struct slice detail; (detail = protobuf_find_bytes(rest, STATUS_DETAILS)).data;) {
+        rest = slice_between(slice_end(detail), slice_end(rest));
+        if (!slice_ends_with(protobuf_find_bytes(detail, ANY_TYPE), "/google.rpc.RetryInfo"))
+            continue;
+        struct slice delay =
+            protobuf_find_bytes(protobuf_find_bytes(detail, ANY_VALUE), RETRY_DELAY);
+        double delay_s = (double)protobuf_find_varint(delay, DURATION_SECONDS) +
+                         (double)protobuf_find_varint(delay, DURATION_NANOS) * 1e-9;
+        return MIN(delay_s, HTTP_RETRY_AFTER_S_MAX);
+    }
+    return 0;
+}
+
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name_data,
                      size_t name_length, const uint8_t *value_data, size_t value_length,
                      uint8_t flags, void *owner)
@@ -176,6 +216,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
             slice_to_unsigned(value, &status) && status < 100 ? (int)status : GRPC_UNKNOWN;
     else if (slice_is(name, "grpc-message"))
         snprintf(call->cause, sizeof call->cause, "%.*s", SLICE_PRINT(value));
+    else if (slice_is(name, "grpc-status-details-bin"))
+        call->retry_after_s = read_retry_delay_s(value);
+    else if (slice_is(name, "retry-after"))
+        call->retry_after_s = http_retry_after_s(value);
     return 0;
 }
 

@@ -10,6 +10,7 @@ enum grpc_status {
     GRPC_CANCELLED = 1,
     GRPC_UNKNOWN = 2,
     GRPC_DEADLINE_EXCEEDED = 4,
+    GRPC_RESOURCE_EXHAUSTED = 8,
     GRPC_ABORTED = 10,
     GRPC_OUT_OF_RANGE = 11,
     GRPC_UNAVAILABLE = 14,
@@ -32,6 +33,7 @@ struct grpc_result {
     int status;
     const char *cause;
     struct slice message; /* At most its first 64 KiB. */
+    double retry_after_s; /* How long the server asks to be left alone, or zero. */
 };
 
 /* Ends the call, and is never called from inside grpc_call. It may make the next call. */

@@ -1,5 +1,9 @@
 #include "http/headers.h"
 
+#include "base/clock.h"
+
+#include <stdio.h>
+
 bool http_next_header(struct slice *lines, struct http_header *header)
 {
     if (lines->length == 0)
@@ -26,6 +30,25 @@ struct slice http_find_header(struct slice lines, const char *name)
 bool http_is_media_type(struct slice content_type, const char *type)
 {
     return slice_is_caseless(slice_trim(slice_cut(&content_type, ';')), type);
+}
+
+static double seconds_until(struct slice date)
+{
+    char text[32];
+    struct tm parts = {0};
+    snprintf(text, sizeof text, "%.*s", SLICE_PRINT(date));
+    if (!strptime(text, "%a, %d %b %Y %H:%M:%S GMT", &parts))
+        return 0;
+    return MAX((double)timegm(&parts) - clock_unix_s(), 0);
+}
+
+double http_retry_after_s(struct slice value)
+{
+    if (value.length == 0)
+        return 0;
+    uint64_t seconds;
+    double wait_s = slice_to_unsigned(value, &seconds) ? (double)seconds : seconds_until(value);
+    return MIN(wait_s, HTTP_RETRY_AFTER_S_MAX);
 }
 
 void http_write_header(struct buffer *out, const char *name, struct slice value)

@@ -32,6 +32,11 @@ FOLDED uint64_t http_name_bit(struct slice name)
 /* Whether a Content-Type value is of this type, whatever its parameters. */
 bool http_is_media_type(struct slice content_type, const char *type);
 
+/* The wait that a Retry-After value asks for, up to the bound. Zero if it is absent or unreadable.
+ */
+double http_retry_after_s(struct slice value);
+#define HTTP_RETRY_AFTER_S_MAX 300.0
+
 /* Control characters in `value` become spaces, so that it cannot start another header. */
 void http_write_header(struct buffer *out, const char *name, struct slice value);
 void http_write_number_header(struct buffer *out, const char *name, uint64_t value);

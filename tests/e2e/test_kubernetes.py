@@ -3,6 +3,7 @@
 import re
 import time
 import uuid
+from email.utils import formatdate
 
 import pytest
 
@@ -128,6 +129,21 @@ def test_a_watch_resumes_from_its_last_bookmark(api, discover, pair):
     api.wait_for("watch", 3)
     assert [watch["resourceVersion"] for watch in api.requests["watch"]] == ["2", "77", "77"]
     assert len(api.requests["list"]) == 1
+
+
+@pytest.mark.parametrize(("verb", "as_date"), [("list", False), ("watch", True)])
+def test_the_api_server_gets_the_pause_that_it_asks_for(api, discover, pair, verb, as_date):
+    times = []
+
+    def throttle(exchange):
+        times.append(time.monotonic())
+        pause = formatdate(time.time() + 2, usegmt=True) if as_date else 1
+        exchange.reply(status(429), 429, {"Retry-After": pause})
+
+    api.faults[verb] += [throttle, lambda _: times.append(time.monotonic())]
+    discover(stack_flags(pair[0].port))
+    wait_until(lambda: len(times) == 2, "another try")
+    assert times[1] - times[0] > 0.9
 
 
 def test_a_silent_watch_is_given_up_and_its_age_shows(api, discover, pair):

@@ -1,9 +1,11 @@
 """Spans reach a collector by either protocol, and a bad collector costs no request."""
 
+import time
+
 import pytest
 
 from harness import CHAT, chat, hold, reserve_port, run_kvroute, wait_until, worker_urls
-from harness.collector import GrpcCollector, HttpCollector, exporting_to
+from harness.collector import PAUSE_SECS, GrpcCollector, HttpCollector, exporting_to
 from harness.tls import Authority
 
 pytest_plugins = ["harness.collector"]
@@ -142,6 +144,17 @@ def test_what_a_collector_does_not_take_is_counted(start_traced, collector):
     assert router.metrics().total("kvroute_span_exports_total", outcome="failure") == 7
     router.wait_for_output("it rejects some: too old")
     assert router.output.count("cannot export") == 1
+
+
+def test_a_collector_gets_the_pause_that_it_asks_for(start_traced, collector):
+    collector.mood = "throttled"
+    router = start_traced(collector)
+    started = time.monotonic()
+    assert router.post(CHAT, "{").status == 400
+    wait_until(lambda: collector.exports, "an export")
+    collector.mood = "fine"
+    collector.wait_for_spans(1)
+    assert time.monotonic() - started > 0.9 * PAUSE_SECS
 
 
 def test_a_silent_collector_holds_up_neither_requests_nor_the_exit(start_traced, collector):

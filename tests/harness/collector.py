@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import grpc
 import pytest
+from google.protobuf.any_pb2 import Any
+from google.protobuf.duration_pb2 import Duration
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.proto.trace.v1 import trace_pb2
 
@@ -15,7 +17,19 @@ from .tls import server_context
 from .waiting import wait_until
 
 GRPC_STATUSES = {"busy": grpc.StatusCode.UNAVAILABLE, "denied": grpc.StatusCode.UNAUTHENTICATED}
-HTTP_STATUSES = {"busy": 503, "denied": 401}
+HTTP_STATUSES = {"busy": 503, "denied": 401, "throttled": 429}
+PAUSE_SECS = 1
+
+
+def _retry_details():
+    """A google.rpc.Status with a RetryInfo, whose classes grpcio does not ship."""
+
+    def field(number, value):
+        return bytes([number << 3 | 2, len(value)]) + value
+
+    info = field(1, Duration(seconds=PAUSE_SECS).SerializeToString())
+    detail = Any(type_url="type.googleapis.com/google.rpc.RetryInfo", value=info)
+    return b"\x08\x08" + field(2, b"throttled") + field(3, detail.SerializeToString())
 
 
 def _attributes(pairs):
@@ -51,7 +65,9 @@ class Export(NamedTuple):
 
 
 class Collector:
-    """`mood` is how it answers: "fine", "busy", "denied", "picky" (about one span) or "silent"."""
+    """`mood` is how it answers: "fine", "busy", "denied", "picky" (about one span), "silent" or
+    "throttled", in which it asks for a pause of `PAUSE_SECS`.
+    """
 
     def __init__(self):
         self.mood = "fine"
@@ -107,6 +123,9 @@ class GrpcCollector(Collector, trace_service_pb2_grpc.TraceServiceServicer):
     def Export(self, request, context):
         headers = dict(context.invocation_metadata())
         mood, response = self._receive(Export(request, headers, context.peer()))
+        if mood == "throttled":
+            context.set_trailing_metadata([("grpc-status-details-bin", _retry_details())])
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, mood)
         if mood in GRPC_STATUSES:
             context.abort(GRPC_STATUSES[mood], mood)
         return response
@@ -147,6 +166,7 @@ class HttpCollector(Collector):
         exchange.reply(
             response.SerializeToString(),
             HTTP_STATUSES.get(mood, 200),
+            {"Retry-After": PAUSE_SECS} if mood == "throttled" else {},
             content_type="application/x-protobuf",
         )
 

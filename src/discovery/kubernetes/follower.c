@@ -44,7 +44,8 @@ struct kube_follower {
 
     struct random random;
     double pause_s;
-    const char *trouble; /* The cause last logged, until there is progress. */
+    double retry_after_s; /* As the latest reply asked. */
+    const char *trouble;  /* The cause last logged, until there is progress. */
     bool holds_opening;
 };
 
@@ -72,7 +73,9 @@ static void fail(struct kube_follower *follower, const char *cause, const char *
         follower->trouble = cause;
 
     follower->page_count = 0;
-    alarm_set(follower->alarm, follower->pause_s * (1 + random_fraction(&follower->random)) / 2);
+    double jittered_s = follower->pause_s * (1 + random_fraction(&follower->random)) / 2;
+    alarm_set(follower->alarm, follower->retry_after_s + jittered_s);
+    follower->retry_after_s = 0;
     follower->pause_s = MIN(2 * follower->pause_s, pause_max_s);
     release_opening(follower);
 }
@@ -118,6 +121,7 @@ static void on_page(void *owner, const struct http_fetched *result)
     struct kube_follower *follower = owner;
     struct problem problem;
     follower->page = NULL;
+    follower->retry_after_s = result->retry_after_s;
 
     if (result->status == 0) {
         fail(follower, call_failure_name(result->failure), result->cause);
@@ -177,8 +181,10 @@ static void on_watch_received(void *owner, const struct http_head *head, struct 
                               bool last)
 {
     struct kube_follower *follower = owner;
-    if (head)
+    if (head) {
         follower->watch_status = head->status;
+        follower->retry_after_s = http_retry_after_s(http_head_find(head, "retry-after"));
+    }
     if (last)
         follower->watch = NULL;
     if (follower->watch_status != 200) {

@@ -38,7 +38,7 @@ static void on_patched(void *owner, const struct http_fetched *result)
     }
     if (result->status != 200 && result->status != 404)
         metrics_count(METRIC_DISCOVERY_ERRORS, LABELS(resource, "label"));
-    alarm_set(labels->tick, result->status == 200 ? 0 : tick_s);
+    alarm_set(labels->tick, result->status == 200 ? 0 : MAX(tick_s, result->retry_after_s));
 }
 
 /* If it cannot be sent, the label still differs, and so it is tried again. */

@@ -37,6 +37,7 @@ struct exporter {
 
     struct span_batch *batch; /* Being sent, or waiting to be sent again. */
     unsigned tries;
+    double resumes_s; /* The collector has asked for no export before this time. */
     bool is_sending;
     bool is_failing; /* The log has said so. */
     bool is_stopping;
@@ -47,6 +48,7 @@ struct delivery {
     const char *fault; /* NULL if the collector took the batch. */
     bool may_pass;
     struct slice response;
+    double retry_after_s;
 };
 
 static void count_spans(const char *outcome, size_t count)
@@ -117,17 +119,20 @@ static void on_delivered(struct exporter *exporter, struct delivery delivery)
     else
         count_taken(exporter, delivery.response);
 
+    double asked_s = delivery.may_pass ? delivery.retry_after_s : 0;
+    exporter->resumes_s = loop_now_s(&exporter->loop) + asked_s;
     if (delivery.fault && delivery.may_pass && exporter->tries < TRIES_MAX) {
         double wait_s = MIN(exporter->interval_s * (1U << (exporter->tries - 1)), backoff_s_max);
         alarm_set(exporter->is_stopping ? exporter->flush_deadline : exporter->next_export,
-                  exporter->is_stopping ? 0 : wait_s);
+                  exporter->is_stopping ? 0 : MAX(wait_s, asked_s));
         return;
     }
 
     if (delivery.fault)
         count_spans(delivery.may_pass ? "failed" : "rejected", exporter->batch->count);
     drop_batch(exporter);
-    alarm_set(exporter->next_export, exporter->is_stopping ? 0 : exporter->interval_s);
+    alarm_set(exporter->next_export,
+              exporter->is_stopping ? 0 : MAX(exporter->interval_s, asked_s));
     uv_async_send(&exporter->filled); /* Another may have filled meanwhile. */
 }
 
@@ -142,8 +147,10 @@ static void on_called(void *owner, const struct grpc_result *result)
                      .fault = status == GRPC_OK ? NULL : problem.message,
                      .may_pass = status == GRPC_UNAVAILABLE || status == GRPC_CANCELLED ||
                                  status == GRPC_DEADLINE_EXCEEDED || status == GRPC_ABORTED ||
-                                 status == GRPC_OUT_OF_RANGE || status == GRPC_DATA_LOSS,
+                                 status == GRPC_OUT_OF_RANGE || status == GRPC_DATA_LOSS ||
+                                 (status == GRPC_RESOURCE_EXHAUSTED && result->retry_after_s > 0),
                      .response = result->message,
+                     .retry_after_s = result->retry_after_s,
                  });
 }
 
@@ -161,6 +168,7 @@ static void on_fetched(void *owner, const struct http_fetched *result)
                      .fault = status >= 200 && status < 300 ? NULL : fault,
                      .may_pass = status == 0 || status == 429 || (status >= 502 && status <= 504),
                      .response = result->is_json ? NO_SLICE : result->body,
+                     .retry_after_s = result->retry_after_s,
                  });
 }
 
@@ -226,7 +234,10 @@ static void on_export_due(void *owner)
 static void on_filled(uv_async_t *filled)
 {
     struct exporter *exporter = CONTAINER_OF(filled, struct exporter, filled);
-    if (!exporter->batch && (exporter->batch = tracer_take(&exporter->tracer, true)))
+    if (exporter->batch || loop_now_s(&exporter->loop) < exporter->resumes_s)
+        return;
+    exporter->batch = tracer_take(&exporter->tracer, true);
+    if (exporter->batch)
         send_batch(exporter);
 }
 
