@@ -1,5 +1,6 @@
 #include "base/url.h"
 
+#include "base/buffer.h"
 #include "base/hash.h"
 
 #include <arpa/inet.h>
@@ -127,4 +128,15 @@ char url_take_decoded(struct slice *rest)
     }
     *rest = slice_after(*rest, 1);
     return byte;
+}
+
+void url_escape(struct buffer *out, struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        if (isalnum(byte) || (byte != '\0' && strchr("-._~", byte)))
+            buffer_append_byte(out, (char)byte);
+        else
+            buffer_printf(out, "%%%02X", byte);
+    }
 }

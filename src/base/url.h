@@ -4,6 +4,7 @@
 #include "base/problem.h"
 #include "base/slice.h"
 
+struct buffer;
 struct tls_context;
 
 struct url {
@@ -33,3 +34,6 @@ int url_cut_rank(struct slice *name);
 
 /* Takes one byte, or one percent escape, from `rest`, which is not empty. */
 char url_take_decoded(struct slice *rest);
+
+/* Appends `text` with all but letters, digits and `-._~` escaped, for a path or a query. */
+void url_escape(struct buffer *out, struct slice text);

@@ -26,7 +26,7 @@ static const struct options *split_options(void)
 static void check_name(const char *name)
 {
     struct buffer escaped = {0};
-    kube_escape(&escaped, slice_of(name));
+    url_escape(&escaped, slice_of(name));
     INVARIANT(name[0] != '\0' && name[0] != '.' && slice_is(buffer_slice(&escaped), name));
     buffer_free(&escaped);
 }

@@ -4,8 +4,6 @@
 #include "base/log.h"
 #include "discovery/kubernetes/account.h"
 
-#include <ctype.h>
-
 bool kube_client_open(struct kube_client *client, struct loop *loop, const struct options *options,
                       struct problem *problem)
 {
@@ -46,17 +44,6 @@ bool kube_client_prepare(struct kube_client *client, struct buffer *headers,
     buffer_append_text(headers, "accept: application/json\r\n");
     return kube_credentials_write(&client->credentials, headers, problem) &&
            (!headers->failed || problem_set(problem, "out of memory"));
-}
-
-void kube_escape(struct buffer *out, struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        if (isalnum(byte) || (byte != '\0' && strchr("-._~", byte)))
-            buffer_append_byte(out, (char)byte);
-        else
-            buffer_printf(out, "%%%02X", byte);
-    }
 }
 
 void kube_explain_refusal(int status, struct slice body, struct problem *problem)

@@ -20,8 +20,5 @@ void kube_client_close(struct kube_client *client);
 bool kube_client_prepare(struct kube_client *client, struct buffer *headers,
                          struct problem *problem);
 
-/* Appends `text` with all but letters, digits and `-._~` escaped, for a path or a query. */
-void kube_escape(struct buffer *out, struct slice text);
-
 /* Puts the status of a refusal, and the server's own words for it, in `problem`. */
 void kube_explain_refusal(int status, struct slice body, struct problem *problem);

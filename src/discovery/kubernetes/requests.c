@@ -31,7 +31,7 @@ static struct buffer write_selection(struct kube_collection collection)
     /* Endpoints that were made by hand need not have their Service's labels. */
     if (selector.length > 0 && collection.kind != DISCOVERED_ENDPOINTS) {
         buffer_append_text(&target, "labelSelector=");
-        kube_escape(&target, selector);
+        url_escape(&target, selector);
         buffer_append_byte(&target, '&');
     }
     return target;
@@ -66,7 +66,7 @@ struct http_fetch *kube_request_page(struct kube_collection collection, struct s
 {
     struct buffer target = write_selection(collection);
     buffer_printf(&target, "limit=%d%s", PAGE_OBJECTS, continuation.length > 0 ? "&continue=" : "");
-    kube_escape(&target, continuation);
+    url_escape(&target, continuation);
     return start_fetch(collection.client, (struct http_fetch_plan){0}, target, done, owner,
                        problem);
 }
@@ -93,7 +93,7 @@ struct http_call *kube_request_watch(struct kube_collection collection, struct s
     struct buffer target = write_selection(collection);
     buffer_printf(&target, "watch=true&allowWatchBookmarks=true&timeoutSeconds=%.0f", whole_s);
     buffer_append_text(&target, "&resourceVersion=");
-    kube_escape(&target, version);
+    url_escape(&target, version);
 
     struct http_call_plan plan = {
         .url = &collection.client->credentials.server,
