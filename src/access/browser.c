@@ -54,6 +54,12 @@ static bool may_be_from_page(const struct http_request *request)
     struct slice site = http_head_find(head, "sec-fetch-site");
     if (site.data)
         return !slice_is(site, "none"); /* "none" means that the user typed the address. */
+
+    /* Some WebSocket libraries make an Origin of the URL, but send nothing else that browsers do.
+     */
+    if (request->is_websocket && !http_head_find(head, "user-agent").data &&
+        !http_head_find(head, "accept-language").data)
+        return browser_is_cross_site(request);
     if (http_head_find(head, "origin").data)
         return true;
     if (!slice_is(request->method, "GET") && !slice_is(request->method, "HEAD"))

@@ -59,6 +59,14 @@ void http_call_cancel(struct http_call *call)
     free(call);
 }
 
+struct stream *http_call_take_stream(struct http_call *call)
+{
+    struct stream *stream = call->stream;
+    call->stream = NULL;
+    http_call_cancel(call);
+    return stream;
+}
+
 static void fail(struct http_call *call, enum call_failure failure, const char *cause)
 {
     const struct http_call_events *events = call->events;
@@ -136,7 +144,7 @@ static enum http_read read_final_head(struct http_call *call, struct http_input 
 {
     enum http_read result;
     while ((result = http_read_head(&call->reader, input, head)) == HTTP_READ_DONE &&
-           head->status < 200) {
+           head->status < 200 && !(head->status == 101 && call->plan.opens_websocket)) {
         buffer_free(&head->text);
         http_reader_reset(&call->reader, HTTP_RESPONSE);
     }
@@ -174,6 +182,15 @@ static void take_body(struct http_call *call, const struct http_head *head, stru
         call->events->received(call->owner, head, body, false);
 }
 
+static void take_switch(struct http_call *call, const struct http_head *head,
+                        struct http_input input)
+{
+    if (call->sent && http_names_websocket(head->headers))
+        call->events->received(call->owner, head, (struct slice){input.data, input.length}, false);
+    else
+        fail(call, CALL_FAILURE_MALFORMED, "it switched protocols, but not to a WebSocket");
+}
+
 static void take_head(struct http_call *call, struct http_input input)
 {
     struct http_head head;
@@ -181,8 +198,12 @@ static void take_head(struct http_call *call, struct http_input input)
     case HTTP_READ_MORE:
         break;
     case HTTP_READ_DONE:
-        begin_body(call, &head);
-        take_body(call, &head, input);
+        if (head.status == 101) {
+            take_switch(call, &head, input);
+        } else {
+            begin_body(call, &head);
+            take_body(call, &head, input);
+        }
         buffer_free(&head.text);
         break;
     case HTTP_READ_INVALID:

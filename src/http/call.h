@@ -30,6 +30,9 @@ struct http_call_plan {
     /* If set, the first-byte and idle limits go by http_call_progress, and not by the body's bytes.
      */
     bool owner_judges_progress;
+
+    /* If set, a reply of status 101 is received. The owner must then take the stream, or cancel. */
+    bool opens_websocket;
 };
 
 /* Neither is called from inside an http_call function. */
@@ -61,6 +64,9 @@ void http_call_hurry(struct http_call *call, double limit_s);
 
 /* While paused nothing is read, so the server is slowed by TCP. */
 void http_call_pause(struct http_call *call, bool paused);
+
+/* Ends the call, and leaves its connection open for the caller. */
+struct stream *http_call_take_stream(struct http_call *call);
 
 /* Closes the connection, which is how an engine learns to stop. Accepts NULL. */
 void http_call_cancel(struct http_call *call);

@@ -2,6 +2,8 @@
  * A client connection, shared by server.c, which reads, and reply.c, which writes.
  *
  *     HEAD -> BODY -> HANDLING -> FLUSHING -> HEAD, or LINGERING and then closed
+ *
+ * A WebSocket stays in HANDLING, and websocket.c reads and writes its stream.
  */
 #pragma once
 
@@ -60,6 +62,9 @@ void exchange_recycle(struct http_exchange *exchange);
 /* These two are stream events, and take the exchange. */
 void exchange_read(void *owner);
 void exchange_close(void *owner);
+
+/* Sets the method and target from the head. Returns 0, or a status to refuse with. */
+int request_read_target(struct http_request *request, const char **cause);
 
 void exchange_take_input(struct http_exchange *exchange, struct http_input input);
 void exchange_refuse(struct http_exchange *exchange, int status, const char *cause);

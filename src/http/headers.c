@@ -32,6 +32,23 @@ bool http_is_media_type(struct slice content_type, const char *type)
     return slice_is_caseless(slice_trim(slice_cut(&content_type, ';')), type);
 }
 
+static bool lists_token(struct slice lines, const char *name, const char *token)
+{
+    for (struct http_header header; http_next_header(&lines, &header);) {
+        while (header.value.length > 0 && slice_is_caseless(header.name, name)) {
+            if (slice_is_caseless(slice_trim(slice_cut(&header.value, ',')), token))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool http_names_websocket(struct slice lines)
+{
+    return lists_token(lines, "upgrade", "websocket") &&
+           lists_token(lines, "connection", "upgrade");
+}
+
 static double seconds_until(struct slice date)
 {
     char text[32];

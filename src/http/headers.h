@@ -32,6 +32,11 @@ FOLDED uint64_t http_name_bit(struct slice name)
 /* Whether a Content-Type value is of this type, whatever its parameters. */
 bool http_is_media_type(struct slice content_type, const char *type);
 
+#define HTTP_WEBSOCKET_HEADERS "connection: upgrade\r\nupgrade: websocket\r\n"
+
+/* Whether the lines say what those two do, in whatever words. */
+bool http_names_websocket(struct slice lines);
+
 /* The wait that a Retry-After value asks for, up to the bound. Zero if it is absent or unreadable.
  */
 double http_retry_after_s(struct slice value);

@@ -34,12 +34,6 @@ static void refuse_read(struct http_exchange *exchange, enum http_read result)
     }
 }
 
-/* Bodies over 1 MiB leave an eighth of the budget, so that they cannot shut ordinary ones out. */
-static size_t budget_ceiling(const struct budget *budget, size_t body_bytes)
-{
-    return body_bytes > MIB ? budget->limit - budget->limit / 8 : budget->limit;
-}
-
 static bool check_body_length(struct http_exchange *exchange, size_t length)
 {
     const struct http_server_settings *settings = &exchange->server->settings;
@@ -47,7 +41,7 @@ static bool check_body_length(struct http_exchange *exchange, size_t length)
     if (length > settings->body_bytes_max)
         problem_set(&problem, "the request body is too large: --max-payload-size is %zu bytes",
                     settings->body_bytes_max);
-    else if (length > budget_ceiling(settings->budget, length))
+    else if (length > http_body_ceiling(settings->budget->limit, length))
         problem_set(&problem, "the request body is too large: --max-buffered-bytes is %zu bytes",
                     settings->budget->limit);
     else
@@ -75,8 +69,8 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
     capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
     if (needed <= MIB)
         capacity = MIN(capacity, MIB); /* Spare room must not make a small body a large one. */
-    size_t ceiling =
-        budget_ceiling(request->budget, MAX(needed, (size_t)MAX(request->head.length, 0)));
+    size_t ceiling = http_body_ceiling(request->budget->limit,
+                                       MAX(needed, (size_t)MAX(request->head.length, 0)));
     capacity = MIN(capacity, ceiling);
 
     size_t growth = capacity - body->capacity;
@@ -96,10 +90,8 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
 static void begin_body(struct http_exchange *exchange, bool body_has_begun)
 {
     struct http_request *request = &exchange->request;
-    struct slice line = request->head.start_line;
-    request->method = slice_cut(&line, ' ');
-    line = slice_trim(line);
-    request->target = slice_cut(&line, ' ');
+    const char *cause = NULL;
+    int status = request_read_target(request, &cause);
     request->budget = exchange->server->settings.budget;
 
     exchange->state = EXCHANGE_BODY;
@@ -110,8 +102,8 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
     exchange->bodiless = slice_is(request->method, "HEAD");
 
     const struct http_server_settings *settings = &exchange->server->settings;
-    const char *cause = NULL;
-    int status = settings->screen ? settings->screen(settings->context, exchange, &cause) : 0;
+    if (status == 0 && settings->screen)
+        status = settings->screen(settings->context, exchange, &cause);
     if (status != 0) {
         exchange_refuse(exchange, status, cause);
         return;

@@ -21,7 +21,14 @@ struct http_request {
     struct budget *budget;   /* Charged with the body's capacity. */
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
     bool is_stranger;        /* It has shown no right to the engines' key, and goes without it. */
+    bool is_websocket;       /* It is a WebSocket's handshake. */
 };
+
+/* Bodies over 1 MiB leave an eighth of the budget, so that they cannot shut ordinary ones out. */
+static inline size_t http_body_ceiling(size_t budget_limit, size_t body_bytes)
+{
+    return body_bytes > MIB ? budget_limit - budget_limit / 8 : budget_limit;
+}
 
 void http_request_free(struct http_request *request, struct loop *loop);
 

@@ -235,7 +235,8 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
         lease->branch->leases--;
     if (verdict == VERDICT_SUCCESS) {
         judge_success(lease, true, now_s);
-        activity_record(lease, now_s);
+        if (!lease->is_open_ended)
+            activity_record(lease, now_s);
     }
     judge_end(lease, now_s);
     pthread_mutex_unlock(&lease->lease_table->lock);

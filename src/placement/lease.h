@@ -55,6 +55,8 @@ struct lease {
     double first_token_s;
     uint32_t output_tokens;
 
+    bool is_open_ended; /* The client decides how long it lasts, so that says nothing of speed. */
+
     double arrived_s; /* The request, at the router. */
     double granted_s;
     uint32_t backlog_tokens;

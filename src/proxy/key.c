@@ -29,8 +29,7 @@ static enum body_format find_format(const struct request *request, struct slice 
     if (incoming->body.length == 0 && !(known_path && slice_is(incoming->method, "POST")))
         return BODY_NONE;
 
-    struct slice encoding = http_head_find(&incoming->head, "content-encoding");
-    if (encoding.length > 0 && !slice_is_caseless(encoding, "identity"))
+    if (request->input.is_unreadable)
         return BODY_OPAQUE;
     if (http_is_media_type(content_type, "multipart/form-data"))
         return BODY_MULTIPART;
@@ -52,6 +51,10 @@ static uint64_t find_fingerprint(const struct request *request)
     struct slice body = buffer_slice(&incoming->body);
     uint64_t hash = hash_bytes(incoming->path, body.length);
     hash = hash_bytes(http_head_find(&incoming->head, "authorization"), hash);
+
+    /* Handshakes all look alike, and what one client then sends must not be held against others. */
+    if (incoming->is_websocket)
+        return hash_chain(hash, random_seed());
     if (key->count == 0 || body.length <= 2 * FINGERPRINT_END_BYTES)
         return hash_bytes(body, hash);
 
@@ -64,6 +67,8 @@ static void inspect(struct keying *keying)
 {
     struct request *request = keying->request;
     keying->status = inspect_body(&keying->input, &request->input.inspection, &keying->problem);
+    if (request->input.http.is_websocket && !tunnel_read_model(request))
+        keying->status = INSPECTION_NO_MEMORY;
     request->input.fingerprint = find_fingerprint(request);
 }
 
@@ -88,9 +93,14 @@ static enum step read_body(struct request *request, bool is_renamed);
 static enum step rename_model(struct request *request, struct slice name)
 {
     struct input *input = &request->input;
-    if (!body_rename_model(&input->http.body, input->http.budget, &input->inspection, name))
+    if (input->http.is_websocket) {
+        if (!tunnel_rename_model(request, name))
+            return request_out_of_memory(request);
+    } else if (!body_rename_model(&input->http.body, input->http.budget, &input->inspection,
+                                  name)) {
         return request_fail(request, OUTCOME_EXHAUSTED,
                             "the router has no room for more bodies (--max-buffered-bytes)");
+    }
     inspection_free(&input->inspection);
     request->text_bytes = 0;
     return read_body(request, true);

@@ -84,7 +84,8 @@ static enum step await_output(struct leg *leg, struct piece piece)
     struct request *request = leg->request;
     struct attempt *attempt = &leg->attempt;
     if (!attempt->is_events)
-        attempt->has_output |= attempt->status < 300 && (piece.text.length > 0 || piece.last);
+        attempt->has_output |= attempt->status < 300 &&
+                               (piece.text.length > 0 || piece.last || attempt->status == 101);
     else if (!attempt->has_output && attempt->error_status == 0 &&
              skip_to_output(leg, &piece) == STEP_FAIL)
         return STEP_FAIL;
@@ -121,7 +122,7 @@ static enum step take(struct leg *leg, struct piece piece)
 static void begin(struct leg *leg, const struct http_head *head)
 {
     leg->attempt.status = head->status;
-    leg->attempt.is_events = head->status < 300 && head_opens_events(head);
+    leg->attempt.is_events = head->status / 100 == 2 && head_opens_events(head);
     leg->attempt.ends_at_close = head->length == HTTP_LENGTH_UNDECLARED;
     if (leg->lease.target)
         engine_reached(leg->lease.target->engine);

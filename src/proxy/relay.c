@@ -7,7 +7,7 @@
 #include "proxy/respond.h"
 
 /* `head` is NULL for a stream that no engine has answered yet. */
-static void send_head(struct request *request, const struct http_head *head, int64_t length)
+const struct buffer *relay_write_headers(struct request *request, const struct http_head *head)
 {
     static const char *const id_only[] = {"x-request-id", NULL};
     static const char *const id_and_cors[] = {"x-request-id", "access-control-allow-origin",
@@ -21,7 +21,12 @@ static void send_head(struct request *request, const struct http_head *head, int
         buffer_append_text(headers, "content-type: text/event-stream; charset=utf-8\r\n");
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
     observe_head(request, headers);
+    return headers;
+}
 
+static void send_head(struct request *request, const struct http_head *head, int64_t length)
+{
+    const struct buffer *headers = relay_write_headers(request, head);
     struct slice reason = head ? head->start_line : NO_SLICE;
     slice_cut(&reason, ' ');
     slice_cut(&reason, ' ');

@@ -5,6 +5,8 @@
  *                                        ^        |       |
  *                                        +----- retry <---+
  *
+ * A compressed body is decompressed before the key, and a WebSocket has a tunnel for its relay.
+ *
  * Each phase has one step, which returns "go on", "wait" or "fail". Whatever a step waits for comes
  * back through request_advance. Only this file chooses the next phase, and only it frees a request.
  */
@@ -16,16 +18,18 @@
 #include <stdlib.h>
 
 static enum step (*const steps[])(struct request *request) = {
-    [PHASE_KEY] = step_key,         /* Reads the body for its model and prompt. */
-    [PHASE_ADMIT] = step_admit,     /* Waits for the router's own limits. */
-    [PHASE_PIN] = step_pin,         /* Finds the engine that holds a named object. */
-    [PHASE_LOOK_UP] = step_look_up, /* Asks the cache feeds who holds the prompt. */
-    [PHASE_PLACE] = step_place,     /* Chooses an engine, or waits for one. */
-    [PHASE_SEND] = step_send,       /* Makes an attempt, up to its first output. */
-    [PHASE_RETRY] = step_retry,     /* Judges a failed attempt, and backs off or gives up. */
-    [PHASE_RELAY] = step_relay,     /* Passes the reply on to the client. */
-    [PHASE_RECALL] = step_recall,   /* Pins and looks up without asking anyone. */
-    [PHASE_EXPLAIN] = step_explain, /* Answers with where the request would go. */
+    [PHASE_DECOMPRESS] = step_decompress, /* Expands a compressed body. */
+    [PHASE_KEY] = step_key,               /* Reads the body for its model and prompt. */
+    [PHASE_ADMIT] = step_admit,           /* Waits for the router's own limits. */
+    [PHASE_PIN] = step_pin,               /* Finds the engine that holds a named object. */
+    [PHASE_LOOK_UP] = step_look_up,       /* Asks the cache feeds who holds the prompt. */
+    [PHASE_PLACE] = step_place,           /* Chooses an engine, or waits for one. */
+    [PHASE_SEND] = step_send,             /* Makes an attempt, up to its first output. */
+    [PHASE_RETRY] = step_retry,           /* Judges a failed attempt, and backs off or gives up. */
+    [PHASE_RELAY] = step_relay,           /* Passes the reply on to the client. */
+    [PHASE_TUNNEL] = step_tunnel,         /* Passes a WebSocket's frames both ways. */
+    [PHASE_RECALL] = step_recall,         /* Pins and looks up without asking anyone. */
+    [PHASE_EXPLAIN] = step_explain,       /* Answers with where the request would go. */
 };
 
 static enum phase next_phase(const struct request *request)
@@ -34,6 +38,8 @@ static enum phase next_phase(const struct request *request)
         return PHASE_RETRY;
 
     switch (request->phase) {
+    case PHASE_DECOMPRESS:
+        return PHASE_KEY;
     case PHASE_KEY:
         return request->is_dry_run ? PHASE_RECALL : PHASE_ADMIT;
     case PHASE_ADMIT:
@@ -47,7 +53,7 @@ static enum phase next_phase(const struct request *request)
     case PHASE_RETRY:
         /* A reply for the client is an engine's output, or else the last engine's refusal. */
         if (request->reply.piece.head)
-            return PHASE_RELAY;
+            return request->reply.piece.head->status == 101 ? PHASE_TUNNEL : PHASE_RELAY;
 
         /* Otherwise another attempt is due: a retry, or the decode that follows a prefill. */
         return request->provider || request->phase == PHASE_PLACE || request->leg.lease.target
@@ -74,6 +80,10 @@ void request_release_input(struct request *request)
 
     splice_free(&request->leg.body);
     inspection_free(&request->input.inspection);
+    decompressing_free(request->input.decompressing);
+    request->input.decompressing = NULL;
+    buffer_free(&request->input.query_model);
+    buffer_free(&request->input.renamed_target);
     http_request_free(&request->input.http, request->proxy->loop);
 }
 
@@ -166,7 +176,7 @@ void request_start(struct request *request, const struct http_request *incoming)
     request->input.http = *incoming;
     request_id_assign(&request->id, incoming, request_options(request), &request->proxy->random);
     observe_arrival(request);
-    request_advance(request, step_key(request));
+    request_advance(request, step_decompress(request));
 }
 
 void request_client_left(void *owner)

@@ -15,6 +15,7 @@ enum {
 };
 
 enum phase {
+    PHASE_DECOMPRESS,
     PHASE_KEY,
     PHASE_ADMIT,
     PHASE_PIN,
@@ -23,6 +24,7 @@ enum phase {
     PHASE_SEND,
     PHASE_RETRY,
     PHASE_RELAY,
+    PHASE_TUNNEL,
     PHASE_END,
 
     /* A dry run has these in place of the others after the key. */
@@ -37,6 +39,14 @@ struct input {
     struct inspection inspection;
     uint64_t fingerprint;
     struct keying *keying; /* Only while a helper thread reads the body. */
+
+    struct decompressing *decompressing; /* Only during that step. */
+    bool is_decompressed;                /* The head still names the coding that the body had. */
+    bool is_unreadable;                  /* The body has a coding that the router does not know. */
+
+    /* Of a WebSocket's handshake. */
+    struct buffer query_model;
+    struct buffer renamed_target;
 };
 
 /* How the latest attempts failed, for the client to hear if no other is made. */

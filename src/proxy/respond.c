@@ -2,6 +2,7 @@
 
 #include "api/errors.h"
 #include "base/log.h"
+#include "http/decompression.h"
 #include "proxy/observe/observe.h"
 
 void respond_begin(const struct request_id *id, struct client client, int status,
@@ -11,6 +12,8 @@ void respond_begin(const struct request_id *id, struct client client, int status
     http_write_header(&headers, "x-request-id", slice_of(id->text));
     if (status == 401)
         buffer_append_text(&headers, "www-authenticate: Bearer\r\n");
+    if (status == 415)
+        http_write_header(&headers, "accept-encoding", SLICE(CODINGS_ACCEPTED));
     if (status == 503 || status == 429)
         http_write_number_header(&headers, "retry-after", 1);
     http_write_header(&headers, "content-type", slice_of(content_type));

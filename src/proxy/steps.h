@@ -4,6 +4,10 @@
 
 #include "proxy/request.h"
 
+/* decompress.c */
+enum step step_decompress(struct request *request);
+void decompressing_free(struct decompressing *job); /* Accepts NULL. */
+
 /* key.c and model.c */
 enum step step_key(struct request *request);
 struct slice model_resolve_name(struct request *request, const struct fleet_view *view);
@@ -59,8 +63,14 @@ enum outcome end_relayed_attempt(struct request *request);
 /* relay.c. Offering a held reply takes it over, and makes it the next piece. */
 enum step step_relay(struct request *request);
 enum step relay_offer(struct request *request, struct held_reply *held);
+const struct buffer *relay_write_headers(struct request *request, const struct http_head *head);
 void relay_comment(struct request *request, const struct http_head *head, struct slice comment);
 void relay_error(struct request *request, int status, const char *message);
+
+/* tunnel.c. The last two are for a handshake's query, and false means out of memory. */
+enum step step_tunnel(struct request *request);
+bool tunnel_read_model(struct request *request);
+bool tunnel_rename_model(struct request *request, struct slice model);
 
 /* readers.c. Reading may replace the text of the reply's piece with an edited copy. */
 void readers_choose(struct request *request, const struct http_head *head);

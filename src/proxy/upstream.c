@@ -16,7 +16,7 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
     bool has_own_key = options->api_key && options->api_key[0] && !incoming->is_stranger;
     bool replaces_key = incoming->credential_is_ours;
 
-    const char *dropped[12] = {"host", "expect"};
+    const char *dropped[16] = {"host", "expect"};
     size_t count = 2;
     if (wire_id)
         dropped[count++] = "x-request-id";
@@ -28,6 +28,10 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         dropped[count++] = "traceparent";
         dropped[count++] = "tracestate";
     }
+    if (request->input.is_decompressed) {
+        dropped[count++] = "content-encoding";
+        dropped[count++] = "x-body-compressed";
+    }
     if (replaces_key) {
         dropped[count++] = "authorization";
         dropped[count++] = "x-api-key";
@@ -37,6 +41,8 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
     buffer_reserve(&head, incoming->head.text.length + 256);
     http_begin_request(&head, incoming->method, &target->engine->url, incoming->target);
     http_forward_headers(&head, &incoming->head, dropped);
+    if (incoming->is_websocket)
+        buffer_append_text(&head, HTTP_WEBSOCKET_HEADERS);
     if (request->observed.trace)
         trace_write_context(leg, &head);
 
@@ -83,8 +89,8 @@ struct http_call_plan leg_plan_call(const struct leg *leg, const char *wire_id)
     }
 
     /* The first byte of a reply that is not streamed waits for the whole generation. */
-    bool limits_first_byte =
-        request->input.inspection.streamed || options->always_limits_first_byte;
+    bool limits_first_byte = request->input.inspection.streamed ||
+                             request->input.http.is_websocket || options->always_limits_first_byte;
     return (struct http_call_plan){
         .url = &leg->lease.target->engine->url,
         .head = write_engine_head(leg, wire_id),
@@ -92,5 +98,6 @@ struct http_call_plan leg_plan_call(const struct leg *leg, const char *wire_id)
         .timeouts.first_byte_s = limits_first_byte ? options->first_byte_timeout_s : 0,
         .timeouts.idle_s = options->idle_timeout_s,
         .timeouts.total_s = total_s,
+        .opens_websocket = request->input.http.is_websocket,
     };
 }

@@ -314,7 +314,7 @@ def test_priority_leaves_alone_what_is_not_json(engine, start_router):
     router = start_router(worker_urls(engine), policy="priority")
     for path, body, headers in [
         as_form("sound"),
-        (CHAT, b"\x1f\x8b{}", {"Content-Encoding": "gzip"}),
+        (CHAT, b"\x8b\x00\x80{}\x03", {"Content-Encoding": "br"}),
         ("/v1/responses/resp_1/cancel", b"", {}),
     ]:
         router.served_by(path, body, headers | {"x-request-priority": -1})

@@ -6,6 +6,7 @@
 
 #include "api/endpoint.h"
 #include "base/url.h"
+#include "http/exchange.h"
 #include "http/forward.h"
 #include "http/reader.h"
 
@@ -97,6 +98,30 @@ static void check_forwarding(const struct http_head *head, llhttp_type_t type)
     buffer_free(&text);
 }
 
+/* Reading a target that is a whole URL rewrites the head, so this works on a copy. */
+static void check_target(const struct http_head *head)
+{
+    struct http_request request = {.head = *head};
+    struct http_head *copy = &request.head;
+    copy->text = (struct buffer){0};
+    buffer_append(&copy->text, head->start_line);
+    buffer_append(&copy->text, head->headers);
+    copy->start_line = slice_first(buffer_slice(&copy->text), head->start_line.length);
+    copy->headers = slice_after(buffer_slice(&copy->text), head->start_line.length);
+
+    const char *cause;
+    if (request_read_target(&request, &cause) == 0) {
+        size_t hosts = 0;
+        struct http_header header;
+        for (struct slice lines = copy->headers; http_next_header(&lines, &header);)
+            hosts += slice_is_caseless(header.name, "host");
+        INVARIANT(hosts == 1 || (hosts == 0 && head->version_1_0));
+        INVARIANT(lies_within(request.target, copy->start_line));
+        INVARIANT(!slice_starts_with(request.target, "http://"));
+    }
+    buffer_free(&copy->text);
+}
+
 static void check_head(const struct http_head *head, llhttp_type_t type)
 {
     struct http_header header;
@@ -116,7 +141,12 @@ static void check_head(const struct http_head *head, llhttp_type_t type)
     INVARIANT(!length.data ||
               (slice_to_unsigned(length, &number) && number == (uint64_t)head->length));
 
+    double pause_s = http_retry_after_s(http_head_find(head, "retry-after"));
+    INVARIANT(pause_s >= 0 && pause_s <= HTTP_RETRY_AFTER_S_MAX);
+
     check_forwarding(head, type);
+    if (type == HTTP_REQUEST)
+        check_target(head);
 }
 
 static enum http_read take_head(struct connection *connection, struct http_input *input)
