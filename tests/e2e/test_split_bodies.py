@@ -1,6 +1,7 @@
 """What each connector sends to the prefill engine and to the decode engine."""
 
 import re
+from unittest.mock import ANY
 
 import pytest
 
@@ -18,7 +19,6 @@ from harness.split import (
     TP_SIZES,
     legs_counted,
     over,
-    prefilled,
     prefilled_for_push,
     transfer_address,
     transfer_params,
@@ -30,7 +30,7 @@ PARAMS = "kv_transfer_params"
 SENDS = {"do_remote_decode": True, "do_remote_prefill": False}
 RECEIVES = {"do_remote_decode": False, "do_remote_prefill": True}
 NO_BLOCKS = {"remote_engine_id": None, "remote_block_ids": None}
-NIXL_PREFILL = SENDS | NO_BLOCKS | {"remote_host": None, "remote_port": None}
+NIXL_PREFILL = SENDS | NO_BLOCKS | {"remote_host": None, "remote_port": None, "transfer_id": ANY}
 
 ASKED = chat(
     "hello",
@@ -70,27 +70,41 @@ def test_decode_gets_the_clients_bytes_if_prefill_gives_no_parameters(flow, star
 
 
 def test_nixl_push_runs_the_legs_together_once_it_has_been_seen(start_fleet, route):
+    of_engine = {"pp_size": 2, "dcp_size": 4, "not_yet_invented": [1]}
+    of_request = {"remote_request_id": "chatcmpl-1", "remote_num_tokens": 9}
     fleet = start_fleet()
-    fleet.prefill.script = prefilled_for_push
+    fleet.prefill.script = lambda leg: prefilled_for_push(leg, **of_engine, **of_request)
     router = route(fleet)
+    transfers = set()
 
-    def pushed_to(decode, **changes):
-        peer = transfer_params(fleet.prefill, **changes)
-        del peer["remote_block_ids"]
-        return ASKED | {PARAMS: peer | {"remote_request_id": decode.headers.get("x-request-id")}}
+    def pushed_by(prefill, **changes):
+        transfers.add(transfer := prefill.json()[PARAMS]["transfer_id"])
+        named = {"transfer_mode": "push", "transfer_id": transfer}
+        return transfer_params(fleet.prefill, **named, **of_engine, **changes)
 
-    _, decode = legs(router, fleet, ASKED)
-    assert decode.json() == pushed_to(decode)
+    prefill, decode = legs(router, fleet, ASKED)
+    assert decode.json() == ASKED | {PARAMS: pushed_by(prefill, **of_request)}
 
     fleet.hold()
     for known_port in (5600, 5601):  # Each reply refreshes what is known.
         client = router.begin(CHAT, ASKED)
         prefill, decode = fleet.next_legs()
         assert prefill.json() == ONE_TOKEN | {PARAMS: NIXL_PREFILL}
-        assert decode.json() == pushed_to(decode, remote_port=known_port)
-        prefilled(prefill, transfer_mode="push", remote_port=5601)
+        request_id = decode.headers.get("x-request-id")
+        expected = pushed_by(prefill, remote_port=known_port, remote_request_id=request_id)
+        del expected["remote_block_ids"]
+        assert decode.json() == ASKED | {PARAMS: expected}
+        prefilled_for_push(prefill, remote_port=5601, **of_engine, **of_request)
         answer(decode)
         assert client.read_response().status == 200
+    assert len(transfers) == 3
+
+
+def test_the_orchestrated_logic_names_a_push_on_both_legs(start_fleet, route):
+    fleet = start_fleet(ORCHESTRATED)
+    fleet.prefill.script = prefilled_for_push
+    prefill, decode = bodies(route(fleet), fleet, ASKED)
+    assert prefill[PARAMS]["transfer_id"] == decode[PARAMS]["transfer_id"] != ""
 
 
 def test_mooncake_names_one_transfer_and_the_bootstrap_server(start_fleet, route):
@@ -184,6 +198,7 @@ def test_each_endpoint_is_limited_to_one_token_in_its_own_way(start_fleet, route
         ("/v1/messages", chat("a", max_tokens=9), one),
         ("/cohere/v2/chat", {"anything": [1]}, one),
         ("/v1/responses", {"input": "a", "max_output_tokens": 9}, {"max_output_tokens": 1}),
+        ("/v1/responses", {"min_tokens": 5}, {"max_output_tokens": 1, "min_tokens": 1}),
         ("/inference/v1/generate", {"token_ids": [1]}, {"sampling_params": one}),
         ("/inference/v1/generate", {"sampling_params": {}}, {"sampling_params": one}),
         (
@@ -195,6 +210,36 @@ def test_each_endpoint_is_limited_to_one_token_in_its_own_way(start_fleet, route
         prefill, decode = bodies(router, fleet, body, target)
         assert prefill == body | limits | {"stream": False, PARAMS: NIXL_PREFILL}, target
         assert decode == body | {PARAMS: transfer_params(fleet.prefill)}, target
+
+
+def test_only_the_decode_leg_runs_in_the_background(start_fleet, route):
+    fleet = start_fleet()
+    body = {"input": "a", "background": True}
+    prefill, decode = bodies(route(fleet), fleet, body, "/v1/responses")
+    assert "background" not in prefill
+    assert decode == body | {PARAMS: transfer_params(fleet.prefill)}
+
+
+def test_an_unmarked_prefill_leg_has_no_budget_for_thinking(start_fleet, route):
+    fleet = start_fleet(STACK)
+    router = route(fleet)
+    for thinking, is_kept in [
+        ({"type": "enabled", "budget_tokens": 1024}, False),
+        ({"type": "disabled"}, True),  # This one changes the prompt.
+    ]:
+        body = chat("a", max_tokens=2000, thinking=thinking)
+        prefill, decode = bodies(router, fleet, body, "/v1/messages")
+        assert (("thinking" in prefill), decode) == (is_kept, body)
+
+
+def test_a_route_that_refuses_unknown_members_is_never_edited(start_fleet, route):
+    fleet = start_fleet()
+    router = route(fleet, "--policy", "priority")
+    body = encode({"model": MODEL, "input": "a"})
+    for target in ("/v1/decisions", "/v1/systemone", "/v1/not-yet-invented"):
+        assert router.post(target, body, {"X-Request-Priority": -1}).status == 200
+        assert fleet.next_decode().body == body
+    assert fleet.prefill.exchanges == []
 
 
 # No JSON library writes these back as they are.

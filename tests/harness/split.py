@@ -74,8 +74,8 @@ def prefilled(exchange, **changes):
     exchange.reply({"model": MODEL, "choices": [choice], "kv_transfer_params": params})
 
 
-def prefilled_for_push(exchange):
-    prefilled(exchange, transfer_mode="push")
+def prefilled_for_push(exchange, **changes):
+    prefilled(exchange, transfer_mode="push", **changes)
 
 
 def ranked_metrics(ranks, running=()):

@@ -4,6 +4,7 @@ Every difference must be on the list of deliberate ones, which docs/prefill-deco
 """
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import pytest
@@ -50,6 +51,13 @@ DEFAULTS = {
     "include_reasoning": True,
 }
 
+NIXL_ADDS = defaultdict(
+    list,
+    nixl=["transfer_id"],
+    p2p_nccl=["transfer_id"],
+    nixl_push=["transfer_id", "transfer_mode", "remote_block_ids"],
+)
+
 
 class Difference(NamedTuple):
     leg: str
@@ -73,6 +81,10 @@ def excuse(difference, flow):
             return "no header is made up"
         case ["header", "x-request-id"] if named_by_flags and ABSENT not in (theirs, ours):
             return "the request id holds addresses only for engines that register"
+        case ["body", "kv_transfer_params", name] if (
+            theirs == ABSENT and name in NIXL_ADDS[flow.name]
+        ):
+            return "NIXL's push needs a transfer id, and gets every parameter"
         case ["body", field] if ours == ABSENT and DEFAULTS.get(field) is theirs:
             # A prefill leg must be told not to stream.
             return None if (leg, field) == ("prefill", "stream") else "no default is written in"
@@ -165,7 +177,8 @@ def test_the_engines_receive_the_same(flow, ranks, start_fleet, start_both):
                 else:
                     unexcused.setdefault(repr(difference), target)
     assert not unexcused, "\n".join(f"{target}: {what}" for what, target in unexcused.items())
-    assert len(excuses) == (6 if flow.registration is None else 5), "an excuse is out of date"
+    expected = 5 + (flow.registration is None) + bool(NIXL_ADDS[flow.name])
+    assert len(excuses) == expected, "an excuse is out of date"
 
 
 def test_the_client_receives_the_same_merged_reply(start_fleet, start_both):

@@ -49,6 +49,12 @@ const struct connector *connector_select(const struct options *options);
 #define FOR_DECODE "\"do_remote_decode\":false,\"do_remote_prefill\":true"
 #define NO_REMOTE_BLOCKS "\"remote_engine_id\":null,\"remote_block_ids\":null"
 
+/* Appends a JSON string that is the same for both legs, and new for each prefill. */
+void write_transfer_id(const struct transfer *transfer, struct buffer *out);
+
+/* Whether a prefill reply's parameters are those of NIXL in push mode. */
+bool nixl_is_push(struct slice parameters);
+
 /* Makes the prefill engine stop after one token, and answer in one piece. */
 void limit_to_one_token(const struct transfer *transfer, struct edits *edits);
 

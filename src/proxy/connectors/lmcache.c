@@ -14,6 +14,13 @@ static void write_prefill(const struct transfer *transfer, struct edits *edits)
     edits_remove(edits, "stream_options");
     edits_remove(edits, "max_completion_tokens");
     edits_remove(edits, "min_tokens");
+
+    /*
+     * vLLM refuses a budget for thinking that exceeds max_tokens, unless the body is marked as a
+     * prefill leg, which this one is not. The prompt is the same without the budget.
+     */
+    if (text_member(outline_get(transfer->body, "thinking"), "budget_tokens").data)
+        edits_remove(edits, "thinking");
 }
 
 static void write_decode(const struct transfer *transfer, struct edits *edits)

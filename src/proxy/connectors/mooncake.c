@@ -1,25 +1,13 @@
 /* Mooncake: both engines are given a transfer id, and decode is told the prefill's bootstrap. */
 #include "proxy/connectors/connector.h"
 
-#include <inttypes.h>
-
-static void write_transfer_id(const struct transfer *transfer, struct buffer *out)
-{
-    uint64_t high = transfer->nonce[0];
-    uint64_t low = transfer->nonce[1];
-    buffer_printf(out,
-                  ",\"transfer_id\":\"xfer-%08" PRIx64 "-%04" PRIx64 "-4%03" PRIx64 "-%04" PRIx64
-                  "-%012" PRIx64 "\"}",
-                  high >> 32, high >> 16 & 0xffff, high & 0xfff, 0x8000 | low >> 50,
-                  low & 0xffffffffffff);
-}
-
 static void write_prefill(const struct transfer *transfer, struct edits *edits)
 {
     limit_to_one_token(transfer, edits);
     struct buffer *out = edits_compose(edits, TRANSFER_PARAMETERS);
-    buffer_append_text(out, "{" FOR_PREFILL);
+    buffer_append_text(out, "{" FOR_PREFILL ",\"transfer_id\":");
     write_transfer_id(transfer, out);
+    buffer_append_byte(out, '}');
 }
 
 static void write_decode(const struct transfer *transfer, struct edits *edits)
@@ -30,9 +18,10 @@ static void write_decode(const struct transfer *transfer, struct edits *edits)
     struct buffer *out = edits_compose(edits, TRANSFER_PARAMETERS);
     buffer_printf(out, "{" FOR_DECODE ",\"remote_engine_id\":%s,\"remote_bootstrap_addr\":",
                   peer.engine_id[0] ? peer.engine_id : "null");
-    buffer_printf(out, "\"http://%s:%u\"", url_bracket(engine->url.host).text,
+    buffer_printf(out, "\"http://%s:%u\",\"transfer_id\":", url_bracket(engine->url.host).text,
                   engine_mooncake_port(engine));
     write_transfer_id(transfer, out);
+    buffer_append_byte(out, '}');
 }
 
 const struct connector connector_mooncake = {

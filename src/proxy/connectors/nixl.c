@@ -5,12 +5,15 @@
  */
 #include "proxy/connectors/connector.h"
 
+/* Only a push needs the transfer id, but an engine's mode is unknown until it has replied. */
 static void write_prefill(const struct transfer *transfer, struct edits *edits)
 {
     limit_to_one_token(transfer, edits);
-    edits_set(
-        edits, TRANSFER_PARAMETERS,
-        SLICE("{" FOR_PREFILL "," NO_REMOTE_BLOCKS ",\"remote_host\":null,\"remote_port\":null}"));
+    struct buffer *out = edits_compose(edits, TRANSFER_PARAMETERS);
+    buffer_append_text(out, "{" FOR_PREFILL "," NO_REMOTE_BLOCKS
+                            ",\"remote_host\":null,\"remote_port\":null,\"transfer_id\":");
+    write_transfer_id(transfer, out);
+    buffer_append_byte(out, '}');
 }
 
 static bool runs_together(const struct transfer *transfer)
@@ -18,43 +21,59 @@ static bool runs_together(const struct transfer *transfer)
     return fleet_read_peer(transfer->prefill).push_identity == transfer->prefill->identity;
 }
 
+bool nixl_is_push(struct slice parameters)
+{
+    return slice_is(text_member(parameters, "transfer_mode"), "\"push\"");
+}
+
 static void write_decode(const struct transfer *transfer, struct edits *edits)
 {
-    if (!runs_together(transfer)) {
-        if (transfer->parameters.data)
-            edits_set(edits, TRANSFER_PARAMETERS, transfer->parameters);
+    struct kv_peer peer = fleet_read_peer(transfer->prefill);
+    struct slice parameters = transfer->parameters;
+    if (!parameters.data && peer.push_identity == transfer->prefill->identity)
+        parameters = slice_of(peer.push_parameters);
+    if (!nixl_is_push(parameters)) {
+        if (parameters.data)
+            edits_set(edits, TRANSFER_PARAMETERS, parameters);
         return;
     }
 
-    struct kv_peer peer = fleet_read_peer(transfer->prefill);
     struct edits inner = {0};
-    json_write_string(edits_compose(&inner, "remote_request_id"), slice_of(transfer->request_id));
-    edits_write(&inner, slice_of(peer.push_parameters), edits_compose(edits, TRANSFER_PARAMETERS));
+    write_transfer_id(transfer, edits_compose(&inner, "transfer_id"));
+    if (!text_member(parameters, "remote_request_id").data)
+        json_write_string(edits_compose(&inner, "remote_request_id"),
+                          slice_of(transfer->request_id));
+    edits_write(&inner, parameters, edits_compose(edits, TRANSFER_PARAMETERS));
 }
 
+/* Keeps every parameter but those that are true of one request only. */
 static bool describe_push(struct slice parameters, struct buffer *out)
 {
-    static const char *const names[] = {"remote_engine_id", "remote_host", "remote_port"};
+    static const char *const needed[] = {"remote_engine_id", "remote_host", "remote_port",
+                                         "tp_size"};
+    static const char *const of_request[] = {
+        "remote_block_ids",          "remote_request_id",      "remote_num_tokens",
+        "remote_blocks_expiry_time", "remote_lease_extension", "transfer_id",
+    };
     struct json root;
     json_parse(parameters, &root, NULL);
-    if (!json_string_is(json_get(root, "transfer_mode"), "push"))
-        return false;
-
-    buffer_append_text(out, "{" FOR_DECODE);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        struct json value = json_get(root, names[i]);
-        if (!json_is_set(value))
+    for (size_t i = 0; i < COUNT_OF(needed); i++) {
+        if (!json_is_set(json_get(root, needed[i])))
             return false;
-        buffer_printf(out, ",\"%s\":%.*s", names[i], SLICE_PRINT(json_text(value)));
     }
-    struct json size = json_get(root, "tp_size");
-    struct slice size_text = json_is_set(size) ? json_text(size) : SLICE("1");
-    buffer_printf(out, ",\"tp_size\":%.*s}", SLICE_PRINT(size_text));
+
+    struct edits edits = {0};
+    for (size_t i = 0; i < COUNT_OF(of_request); i++)
+        edits_remove(&edits, of_request[i]);
+    edits_write(&edits, parameters, out);
     return !out->failed;
 }
 
 static void learn(const struct transfer *transfer)
 {
+    if (!nixl_is_push(transfer->parameters))
+        return;
+
     struct kv_peer peer = fleet_read_peer(transfer->prefill);
     struct buffer text = {0};
     if (describe_push(transfer->parameters, &text) && text.length < sizeof peer.push_parameters) {

@@ -14,6 +14,8 @@ static void write_decode(const struct transfer *transfer, struct edits *edits)
     struct edits inner = {0};
     json_write_string(edits_compose(&inner, "remote_host"),
                       slice_of(transfer->prefill->engine->url.host));
+    if (nixl_is_push(transfer->parameters))
+        write_transfer_id(transfer, edits_compose(&inner, "transfer_id"));
     edits_write(&inner, transfer->parameters, edits_compose(edits, TRANSFER_PARAMETERS));
 }
 
