@@ -59,7 +59,7 @@ static void read_policy_inputs(const struct inspection_input *input, struct json
                                const struct fields *fields, struct routing_key *key)
 {
     session_find(input, root, fields, &key->session);
-    key->priority = priority_find(input, root); /* The queue goes by it under every policy. */
+    priority_find(input, root, key); /* The queue goes by it under every policy. */
 }
 
 /* A batch names an adapter, or null, for each of its prompts. The first stands for them all. */
@@ -98,6 +98,8 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
         json_string(object_id_in_json(input->endpoint, root, &fields), &result->storage[2]);
     result->adapter = read_adapter(fields.values[FIELD_LORA_PATH], &result->storage[3]);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
+    result->is_background =
+        input->endpoint->creates == OBJECT_RESPONSE && json_is_true(json_get(root, "background"));
     read_policy_inputs(input, root, &fields, &result->key);
     if (reads_prompt(input))
         read_prompt(input, &fields, builder, result);

@@ -4,6 +4,7 @@
 #include "key/ring_hash.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     /* vllm-project/router hashes longer routing text before it makes a key of it. */
@@ -152,24 +153,35 @@ static bool read_integer(struct slice text, int64_t *value)
     return true;
 }
 
-int64_t priority_find(const struct inspection_input *input, struct json root)
+static bool read_header(const struct inspection_input *input, const char *name, int64_t *value)
+{
+    return read_integer(input->find_header(input->headers, name), value);
+}
+
+static bool read_field(struct json field, int64_t *value)
+{
+    if (!json_is_set(field))
+        return false;
+    if (read_integer(json_raw_string(field), value) || read_integer(json_text(field), value))
+        return true;
+
+    double number = json_is_true(field);
+    bool is_read = json_type(field) == JSON_BOOLEAN ||
+                   (slice_to_double(json_text(field), &number) && fabs(number) < 0x1p62);
+    if (is_read)
+        *value = (int64_t)number;
+    return is_read;
+}
+
+/* As in the engines, a header overrides the body. */
+void priority_find(const struct inspection_input *input, struct json root, struct routing_key *key)
 {
     const struct options *options = input->options;
-    struct json field = json_get(root, options->priority_field);
-
-    int64_t priority;
-    if (read_integer(input->find_header(input->headers, options->priority_header), &priority))
-        return priority;
-    if (!json_is_set(field))
-        return options->priority_default;
-    if (read_integer(json_raw_string(field), &priority) ||
-        read_integer(json_text(field), &priority))
-        return priority;
-    if (json_type(field) == JSON_BOOLEAN)
-        return json_is_true(field);
-
-    double number;
-    if (slice_to_double(json_text(field), &number) && number > -0x1p62 && number < 0x1p62)
-        return (int64_t)number;
-    return options->priority_default;
+    key->priority = options->priority_default;
+    if (read_header(input, options->priority_header, &key->priority) ||
+        read_header(input, VLLM_PRIORITY_HEADER, &key->priority))
+        return;
+    key->priority_is_in_engine_order =
+        read_header(input, SGLANG_PRIORITY_HEADER, &key->priority) ||
+        read_field(json_get(root, options->priority_field), &key->priority);
 }

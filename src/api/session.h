@@ -7,4 +7,4 @@
 /* `root` and `fields` are empty if the body is not JSON. */
 void session_find(const struct inspection_input *input, struct json root,
                   const struct fields *fields, struct session *session);
-int64_t priority_find(const struct inspection_input *input, struct json root);
+void priority_find(const struct inspection_input *input, struct json root, struct routing_key *key);

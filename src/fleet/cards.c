@@ -219,6 +219,14 @@ void fleet_learn_models(struct engine *engine, const struct listed_model *listed
     pthread_mutex_unlock(&engine->fleet->lock);
 }
 
+void fleet_set_priority_order(struct engine *engine, bool serves_higher_first)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    if (atomic_exchange(&engine->serves_higher_first, serves_higher_first) != serves_higher_first)
+        fleet_changed(engine->fleet);
+    pthread_mutex_unlock(&engine->fleet->lock);
+}
+
 bool fleet_has_suspended_all(const struct engine *engine)
 {
     pthread_mutex_lock(&engine->fleet->lock);

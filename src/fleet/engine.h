@@ -267,6 +267,8 @@ struct engine {
     _Atomic uint32_t scraped_adapter_count;
     _Atomic uint64_t scraped_adapters[ADAPTERS_MAX];
 
+    _Atomic bool serves_higher_first; /* A higher priority is more urgent, as in SGLang. */
+
     _Atomic unsigned roles; /* A bit for each role that it may be given. */
     _Atomic uint16_t bootstrap_port;
 

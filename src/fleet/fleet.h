@@ -58,6 +58,8 @@ struct listed_model {
 /* Takes in what the engine's /v1/models says. */
 void fleet_learn_models(struct engine *engine, const struct listed_model *listed, size_t count);
 
+void fleet_set_priority_order(struct engine *engine, bool serves_higher_first);
+
 /* These append JSON: a list of its models' names, and the first that is no adapter's. */
 void fleet_write_model_names(const struct engine *engine, size_t count_max, struct buffer *out);
 void fleet_write_base_model(const struct engine *engine, struct buffer *out);

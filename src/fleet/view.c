@@ -83,6 +83,7 @@ void fleet_view_release(struct fleet_view *view)
 static void join(struct pool *pool, struct engine *engine)
 {
     pool->context_tokens = MAX(pool->context_tokens, engine->context_tokens);
+    pool->serves_higher_first |= engine->serves_higher_first;
     for (size_t i = 0; i < engine->target_count; i++) {
         if (engine->targets[i]->retired)
             continue;

@@ -14,8 +14,9 @@ struct pool {
     size_t count;
     uint16_t *positions; /* By slot, unless the pool is small. */
     uint32_t slot_count;
-    uint32_t outsider_count; /* The fleet's other targets. */
-    uint32_t context_tokens; /* The longest that any of its engines is known to take. */
+    uint32_t outsider_count;  /* The fleet's other targets. */
+    uint32_t context_tokens;  /* The longest that any of its engines is known to take. */
+    bool serves_higher_first; /* Any of its engines does. */
 };
 
 /* NULL if the pool has no target in that slot. */

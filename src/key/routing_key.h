@@ -52,7 +52,10 @@ struct routing_key {
 
     uint64_t rendering; /* Of the settings that change how the prompt becomes tokens. */
     struct session session;
+
+    /* Lower is more urgent, unless the value is still as the client wrote it for its engine. */
     int64_t priority;
+    bool priority_is_in_engine_order;
 };
 
 /* Set apart from the blocks, because the model is settled after the body has been read. */

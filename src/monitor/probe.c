@@ -67,7 +67,27 @@ static void judge(struct watch *watch, const char *fault)
         log_warning("engine %s is unhealthy: %s", engine->url.text, fault);
 }
 
-static void learn_models(struct engine *engine, struct slice page)
+static void settle_priority_order(const struct watch *watch)
+{
+    fleet_set_priority_order(watch->engine, watch->is_sglang && !watch->reverses_order);
+}
+
+static void on_server_info(void *owner, const struct http_fetched *result)
+{
+    struct watch *watch = owner;
+    watch->probe.fetch = NULL;
+    if (fetch_was_answered(result)) {
+        struct json root;
+        json_parse(result->body, &root, NULL);
+        watch->reverses_order = json_is_true(json_get(root, "schedule_low_priority_values_first"));
+        json_done();
+        watch->gave_order = watch->engine->targets[0]->identity;
+        settle_priority_order(watch);
+    }
+    rest(watch);
+}
+
+static void learn_models(struct watch *watch, struct slice page)
 {
     struct json root;
     json_parse(page, &root, NULL);
@@ -81,6 +101,7 @@ static void learn_models(struct engine *engine, struct slice page)
     for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
         bool is_from_sglang = slice_is(json_text(json_get(card, "owned_by")), "\"sglang\"");
         struct slice name = json_string(json_get(card, "id"), &storage);
+        watch->is_sglang = json_string_is(json_get(card, "owned_by"), "sglang");
         uint64_t context_tokens;
         if (!json_to_unsigned(json_get(card, "max_model_len"), &context_tokens))
             context_tokens = 0;
@@ -96,7 +117,8 @@ static void learn_models(struct engine *engine, struct slice page)
     const struct listed_model *models = (const void *)listed.data;
     size_t count = listed.length / sizeof *models;
     if (!listed.failed && !storage.failed)
-        fleet_learn_models(engine, models, count);
+        fleet_learn_models(watch->engine, models, count);
+    settle_priority_order(watch);
     for (size_t i = 0; i < count; i++)
         free((void *)models[i].name.data);
     buffer_free(&listed);
@@ -121,7 +143,7 @@ static void on_models(void *owner, const struct http_fetched *result)
 
     /* A listing that fails leaves the last one standing. */
     if (result->status == 200)
-        learn_models(watch->engine, result->body);
+        learn_models(watch, result->body);
     else if (result->status == 401 && !watch->probe.has_run)
         log_warning("engine %s will not list its models without a key: set --api-key",
                     watch->engine->url.text);
@@ -137,7 +159,12 @@ static void on_models(void *owner, const struct http_fetched *result)
         judge(watch, "it lists no model at /v1/models");
     else if (!watch->engine->declared)
         judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
-    rest(watch);
+
+    if (watch->is_sglang && watch->gave_order != watch->engine->targets[0]->identity)
+        cycle_fetch(&watch->probe, "/server_info", watch->monitor->options->monitor_query_timeout_s,
+                    on_server_info);
+    else
+        rest(watch);
 }
 
 /*

@@ -31,6 +31,8 @@ struct watch {
     bool has_listed;
     uint64_t listed_identity;
     unsigned probes_since_listing;
+    bool is_sglang;      /* As its model cards say. */
+    bool reverses_order; /* It was started with --schedule-low-priority-values-first. */
 
     struct cycle scrape;
     struct process_stats process;
@@ -42,6 +44,7 @@ struct watch {
     /* The processes, by identity, that have been asked for these once and for all. */
     uint64_t lacks_sleep_route;
     uint64_t gave_slots;
+    uint64_t gave_order;
 };
 
 /* Gives the engine the ranks that the options say, or else that `stats` does. */

@@ -144,7 +144,8 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
 
     /* We cannot tell how much of the time went on another replica's prompts. */
     const struct peer_load *peers = &lease->target->peers;
-    if (peers->backlog_tokens == 0 && peers->cleared_s <= lease->granted_s && !lease->may_hold_more)
+    if (peers->backlog_tokens == 0 && peers->cleared_s <= lease->granted_s &&
+        !lease->has_doubtful_size)
         pace_learn_prefill(&load->pace, tokens, busy_s, lease->lease_table->grants);
     load->serving_since_s = now_s;
 }

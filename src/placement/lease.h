@@ -40,7 +40,7 @@ struct lease {
     struct decision decision;
     uint32_t prompt_tokens;
     uint32_t cached_tokens; /* As predicted. */
-    bool may_hold_more;     /* Than that, so the prefill's time says nothing of speed. */
+    bool has_doubtful_size; /* Either count is a guess, so the prefill is not timed. */
     struct reuse reuse;
     struct history_receipt receipt;
 

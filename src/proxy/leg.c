@@ -8,6 +8,19 @@
 
 _Static_assert((int)SPLICE_PARTS_MAX <= (int)HTTP_BODY_PARTS_MAX, "an edited body fits one write");
 
+static void write_priority(const struct leg *leg, struct edits *edits)
+{
+    const struct request *request = leg->request;
+    const struct inspection *inspection = &request->input.inspection;
+    if (!(request->routing.needs & NEEDS_PRIORITY) || !inspection->outline.inside ||
+        !request->endpoint->takes_priority)
+        return;
+
+    int64_t priority = inspection->key.priority;
+    buffer_printf(edits_compose(edits, request_options(request)->priority_field), "%" PRId64,
+                  leg->lease.target->engine->serves_higher_first ? -priority : priority);
+}
+
 enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
 {
     struct request *request = leg->request;
@@ -18,10 +31,7 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     leg->attempt.started_s = clock_now_s();
     observe_attempt(leg);
 
-    if ((request->routing.needs & NEEDS_PRIORITY) && inspection->outline.inside &&
-        request->endpoint->takes_priority)
-        buffer_printf(edits_compose(edits, request_options(request)->priority_field), "%" PRId64,
-                      inspection->key.priority);
+    write_priority(leg, edits);
     pin_edit_body(request, edits);
     if (edits_splice(edits, &inspection->outline, &leg->body)) {
         struct http_call_plan plan = leg_plan_call(leg, wire_id);

@@ -145,6 +145,9 @@ enum step model_settle(struct request *request, const struct fleet_view *view)
                             OUTLINE_MEMBERS_MAX);
 
     routing_key_set_model(&inspection->key, name);
+    if (inspection->key.priority_is_in_engine_order && pool->serves_higher_first)
+        inspection->key.priority = -inspection->key.priority;
+    inspection->key.priority_is_in_engine_order = false;
     observe_demand(request, demanded_model(view, pool, name));
     return pin_by_query(request, pool);
 }

@@ -60,6 +60,7 @@ static void note_output(struct request *request, uint32_t count)
         lease->first_token_s = now_s;
         observe_first_token(request, now_s);
     }
+    lease->has_doubtful_size |= !endpoint_knows_prompt(request->endpoint);
     lease_prefilled(lease, now_s);
 }
 
@@ -111,11 +112,14 @@ void readers_choose(struct request *request, const struct http_head *head)
                    (http_is_media_type(http_head_find(head, "content-type"), "application/json") &&
                     !http_head_find(head, "content-encoding").data);
     bool is_live = request->leg.lease.target != NULL;
+
+    /* Such a reply does not show that its prefill, or any prefill ahead of it, has ended. */
+    bool is_early = request->endpoint->answers_early || request->input.inspection.is_background;
     const bool is_needed[READER_COUNT] = {
         [READER_MERGE] = reply->events && request->routing.split,
         [READER_USAGE] = is_json,
         [READER_EVENTS] = reply->events,
-        [READER_BYTES] = !reply->events,
+        [READER_BYTES] = !reply->events && !is_early,
         [READER_HOLDER] = is_json && is_live && head->status / 100 == 2 &&
                           object_types[request->endpoint->creates].reply_member,
     };
@@ -158,7 +162,9 @@ void readers_finish(struct request *request, bool is_whole)
 {
     struct usage *usage = &request->reply.usage.usage;
     struct lease *lease = &request->leg.lease;
-    if (!usage->reported || !lease->target)
+
+    /* The usage in a stored response, or in a derendered reply, is that of an earlier request. */
+    if (!usage->reported || !lease->target || request->endpoint->kind != ROUTE_INFERENCE)
         return;
 
     readers_correct_cache(&request->leg, usage, is_whole);

@@ -3,6 +3,8 @@
 
 #include "http/forward.h"
 
+#include <inttypes.h>
+
 static struct buffer write_engine_head(const struct leg *leg, const char *wire_id)
 {
     const struct request *request = leg->request;
@@ -32,6 +34,10 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         dropped[count++] = "content-encoding";
         dropped[count++] = "x-body-compressed";
     }
+    if (request->routing.needs & NEEDS_PRIORITY) {
+        dropped[count++] = VLLM_PRIORITY_HEADER;
+        dropped[count++] = SGLANG_PRIORITY_HEADER;
+    }
     if (replaces_key) {
         dropped[count++] = "authorization";
         dropped[count++] = "x-api-key";
@@ -52,6 +58,11 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         http_write_header(&head, "x-request-id", slice_of(wire_id));
     if (target->rank != NO_RANK)
         buffer_printf(&head, "x-data-parallel-rank: %d\r\n", leg->attempt.sent_rank);
+
+    /* vLLM's /v1/messages has no member for a priority, and takes one only from this header. */
+    if (request->routing.needs & NEEDS_PRIORITY)
+        buffer_printf(&head, VLLM_PRIORITY_HEADER ": %" PRId64 "\r\n",
+                      request->input.inspection.key.priority);
     if (incoming->head.length != HTTP_LENGTH_UNDECLARED)
         http_write_number_header(&head, "content-length", leg->body.length);
     buffer_append_text(&head, "\r\n");
