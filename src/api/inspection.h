@@ -42,7 +42,7 @@ struct inspection {
     struct slice salt;
     bool streamed;
     bool is_beyond_tokens; /* Feeds go by token ids, which would not identify this prompt. */
-    bool is_background; /* The client has asked to be answered before the work is done. */
+    bool is_background;    /* The client has asked to be answered before the work is done. */
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */

@@ -1,5 +1,6 @@
 """A failed attempt is followed by another elsewhere, within limits, or by an honest error."""
 
+import re
 import time
 
 import anthropic
@@ -39,6 +40,11 @@ def retry_decisions(metrics):
     return metrics.total("vllm:routing_decisions_total", decision="retry")
 
 
+def without_transfer_id(exchange):
+    """Each attempt at a prefill has an id of its own."""
+    return re.sub(rb"xfer-[0-9a-f-]+", b"", exchange.body)
+
+
 def test_each_passing_failure_is_retried_on_another_engine(start_engines, start_router, fleet):
     engines = start_engines(2, script=hold)
     # Without a pool, a dropped connection cannot be taken for one that had gone stale.
@@ -50,7 +56,7 @@ def test_each_passing_failure_is_retried_on_another_engine(start_engines, start_
         fail(first := next_exchange(engines))
         answer(second := next_exchange(engines))
         assert second.engine is not first.engine
-        assert second.json() == first.json()
+        assert without_transfer_id(second) == without_transfer_id(first)
         assert client.read_response().status == 200
 
     metrics = router.wait_until_idle()

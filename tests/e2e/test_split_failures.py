@@ -132,7 +132,9 @@ def test_a_dead_prefill_engine_is_retried_on_another(start_fleet, route):
     first = fleet.next_prefill()
     first.engine.stop()
     second = fleet.next_prefill()
-    assert second.engine is not first.engine and second.body == first.body
+    assert second.engine is not first.engine
+    ids = [leg.json()["kv_transfer_params"]["transfer_id"].encode() for leg in (first, second)]
+    assert ids[0] != ids[1] and second.body == first.body.replace(*ids)
     prefilled(second)
     decode = fleet.next_decode()
     assert decode.json()["kv_transfer_params"] == transfer_params(second.engine)

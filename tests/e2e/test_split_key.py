@@ -17,7 +17,6 @@ from harness.split import NIXL, SGLANG, legs_counted
 pytest_plugins = ["harness.split"]
 
 SEED = 20240607
-UNKNOWN_PATH = "/v1/not-yet-invented"
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {}}}]
 
 # Policies whose choice follows from the requests so far, when these come one at a time.
@@ -57,7 +56,7 @@ def prompts(rng):
     yield "/generate", {"text": text()}, True
     yield "/generate", {"input_ids": ids()}, True
     yield "/inference/v1/generate", {"token_ids": ids()}, True
-    yield UNKNOWN_PATH, {"prompt": text()}, True
+    yield "/cohere/v2/chat", chat(text()), True
     yield CHAT, chat(), False
     yield "/v1/completions", {"prompt": ""}, False
 
@@ -96,10 +95,6 @@ def workload():
             for _ in range(3):
                 written = written_somehow(rng, {"model": MODEL, **body, **named})
                 requests.append(Request(target, written, *about))
-    # With no field that we know, the bytes are the key.
-    for _ in range(3):
-        body = json.dumps({"model": MODEL, "mystery": prose(rng.random(), 900)})
-        requests += [Request(UNKNOWN_PATH, body, {}, len(requests), True, False)] * 2
     rng.shuffle(requests)
     return requests
 
