@@ -53,6 +53,9 @@
 #define SINGLE_FIELDS(X) \
     X(MODEL, "model") \
     X(STREAM, "stream") \
+    X(MAX_TOKENS, "max_tokens") \
+    X(MAX_COMPLETION_TOKENS, "max_completion_tokens") \
+    X(MAX_OUTPUT_TOKENS, "max_output_tokens") \
     X(CACHE_SALT, "cache_salt") \
     X(SESSION_PARAMS, "session_params") \
     X(SESSION_ID, "session_id") \

@@ -75,6 +75,22 @@ static struct slice read_adapter(struct json value, struct buffer *storage)
     return NO_SLICE;
 }
 
+static uint32_t read_output_limit(const struct fields *fields)
+{
+    struct json sampling = fields->values[FIELD_SAMPLING_PARAMS];
+    const struct json limits[] = {
+        fields->values[FIELD_MAX_COMPLETION_TOKENS], fields->values[FIELD_MAX_TOKENS],
+        fields->values[FIELD_MAX_OUTPUT_TOKENS],     json_get(sampling, "max_tokens"),
+        json_get(sampling, "max_new_tokens"),
+    };
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        uint64_t tokens;
+        if (json_to_unsigned(limits[i], &tokens))
+            return (uint32_t)MIN(tokens, UINT32_MAX);
+    }
+    return 0;
+}
+
 static enum inspection_status inspect_json(const struct inspection_input *input,
                                            struct key_builder *builder, struct inspection *result,
                                            struct problem *problem)
@@ -97,6 +113,7 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     result->object_id =
         json_string(object_id_in_json(input->endpoint, root, &fields), &result->storage[2]);
     result->adapter = read_adapter(fields.values[FIELD_LORA_PATH], &result->storage[3]);
+    result->output_tokens_max = read_output_limit(&fields);
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
     result->is_background =
         input->endpoint->creates == OBJECT_RESPONSE && json_is_true(json_get(root, "background"));

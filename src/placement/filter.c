@@ -49,7 +49,13 @@ static bool has_short_context(const struct placement_request *request, const str
     if (prompt_tokens == 0)
         prompt_tokens = routing_key_tokens(request->key, request->key->count,
                                            request->pool->model->tokens_per_byte);
-    return context_tokens <= MAX(prompt_tokens, request->refused_context_tokens);
+    if (context_tokens <= MAX(prompt_tokens, request->refused_context_tokens))
+        return true;
+
+    /* vLLM would cut the reply short. A limit that no engine can reach stands for no limit. */
+    uint64_t whole_tokens = (uint64_t)prompt_tokens + request->output_tokens_max;
+    return request->role != ROLE_PREFILL && whole_tokens > context_tokens &&
+           request->output_tokens_max < request->pool->context_tokens;
 }
 
 static bool is_avoided(const struct placement_request *request, const struct engine *engine)

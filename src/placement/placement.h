@@ -88,6 +88,7 @@ struct placement_request {
     /* These narrow the candidates. The pointer may be NULL. */
     bool needs_engine_id;
     const int64_t *uncached_tokens_max;
+    uint32_t output_tokens_max;
     uint32_t refused_context_tokens; /* The longest context that it has proved too long for. */
 
     bool is_retry;

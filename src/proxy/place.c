@@ -42,6 +42,7 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .now_s = clock_now_s(),
         .hold = routing->connector ? NULL : &request->ticket.hold,
         .is_pinned = pool && is_pinned(request, leg->role),
+        .output_tokens_max = request->input.inspection.output_tokens_max,
         .refused_context_tokens = routing->refused_context_tokens,
         .is_retry = leg->attempts > 0,
         .failed = (const void *)leg->failed.data,

@@ -98,7 +98,7 @@ def short_and_long(start_engines):
     list_cards(engines[1], context=131_072)
 
     def refuse_what_is_too_long(exchange):
-        if len(exchange.body) // 4 + exchange.json().get("max_tokens", 0) > 4096:
+        if len(exchange.body) // 4 > 4096:
             exchange.reply(TOO_LONG, 400)
         else:
             answer(exchange)
@@ -125,15 +125,31 @@ def test_a_prompt_goes_where_it_fits(short_and_long, start_router, policy):
     assert engines_for(80_000) == {short.url}
 
 
-def test_a_prompt_that_proves_too_long_moves_to_a_longer_context(short_and_long, start_router):
+def test_a_request_goes_where_its_reply_fits_too(short_and_long, start_router):
     short, long = short_and_long
     router = start_router(worker_urls(short, long))
+
+    def engines_for(**limit):
+        bodies = (chat(prose((*limit.items(), n), 4000), **limit) for n in range(4))
+        return {router.served_by(CHAT, body) for body in bodies}
+
+    for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+        assert engines_for(**{name: 4000}) == {long.url}
+    assert engines_for(sampling_params={"max_new_tokens": 4000}) == {long.url}
+    assert short.url in engines_for(max_tokens=1000)
+    assert short.url in engines_for(max_tokens=10**6)
+
+
+def test_a_prompt_that_proves_too_long_moves_to_a_longer_context(short_and_long, start_router):
+    short, long = short_and_long
+    short.script = reply_with(TOO_LONG, 400)  # The text has more tokens than its size suggests.
+    router = start_router(worker_urls(short, long))
     for n in range(4):
-        assert router.served_by(CHAT, chat(prose(n, 1000), max_tokens=8000)) == long.url
+        assert router.served_by(CHAT, chat(prose(n, 8000))) == long.url
     assert short.exchanges
 
     long.script = reply_with(TOO_LONG, 400)
-    reply = router.post(CHAT, chat("Hello", max_tokens=10**6))
+    reply = router.post(CHAT, chat(prose(4, 8000)))
     assert (reply.status, reply.json()) == (400, TOO_LONG)
 
 
