@@ -35,15 +35,15 @@ static void write_ending(struct buffer *out, const struct sim_output *output)
 }
 
 /* In this API the three counts of input add up to the prompt. */
-static void write_usage(struct buffer *out, const struct sim_completion *completion)
+static void write_usage(struct buffer *out, const struct sim_completion *completion,
+                        uint32_t output_tokens)
 {
     uint32_t cached = sim_completion_cached_tokens(completion);
     uint32_t stored = sim_completion_stored_tokens(completion);
     buffer_printf(out,
                   ",\"usage\":{\"input_tokens\":%u,\"output_tokens\":%u,"
                   "\"cache_creation_input_tokens\":%u,\"cache_read_input_tokens\":%u}",
-                  completion->job.prompt_tokens - cached - stored, completion->job.generated_tokens,
-                  stored, cached);
+                  completion->job.prompt_tokens - cached - stored, output_tokens, stored, cached);
 }
 
 static void write_whole(struct buffer *out, const struct sim_completion *completion)
@@ -52,21 +52,20 @@ static void write_whole(struct buffer *out, const struct sim_completion *complet
     buffer_printf(out, "\"content\":[{\"type\":\"text\",\"text\":\"%.*s\"}],",
                   SLICE_PRINT(sim_completion_text(completion)));
     write_ending(out, &completion->output);
-    write_usage(out, completion);
+    write_usage(out, completion, completion->job.generated_tokens);
     sim_write_transfer(out, completion);
     buffer_append_byte(out, '}');
 }
 
-/* vLLM sends these with the first token, and tells of its cache only at the end of the stream. */
+/* vLLM sends these with the first token, by when it knows what it had cached. */
 static void write_first_events(struct buffer *out, const struct sim_completion *completion)
 {
     begin_event(out, "message_start");
     buffer_append_text(out, ",\"message\":");
     begin_message(out, completion);
-    buffer_printf(out,
-                  "\"content\":[],\"stop_reason\":null,\"stop_sequence\":null,"
-                  "\"usage\":{\"input_tokens\":%u,\"output_tokens\":0}}",
-                  completion->job.prompt_tokens);
+    buffer_append_text(out, "\"content\":[],\"stop_reason\":null,\"stop_sequence\":null");
+    write_usage(out, completion, 0);
+    buffer_append_byte(out, '}');
     end_event(out);
 
     begin_event(out, "content_block_start");
@@ -84,7 +83,7 @@ static void write_last_events(struct buffer *out, const struct sim_completion *c
     buffer_append_text(out, ",\"delta\":{");
     write_ending(out, &completion->output);
     buffer_append_byte(out, '}');
-    write_usage(out, completion);
+    write_usage(out, completion, completion->job.generated_tokens);
     end_event(out);
 
     begin_event(out, "message_stop");
