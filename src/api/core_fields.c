@@ -92,23 +92,26 @@ static bool check(const char *name, struct json value, enum strings strings,
     return !fault;
 }
 
-/* Looks at the parts of each message in `list`, and at any item that is itself a part. */
+/* A part may be in a list of parts, in a message, or in a message of a batch of chats. */
 static bool check_media_ids(struct json list, struct problem *problem)
 {
-    static const struct slice names[] = {JSON_NAME("uuid"), JSON_NAME("content"),
-                                         JSON_NAME("output")};
+    static const struct slice uuid = JSON_NAME("uuid");
     struct json item;
-    for (struct json_cursor at = json_items(list); json_next_item(&at, &item);) {
-        /* A batch is a list of chats. */
+    struct json name;
+    struct json value;
+    for (struct json_cursor items = json_items(list); json_next_item(&items, &item);) {
         if (json_type(item) == JSON_ARRAY && !check_media_ids(item, problem))
             return false;
-        if (json_type(item) != JSON_OBJECT)
-            continue;
-        struct json values[COUNT_OF(names)];
-        json_pick(item, names, COUNT_OF(names), values);
-        if (!check("uuid", values[0], STRINGS_AS_SENT, problem) ||
-            !check_media_ids(values[1], problem) || !check_media_ids(values[2], problem))
-            return false;
+
+        for (struct json_cursor at = json_members(item); json_next_member(&at, &name, &value);) {
+            if (json_type(value) == JSON_ARRAY) {
+                if (!check_media_ids(value, problem))
+                    return false;
+            } else if (json_match(name, &uuid, 1) == 0 &&
+                       !check("uuid", value, STRINGS_AS_SENT, problem)) {
+                return false;
+            }
+        }
     }
     return true;
 }
@@ -145,7 +148,8 @@ bool core_fields_check(struct json root, const struct fields *fields, bool may_h
     struct json members[COUNT_OF(member_names)];
     json_pick(root, member_names, COUNT_OF(member_names), members);
     for (size_t i = 0; i < COUNT_OF(member_names); i++) {
-        if (!check(member_names[i].data, members[i], member_strings[i], problem))
+        if (members[i].token &&
+            !check(member_names[i].data, members[i], member_strings[i], problem))
             return false;
     }
 

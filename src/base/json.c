@@ -289,6 +289,9 @@ void json_pick(struct json object, const struct slice *names, size_t count, stru
 
 struct json json_get(struct json object, const char *name)
 {
+    if (!object.token)
+        return object;
+
     struct slice wanted = slice_of(name);
     struct json value;
     json_pick(object, &wanted, 1, &value);
