@@ -39,6 +39,7 @@ struct rig {
     enum report report;
     bool is_uniform;         /* Twice as many chats as the fleet holds, all equally likely. */
     double stray_miss_share; /* Of hits, which are reported as misses all the same. */
+    bool skips_cache;
 };
 
 static struct target *target_at(const struct rig *rig, size_t position)
@@ -88,7 +89,7 @@ static void place_chat(struct rig *rig, const struct pool *pool, uint64_t chat, 
     struct placement_request request = {
         .pool = pool,
         .policy = &policy_least_delay,
-        .key = &(struct routing_key){blocks, BLOCKS, 1},
+        .key = &(struct routing_key){blocks, BLOCKS, 1, .skips_cache = rig->skips_cache},
         .streamed = true,
         .now_s = 1,
         .explanation = explanation,
@@ -199,6 +200,19 @@ TEST(a_size_recovers_from_a_spell_without_hits)
     destroy_rig(rig);
 }
 
+TEST(prompts_that_the_engine_does_not_look_up_say_nothing_of_its_size)
+{
+    for (enum report report = REPORT_USAGE; report <= REPORT_COUNTERS; report++) {
+        struct rig *rig =
+            create_rig((struct stated_size){TRUE_TOKENS, .source = SIZE_SCRAPED}, report);
+        rig->skips_cache = true;
+        rig->stray_miss_share = 1;
+        run(rig, 2000);
+        assert_sizes_within(rig, 1);
+        destroy_rig(rig);
+    }
+}
+
 TEST(counters_that_include_other_clients_prompts_are_ignored)
 {
     const double queries[] = {1, 3};
@@ -258,6 +272,7 @@ RUN_TESTS(CASE(cached_tokens_correct_a_size_in_either_direction),
           CASE(counters_correct_a_size_where_replies_give_no_count),
           CASE(a_right_size_survives_misses_that_have_other_causes),
           CASE(a_size_recovers_from_a_spell_without_hits),
+          CASE(prompts_that_the_engine_does_not_look_up_say_nothing_of_its_size),
           CASE(counters_that_include_other_clients_prompts_are_ignored),
           CASE(a_correction_lasts_until_another_size_is_stated),
           CASE(each_slower_tier_costs_more_and_all_cost_less_than_a_miss))
