@@ -110,13 +110,15 @@ def post(server, path, fields):
 
 
 def send(router, path, fields):
-    """Returns the prompt's tokens, those that the router predicted cached, and those that were."""
+    """Returns the router's record of the request, which has its prediction and vLLM's report."""
     response = post(router, path, fields)
     assert response.status == 200, response
     router.wait_until_idle()
-    decision = router.get("/kvroute/decisions?limit=1").json()["decisions"][0]
-    names = ["reported_prompt_tokens", "predicted_cached_tokens", "reported_cached_tokens"]
-    return [decision[name] or 0 for name in names]
+    return router.get("/kvroute/decisions?limit=1").json()["decisions"][0]
+
+
+def cached_share(record, kind):
+    return (record[f"{kind}_cached_tokens"] or 0) / record[f"{kind}_prompt_tokens"]
 
 
 def wait_for_events(router, heard):
@@ -135,11 +137,11 @@ def test_the_history_predicts_whether_a_prompt_is_reused(vllm, start_router, cas
     vllm.reset_cache()
     router = start_router(worker_urls(vllm))
     send(router, path, first)
-    prompt, predicted, cached = send(router, path, second)
+    record = send(router, path, second)
 
     # Without tokens the router only estimates lengths, and it cannot see a template's own text.
-    assert cached > 0.8 * prompt if case in REUSED else cached < 0.2 * prompt
-    assert abs(predicted - cached) < 0.2 * prompt
+    for kind in ("reported", "predicted"):
+        assert cached_share(record, kind) == pytest.approx(int(case in REUSED), abs=0.1), kind
 
 
 @pytest.mark.parametrize("path", BASES)
@@ -160,9 +162,10 @@ def test_kv_events_tell_of_a_prompt_that_went_past_the_router(vllm, start_router
     # vLLM gives 404 for an unknown model, which must not pass for a missing render route.
     assert post(router, path, {"model": "misspelt"}).status == 404
 
-    prompt, predicted, cached = send(router, path, second)
-    assert cached >= prompt - BLOCK_TOKENS
-    assert abs(predicted - cached) <= BLOCK_TOKENS
+    record = send(router, path, second)
+    cached = record["reported_cached_tokens"]
+    assert cached >= record["reported_prompt_tokens"] - BLOCK_TOKENS
+    assert abs(record["predicted_cached_tokens"] - cached) <= BLOCK_TOKENS
     assert router.metrics().total("kvroute_token_sources_total", source="engine") == 1
 
 
