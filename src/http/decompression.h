@@ -34,14 +34,14 @@ struct decompression;
 /* Borrows `body`. NULL means out of memory. */
 struct decompression *decompression_create(enum coding coding, struct slice body, size_t bytes_max,
                                            struct budget *budget);
-void decompression_destroy(struct decompression *decompression); /* Accepts NULL. */
+void decompression_destroy(struct decompression *self); /* Accepts NULL. */
 
 /* Reads at most 32 KiB, and produces at most 256 KiB. Call it again while it is unfinished. */
-enum decompression_status decompression_advance(struct decompression *decompression);
+enum decompression_status decompression_advance(struct decompression *self);
 
 /* Once it is done. The budget stays charged with the buffer's capacity, for the caller to return.
  */
-struct buffer decompression_take(struct decompression *decompression);
+struct buffer decompression_take(struct decompression *self);
 
 /* Once it is corrupt: lasting text that says how. */
-const char *decompression_fault(const struct decompression *decompression);
+const char *decompression_fault(const struct decompression *self);
