@@ -1,12 +1,13 @@
 """The router, with default settings, before two whole vLLMs that are in good health."""
 
+import gzip
 import random
 
 import pytest
 from four_apis import APIS, ask
 from whole_vllm import BLOCK_TOKENS, MODEL, RUN_THE_MODEL, kv_event_flags
 
-from harness import CHAT, chat, message, prose, wait_until, worker_urls
+from harness import CHAT, Client, chat, encode, message, prose, wait_until, worker_urls
 
 # The openai client calls the completions API deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -44,6 +45,14 @@ def test_an_official_client_gets_the_models_answer(vllms, start_router, api, str
     assert [decision["reported_prompt_tokens"], decision["output_tokens"]] == counted
 
     assert pieces == list(ask(api, vllms[0], QUESTION, max_tokens=10, stream=stream))
+
+
+def test_a_compressed_body_that_vllm_refuses_is_served_through_the_router(vllms, start_router):
+    body = gzip.compress(encode(chat(QUESTION, model=MODEL, max_tokens=1)))
+    request = ("POST", CHAT, body, {"Content-Encoding": "gzip"})
+    with Client(vllms[0].host, vllms[0].port) as direct:
+        assert direct.request(*request).status == 400
+    assert start_router(worker_urls(*vllms)).request(*request).status == 200
 
 
 def send_and_await_events(router, server, messages):
