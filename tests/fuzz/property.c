@@ -167,16 +167,17 @@ TEST(the_properties_hold_for_mutations_of_the_seeds)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        CASE(the_properties_hold_for_the_seeds),
-        CASE(the_properties_hold_for_mutations_of_the_seeds),
-    };
+    const struct CMUnitTest on_seeds[] = {CASE(the_properties_hold_for_the_seeds)};
+    const struct CMUnitTest on_mutations[] = {CASE(the_properties_hold_for_mutations_of_the_seeds)};
     read_seeds();
     read_dictionary();
     last_input = open(LAST_INPUT, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     INVARIANT(last_input >= 0);
 
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    /* cmocka survives a crash, which may leave a lock held, so nothing runs after a failure. */
+    int failures = cmocka_run_group_tests(on_seeds, NULL, NULL);
+    if (failures == 0)
+        failures = cmocka_run_group_tests(on_mutations, NULL, NULL);
     if (failures == 0)
         unlink(LAST_INPUT);
     return failures;

@@ -151,6 +151,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         INVARIANT(control.fleet && control.placement && target_map_init(&map, &control));
         INVARIANT(url_parse(SLICE("http://127.0.0.1:1"), &url, &problem));
         INVARIANT(fleet_add(control.fleet, &url, &problem));
+        control.placement->lease_table.peer_branches = receiver.peers.branches;
         target_map_follow(&map);
     }
     struct shared_target *shared = map.by_name[0];
