@@ -11,9 +11,12 @@ struct budget {
     _Atomic size_t refusals; /* When this rises, those who hold bytes idly know of the need. */
 };
 
-/* Takes the bytes only if no more than `ceiling` are then in use. */
+/* Takes the bytes only if no more than `ceiling` are then in use. Taking none never fails. */
 static inline bool budget_take_within(struct budget *budget, size_t bytes, size_t ceiling)
 {
+    if (bytes == 0)
+        return true;
+
     size_t used = atomic_load_explicit(&budget->used, memory_order_relaxed);
     do {
         if (used > ceiling || bytes > ceiling - used) {

@@ -59,7 +59,10 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
     size_t needed = body->length + extra;
     if (needed <= body->capacity)
         return true;
-    if (!check_body_length(exchange, needed))
+
+    /* A reload may have lowered the limits since the length was declared. */
+    size_t whole_length = MAX(needed, (size_t)MAX(request->head.length, 0));
+    if (!check_body_length(exchange, whole_length))
         return false;
 
     size_t capacity = MAX(needed, 2 * body->capacity);
@@ -69,8 +72,7 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
     capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
     if (needed <= MIB)
         capacity = MIN(capacity, MIB); /* Spare room must not make a small body a large one. */
-    size_t ceiling = http_body_ceiling(request->budget->limit,
-                                       MAX(needed, (size_t)MAX(request->head.length, 0)));
+    size_t ceiling = http_body_ceiling(request->budget->limit, whole_length);
     capacity = MIN(capacity, ceiling);
 
     size_t growth = capacity - body->capacity;

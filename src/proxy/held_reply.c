@@ -1,5 +1,7 @@
 #include "proxy/held_reply.h"
 
+#include "http/server.h"
+
 #include <stdlib.h>
 
 /* Every stream is held briefly, and must not fail because uploads have taken the whole budget. */
@@ -26,8 +28,9 @@ struct held_reply *held_reply_create(const struct http_head *head, struct budget
 
 bool held_reply_append(struct held_reply *reply, struct slice body, bool last)
 {
-    size_t charge = reply->body.length + body.length > FREE_BYTES_MAX ? body.length : 0;
-    if (!budget_take(reply->budget, charge))
+    size_t length = reply->body.length + body.length;
+    size_t charge = length > FREE_BYTES_MAX ? body.length : 0;
+    if (!budget_take_within(reply->budget, charge, http_body_ceiling(reply->budget->limit, length)))
         return false;
     reply->charged_bytes += charge;
     reply->whole = last;

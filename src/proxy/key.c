@@ -42,15 +42,18 @@ static enum body_format find_format(const struct request *request, struct slice 
 
 /*
  * The key has already hashed the prompt, so the two ends of a long body stand for the rest. The
- * credentials count too, since an engine may accept one copy of a body and refuse another for them.
+ * method and some headers count too, since an engine may refuse one copy of a body for them alone.
  */
 static uint64_t find_fingerprint(const struct request *request)
 {
+    static const char *const headers[] = {"authorization", "x-api-key", "content-type"};
     const struct http_request *incoming = &request->input.http;
     const struct routing_key *key = &request->input.inspection.key;
     struct slice body = buffer_slice(&incoming->body);
     uint64_t hash = hash_bytes(incoming->path, body.length);
-    hash = hash_bytes(http_head_find(&incoming->head, "authorization"), hash);
+    hash = hash_bytes(incoming->method, hash);
+    for (size_t i = 0; i < COUNT_OF(headers); i++)
+        hash = hash_bytes(http_head_find(&incoming->head, headers[i]), hash);
 
     /* Handshakes all look alike, and what one client then sends must not be held against others. */
     if (incoming->is_websocket)
@@ -159,13 +162,14 @@ static enum step hand_to_helper(const struct keying *plan)
     struct budget *budget = request->input.http.budget;
     size_t charge =
         plan->input.format == BODY_JSON ? plan->input.body.length * PARSER_BYTES_PER_BYTE : 0;
-    if (charge + plan->input.body.length > budget->limit)
+    size_t ceiling = http_body_ceiling(budget->limit, plan->input.body.length);
+    if (charge + plan->input.body.length > ceiling)
         return request_fail(request, OUTCOME_TOO_LARGE,
                             "the request body is too large: parsing it would take five times its "
-                            "size, which is more than --max-buffered-bytes");
+                            "size, which is more than seven eighths of --max-buffered-bytes");
 
     struct keying *keying = request->input.keying = malloc(sizeof *keying);
-    if (!keying || !budget_take(budget, charge)) {
+    if (!keying || !budget_take_within(budget, charge, ceiling)) {
         free(keying);
         return request_fail(request, OUTCOME_EXHAUSTED,
                             "the router has no room to parse this body (--max-buffered-bytes)");

@@ -119,6 +119,31 @@ def test_large_uploads_leave_room_for_small_requests(engine, start_router, namin
     assert router.served_by(CHAT, HELLO) == engine.url
 
 
+def test_the_parser_leaves_room_for_small_requests(engine, start_router):
+    router = start_router(worker_urls(engine), max_buffered_bytes="16M")
+    assert_error(router.post(CHAT, chat("x" * 3 * MIB)), 413, "max-buffered-bytes")
+
+    large = chat("x" * 5 * (MIB // 2))
+    assert router.served_by(CHAT, large) == engine.url
+    upload = begin_upload(router, 2 * MIB, 2 * MIB - 1)
+    router.wait_for_metric(BUFFERED, 2 * MIB)
+    assert_error(router.post(CHAT, large), 503, "no room to parse")
+    upload.close()
+
+
+def test_a_large_upload_that_has_its_room_is_not_refused_at_its_end(engine, start_router):
+    router = start_router(worker_urls(engine), max_buffered_bytes="4M")
+    headers = {"Content-Length": 3 * MIB, "Content-Type": "application/octet-stream"}
+    large = router.begin("/v1/files", b"x" * (3 * MIB - 1), headers)
+    router.wait_for_metric(BUFFERED, 3 * MIB)
+    small = begin_upload(router, MIB, MIB - 1)
+    router.wait_for_metric(BUFFERED, 4 * MIB)
+
+    large.send(b"x")
+    assert large.read_response().status == 200
+    small.close()
+
+
 def test_stalled_uploads_give_way_though_they_drip(engine, start_router):
     router = start_router(worker_urls(engine), max_buffered_bytes="32M")
     uploads = [begin_upload(router, 4 * MIB, 3 * MIB) for _ in range(7)]
@@ -134,7 +159,7 @@ def test_stalled_uploads_give_way_though_they_drip(engine, start_router):
     wait_until(drip, "half of the budget to be free")
 
     # With its parsing this takes more than half, so the rest must go as well.
-    large = encode(chat("x" * 6 * MIB))
+    large = encode(chat("x" * 5 * MIB))
     wait_until(lambda: router.post(CHAT, large).status == 200, "room for a large request")
 
 
