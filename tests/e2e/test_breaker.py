@@ -77,10 +77,13 @@ def test_a_clients_own_error_never_counts_against_an_engine(engine, start_router
 
 
 def test_a_clients_errors_do_not_move_its_conversation(start_engines, start_router):
-    engines = start_engines(2, script=reply_with({}, 400))
+    engines = start_engines(2)
     router = start_router(worker_urls(*engines))
     body = chat(prose("long", 2000))
-    assert len({router.post(CHAT, body).headers.get("x-engine") for _ in range(6)}) == 1
+    home = router.served_by(CHAT, body)
+    for engine in engines:
+        engine.script = reply_with({}, 400)
+    assert {router.post(CHAT, body).headers.get("x-engine") for _ in range(6)} == {home}
 
 
 def test_a_broken_stream_counts_as_a_failure(engine, start_router):

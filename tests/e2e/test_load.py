@@ -154,6 +154,7 @@ def test_ten_thousand_mixed_endings_leave_nothing_behind(start_engine, start_rou
         threads=2,
         disable_circuit_breaker=True,
         request_timeout_secs=1,
+        retry_max_backoff_ms=1,
         index_memory="1M",
     )
     engines[-1].stop()
