@@ -1,5 +1,7 @@
 """A stream's head waits for the first output, so that the request can be retried until then."""
 
+import operator
+import signal
 import time
 
 import pytest
@@ -252,6 +254,33 @@ def test_a_stream_that_waits_long_gets_its_head_and_heartbeats(deploy):
             assert_ends_with_error(response, api, 400 if end == "refused" else 502, "")
         assert len({x.engine for x in fleet.attempts(text)}) == (1 if end == "served" else 2)
 
+    def check_queued(limit, api, end):
+        """The stream waits in the router's own queue, and so no engine has sent it a head."""
+        timeout_secs = 1.1 * HEARTBEAT_SECS if end == "timed out" else 60
+        fleet = deploy(
+            LAYOUTS[0], 1, **{limit: 1}, queue_timeout_secs=timeout_secs, shutdown_timeout=0.1
+        )
+        held = fleet.hold()
+        ahead = fleet.begin()
+        wait_until(lambda: held, "the request ahead to arrive")
+        began = time.monotonic()
+        response = fleet.begin(api=api, stream=True).read_head()
+        assert time.monotonic() - began > HEARTBEAT_SECS - 0.5
+        assert response.status == 200
+        assert response.next_event() == KEEP_ALIVE
+        assert len(fleet.attempts()) == 1
+
+        if end == "served":
+            fleet.run(serve)
+            serve(held[0])
+            fleet.assert_served(ahead.read_response())
+            fleet.assert_served(response, api)
+        elif end == "timed out":
+            assert_ends_with_error(response, api, 503, "queue-timeout-secs")
+        else:
+            fleet.router.send_signal(signal.SIGTERM)
+            assert_ends_with_error(response, api, 503, "shutting down")
+
     def script(exchange):
         text = next(text for text in list(later_attempts) if text.encode() in exchange.body)
         if text in first_attempts:
@@ -267,4 +296,11 @@ def test_a_stream_that_waits_long_gets_its_head_and_heartbeats(deploy):
         fleet.run(script)
 
     ends = ["served", "retried", "refused", "lost", "unstreamed"]
-    side_by_side(check, [(layout, api, end) for layout in LAYOUTS for api in APIS for end in ends])
+    cases = [(check, layout, api, end) for layout in LAYOUTS for api in APIS for end in ends]
+    cases += [
+        (check_queued, "max_concurrent_requests", CHATS, "served"),
+        (check_queued, "max_engine_requests", MESSAGES, "served"),
+        (check_queued, "max_concurrent_requests", MESSAGES, "timed out"),
+        (check_queued, "max_engine_requests", CHATS, "shut down"),
+    ]
+    side_by_side(operator.call, cases)
