@@ -178,7 +178,7 @@ struct track_record {
     double doubted_s; /* When that evidence began to gather. */
 
     _Atomic double output_s; /* When any reply last made progress. Set without the lock too. */
-    double served_s;         /* When a reply last began or ended well. */
+    _Atomic double served_s; /* When a reply last began or ended well. */
     double finished_s;       /* When a reply last ended well. */
     double failed_s;
     double fault_s;
@@ -187,9 +187,19 @@ struct track_record {
     /* Errors, losses and stalls since the last success, and about when the latest came. */
     _Atomic uint32_t breakdowns;
     _Atomic double broken_s;
+    _Atomic double alive_s; /* When the latest good probe was sent. Set without the lock. */
 
     _Atomic uint32_t risky_requests; /* Those in flight that may have brought down a peer. */
 };
+
+/* A dying process drops its connections one by one, and may answer a probe for this long. */
+#define ENGINE_DYING_S 0.25
+
+/* Whether the engine has broken down, and neither a reply nor a probe has gone well since. */
+static inline bool record_may_be_dying(const struct track_record *record)
+{
+    return record->breakdowns > 0 && record->alive_s < record->broken_s + ENGINE_DYING_S;
+}
 
 /* An engine stays for as long as any source names it. */
 enum engine_source {

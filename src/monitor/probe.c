@@ -194,6 +194,7 @@ static void on_health(void *owner, const struct http_fetched *result)
     /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
     if (fetch_was_answered(result)) {
         watch->engine->is_down = watch->engine->is_unresponsive = false;
+        watch->engine->record.alive_s = watch->probed_s;
         watch->probes_since_listing++;
         bool lists = wants_listing(watch);
         if (watch->engine->declared || !lists)
@@ -236,12 +237,21 @@ void probe_run(void *owner)
                 on_health);
 }
 
+/* Until a probe clears the engine, no request that fails there can be found to have killed it. */
+static bool has_unprobed_breakdown(const struct watch *watch)
+{
+    const struct track_record *record = &watch->engine->record;
+    double telling_s = record->broken_s + ENGINE_DYING_S;
+    return record_may_be_dying(record) && watch->probed_s < telling_s && telling_s < clock_now_s();
+}
+
 void probe_look_in(void *owner)
 {
     struct monitor *monitor = owner;
     LIST_EACH (link, &monitor->watches) {
         struct watch *watch = CONTAINER_OF(link, struct watch, link);
-        if (watch->engine->unreachable && watch->was_well && !watch->probe.fetch)
+        if ((watch->engine->unreachable || has_unprobed_breakdown(watch)) && watch->was_well &&
+            !watch->probe.fetch)
             cycle_hasten(&watch->probe);
     }
     alarm_set(monitor->look_in, recovery_pause_s);

@@ -75,6 +75,12 @@ void breaker_fail_trial(struct engine *engine, const struct options *options, do
     change_state(engine, BREAKER_OPEN);
 }
 
+void breaker_put_off_trial(struct engine *engine, double now_s)
+{
+    if (engine->breaker.state == BREAKER_HALF_OPEN)
+        engine->breaker.next_trial_s = now_s + trial_turn_s;
+}
+
 void breaker_void_trial(struct engine *engine, double now_s)
 {
     if (engine->breaker.state != BREAKER_CLOSED)

@@ -35,5 +35,8 @@ void breaker_count_success(struct engine *engine, const struct options *options,
 /* A trial has failed, which opens the breaker again. */
 void breaker_fail_trial(struct engine *engine, const struct options *options, double now_s);
 
+/* The engine was too busy for a trial. It looks idle, so trials without a pause would flood it. */
+void breaker_put_off_trial(struct engine *engine, double now_s);
+
 /* A trial has shown nothing about the engine, so the next may begin at once. */
 void breaker_void_trial(struct engine *engine, double now_s);

@@ -30,9 +30,11 @@ struct failure {
     enum aftermath aftermath;
     double sent_s;
     double ended_s;
-    double doubt; /* What the failure added to the doubt in its engine. */
+    double doubted_s; /* When its engine came into doubt, if it was a suspect. */
+    double doubt;     /* What the failure added to the doubt in its engine. */
 
     bool had_output;
+    bool was_under_way; /* Its output had begun a good while before. */
     bool was_trial;
     bool was_suspect; /* The engine was already in doubt, so its word on the request is weak. */
     bool is_evidence; /* False if the client chose the engine, and so no peer can be compared. */

@@ -67,6 +67,8 @@ static bool is_avoided(const struct placement_request *request, const struct eng
     }
     if (precedent->may_be_fatal && engine->record.risky_requests > 0)
         return true;
+    if (precedent->doubted_s > 0 && engine->record.served_s < precedent->doubted_s)
+        return true;
     uint64_t passed_over = request->pool->model->passed_over[request->role];
     return passed_over != 0 && passed_over == engine_id(engine);
 }

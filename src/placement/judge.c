@@ -35,6 +35,9 @@ static const double charge_life_s = 4;
 static const double stall_forecasts = 3;
 static const double stall_min_s = 0.75;
 
+/* The first output can race with a death that the prompt caused, but not by this much. */
+static const double under_way_s = 0.5;
+
 static const double bytes_per_token = 4;
 static const uint32_t failing_breakdowns = 3;
 static const double failing_life_s = 10;
@@ -56,8 +59,9 @@ static struct peers survey_peers(const struct pool *pool, const struct lease *le
 {
     const struct engine *engine = lease->target->engine;
     struct peers peers = {0};
-    double failures = peers_failure_share_min;
-    double attempts = 1;
+    struct mean of_all = {.sum = peers_failure_share_min, .weight = 1};
+    struct mean of_serving = of_all;
+    bool has_any_served = false;
     for (size_t i = 0; i < pool->count; i++) {
         const struct target *target = pool->targets[i];
         const struct engine *peer = target->engine;
@@ -66,12 +70,19 @@ static struct peers survey_peers(const struct pool *pool, const struct lease *le
         peers.count++;
         if (peer->breaker.state != BREAKER_CLOSED)
             continue;
-        failures += peer->record.failures;
-        attempts += peer->record.attempts;
-        peers.are_serving |=
-            peer->record.served_s > engine->record.doubted_s || target->load.in_flight > 0;
+        of_all.sum += peer->record.failures;
+        of_all.weight += peer->record.attempts;
+        peers.are_serving |= target->load.in_flight > 0;
+        if (peer->record.served_s > engine->record.doubted_s) {
+            of_serving.sum += peer->record.failures;
+            of_serving.weight += peer->record.attempts;
+            has_any_served = peers.are_serving = true;
+        }
     }
-    peers.failure_share = MAX(failures / attempts, peers_failure_share_min);
+
+    /* Peers that serve nothing may be broken in the same way, and would make that look normal. */
+    struct mean share = has_any_served ? of_serving : of_all;
+    peers.failure_share = MAX(share.sum / share.weight, peers_failure_share_min);
     return peers;
 }
 
@@ -226,6 +237,9 @@ static void judge_trial(struct lease *lease, const struct failure *failure, doub
         (failure->verdict == VERDICT_REFUSED && engine->breaker.fault == FAULT_REFUSAL)) {
         breaker_fail_trial(engine, lease->lease_table->options, now_s);
         lease->is_trial = false;
+    } else if (failure->verdict == VERDICT_BUSY) {
+        breaker_put_off_trial(engine, now_s);
+        lease->is_trial = false;
     }
 }
 
@@ -240,12 +254,14 @@ static struct ruling weigh_evidence(struct lease *lease, struct failure *failure
 
     struct peers peers = survey_peers(find_pool(view, lease), lease);
     failure->was_suspect = is_suspect(target->engine, &peers);
+    failure->doubted_s = record->doubted_s;
     if (!is_repeat)
         count_attempt(record, true);
 
     struct failures *earlier = failure_log_find(&lease_table->failures, lease->fingerprint, now_s);
     if (compare_with_earlier(view, earlier, failure))
-        return (struct ruling){.should_retry = recourse == RECOURSE_RETRY};
+        return (struct ruling){.should_retry = recourse == RECOURSE_RETRY,
+                               .blames_request = now_s < record->served_s + failing_life_s};
 
     if (!is_repeat && peers.count > 0)
         add_doubt(record, failure, &peers);
@@ -271,13 +287,24 @@ static struct ruling weigh_evidence(struct lease *lease, struct failure *failure
     return ruling;
 }
 
-/* An engine that was already failing other requests when it got this one was not harmed by it. */
-static enum aftermath foresee_aftermath(const struct lease *lease, enum verdict verdict)
+/* An engine that was drained, or removed while it was well, is about to be stopped on purpose. */
+static bool is_leaving(const struct target *target, const struct fleet_view *view)
 {
+    bool is_removed = view && pool_find(&view->everyone, target->slot) != target;
+    return target->engine->drained || (is_removed && !target->engine->is_down);
+}
+
+/* An engine that was already failing other requests when it got this one was not harmed by it. */
+static enum aftermath foresee_aftermath(const struct lease *lease, enum verdict verdict,
+                                        const struct fleet_view *view)
+{
+    if (!verdict_is_breakdown(verdict) || is_leaving(lease->target, view))
+        return AFTERMATH_HARMLESS;
+
     const struct track_record *record = &lease->target->engine->record;
-    bool was_broken = record->breakdowns > 0 && record->broken_s < lease->granted_s &&
+    bool was_broken = record_may_be_dying(record) && record->broken_s < lease->granted_s &&
                       lease->granted_s < record->broken_s + failing_life_s;
-    return verdict_is_breakdown(verdict) && !was_broken ? AFTERMATH_UNKNOWN : AFTERMATH_HARMLESS;
+    return was_broken ? AFTERMATH_HARMLESS : AFTERMATH_UNKNOWN;
 }
 
 struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, double now_s)
@@ -293,10 +320,12 @@ struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, 
         .joined = target->joined,
         .engine_id = engine_id(target->engine),
         .verdict = attempt.verdict,
-        .aftermath = foresee_aftermath(lease, attempt.verdict),
+        .aftermath = foresee_aftermath(lease, attempt.verdict, view),
         .sent_s = lease->granted_s,
         .ended_s = now_s,
         .had_output = attempt.had_output,
+        .was_under_way = attempt.had_output && lease->first_token_s > 0 &&
+                         now_s > lease->first_token_s + under_way_s,
         .was_trial = lease->is_trial,
         .is_evidence = view && !lease->is_pinned,
     };
@@ -305,8 +334,9 @@ struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, 
         record->failed_s = now_s;
     }
     if (verdict_is_breakdown(attempt.verdict)) {
-        if (record->breakdowns++ == 0 || now_s > record->broken_s + failing_life_s / 2)
+        if (!record_may_be_dying(record) || now_s > record->broken_s + failing_life_s / 2)
             record->broken_s = now_s;
+        record->breakdowns++;
     }
     if (lease->fingerprint != 0)
         failure_log_add(&lease->lease_table->failures, lease->fingerprint, &failure);
@@ -335,40 +365,51 @@ static double forecast_output_s(const struct lease *lease, const struct pool *po
     if (lease->streamed)
         return tokens * token_s;
 
-    /* A reply that is not streamed shows nothing until it is whole. */
+    /* A reply that is not streamed shows nothing until it is whole, so only others foretell it. */
     struct mean latency_s = {0};
     for (size_t i = 0; i < pool->count; i++) {
+        if (!(pool->targets[i]->engine->roles >> lease->role & 1))
+            continue;
         latency_s.sum += pool->targets[i]->load.latency_s.sum;
         latency_s.weight += pool->targets[i]->load.latency_s.weight;
     }
-    return tokens * token_s + latency_s.sum / MAX(latency_s.weight, 1);
+    return latency_s.weight > 0 ? tokens * token_s + latency_s.sum / latency_s.weight : INFINITY;
 }
 
-bool judge_finds_stall(const struct lease *lease, double sent_s, size_t body_bytes, double now_s)
+enum stall judge_stall(const struct lease *lease, double sent_s, size_t body_bytes, double now_s)
 {
     const struct engine *engine = lease->target->engine;
     double quiet_s = now_s - MAX(sent_s, engine->record.output_s);
     if (!lease->prefilling || quiet_s < stall_min_s)
-        return false;
+        return STALL_NONE;
 
     struct fleet_view *view = fleet_view(engine->fleet);
     if (!view)
-        return false;
+        return STALL_NONE;
     pthread_mutex_lock(&lease->lease_table->lock);
-    bool is_stall =
-        engine->record.finished_s <= sent_s &&
-        quiet_s > stall_forecasts * forecast_output_s(lease, find_pool(view, lease), body_bytes);
+    bool has_finished_any = engine->record.finished_s > sent_s;
+    double forecast_s = forecast_output_s(lease, find_pool(view, lease), body_bytes);
     pthread_mutex_unlock(&lease->lease_table->lock);
     fleet_view_release(view);
-    return is_stall;
+
+    if (has_finished_any)
+        return STALL_NONE;
+    if (isinf(forecast_s))
+        return STALL_POSSIBLE;
+    return quiet_s > stall_forecasts * forecast_s ? STALL_FOUND : STALL_NONE;
 }
 
-static void blame_earlier_engines(const struct lease *lease, struct failures *earlier, double now_s)
+static void blame_earlier_engines(const struct lease *lease, struct failures *earlier,
+                                  bool is_whole, double now_s)
 {
     const struct engine *engine = lease->target->engine;
     struct fleet_view *view = fleet_view(engine->fleet);
     for (uint32_t i = 0; view && i < earlier->count; i++) {
         struct failure *failure = &earlier->items[i];
+
+        /* This attempt has yet to get past the point at which that one failed. */
+        if (failure->had_output && !is_whole)
+            continue;
         struct target *target = find_target(view, failure);
         if (target && target->engine != engine && failure->is_evidence && !failure->is_counted)
             blame_engine(target, failure, lease->lease_table->options, now_s);
@@ -386,7 +427,7 @@ void judge_success(struct lease *lease, bool is_whole, double now_s)
 
     struct failures *earlier = failure_log_find(&lease_table->failures, lease->fingerprint, now_s);
     if (earlier)
-        blame_earlier_engines(lease, earlier, now_s);
+        blame_earlier_engines(lease, earlier, is_whole, now_s);
 
     /* First output settles a trial, unless replies that break off are what it is looking for. */
     if (is_whole || (lease->is_trial && engine->breaker.fault != FAULT_BROKEN_REPLY)) {

@@ -31,18 +31,25 @@ struct failed_attempt {
 
 struct ruling {
     bool should_retry;
-    bool blames_engine; /* The evidence so far points at the engine, and not at the request. */
+    bool blames_engine;  /* The evidence so far points at the engine, and not at the request. */
+    bool blames_request; /* It has now failed alike on two engines, while others are served. */
 };
 
 /* Call before the lease is returned. Takes the placement lock. */
 struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, double now_s);
 
+enum stall {
+    STALL_NONE,
+    STALL_POSSIBLE, /* The engine was silent, but there is no forecast to compare the wait with. */
+    STALL_FOUND,
+};
+
 /*
- * For a client that left before any output: whether it had waited well past the forecast, while the
+ * For a wait that ended before any output: whether it went well past the forecast, while the
  * engine made no progress on anything. Takes the placement lock. `body_bytes` stands in for the
  * length of a prompt that the policy did not read.
  */
-bool judge_finds_stall(const struct lease *lease, double sent_s, size_t body_bytes, double now_s);
+enum stall judge_stall(const struct lease *lease, double sent_s, size_t body_bytes, double now_s);
 
 /* The attempt has produced its first output or, if `is_whole`, all of it. Needs the lock. */
 void judge_success(struct lease *lease, bool is_whole, double now_s);

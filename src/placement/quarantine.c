@@ -3,9 +3,6 @@
 /* An engine that goes down this soon after failing a request is taken to have died of it. */
 static const double death_delay_s = 20;
 
-/* A dying process drops its connections one by one, and may answer a probe for this long. */
-static const double dying_s = 0.25;
-
 /* Long enough for a client's own retries, and short enough to bring a conversation home again. */
 static const double avoidance_s = 10;
 
@@ -20,7 +17,12 @@ struct precedent quarantine_recall(struct lease_table *lease_table, uint64_t fin
     const struct failures *earlier = failure_log_find(&lease_table->failures, fingerprint, now_s);
     for (uint32_t i = 0; earlier && i < earlier->count; i++) {
         const struct failure *failure = &earlier->items[i];
-        if (!verdict_is_breakdown(failure->verdict) || now_s > failure->ended_s + avoidance_s)
+        if (now_s > failure->ended_s + avoidance_s)
+            continue;
+        if (failure->was_suspect &&
+            (failure->verdict == VERDICT_REFUSED || failure->verdict == VERDICT_ERROR))
+            precedent.doubted_s = MAX(precedent.doubted_s, failure->doubted_s);
+        if (!verdict_is_breakdown(failure->verdict))
             continue;
         precedent.avoided[precedent.avoided_count++] = failure->engine_id;
         precedent.may_be_fatal |= failure->aftermath != AFTERMATH_HARMLESS;
@@ -29,8 +31,26 @@ struct precedent quarantine_recall(struct lease_table *lease_table, uint64_t fin
     return precedent;
 }
 
-/* Settles the aftermath where the fleet already shows it. Returns the engine, if it is still there.
- */
+void quarantine_avoid_engine(const struct lease *lease, double now_s)
+{
+    if (lease->fingerprint == 0)
+        return;
+
+    struct failure failure = {
+        .slot = lease->target->slot,
+        .joined = lease->target->joined,
+        .engine_id = engine_id(lease->target->engine),
+        .verdict = VERDICT_STALLED,
+        .aftermath = AFTERMATH_HARMLESS,
+        .sent_s = lease->granted_s,
+        .ended_s = now_s,
+    };
+    pthread_mutex_lock(&lease->lease_table->lock);
+    failure_log_add(&lease->lease_table->failures, lease->fingerprint, &failure);
+    pthread_mutex_unlock(&lease->lease_table->lock);
+}
+
+/* Settles the aftermath if the fleet shows it. Returns the engine, if it is still there. */
 static struct engine *follow_up(struct failure *failure, const struct fleet_view *view,
                                 double now_s)
 {
@@ -48,6 +68,16 @@ static struct engine *follow_up(struct failure *failure, const struct fleet_view
     return engine;
 }
 
+/* Whether some engine has shown that it can take the request's prompt and live. */
+static bool has_harmless_prompt(const struct failures *earlier)
+{
+    for (uint32_t i = 0; i < earlier->count; i++) {
+        if (earlier->items[i].was_under_way)
+            return true;
+    }
+    return false;
+}
+
 static struct quarantine_check review(struct failures *earlier, const struct fleet_view *view,
                                       double now_s)
 {
@@ -56,6 +86,8 @@ static struct quarantine_check review(struct failures *earlier, const struct fle
     double previous_s = 0;
     for (uint32_t i = 0; i < earlier->count; i++) {
         struct failure *failure = &earlier->items[i];
+        if (!failure->had_output && has_harmless_prompt(earlier))
+            failure->aftermath = AFTERMATH_HARMLESS;
         struct engine *engine = follow_up(failure, view, now_s);
 
         /* Copies of a request that were lost at one moment met one event, whatever its cause. */
@@ -67,7 +99,7 @@ static struct quarantine_check review(struct failures *earlier, const struct fle
         else
             check.doubtful[check.doubtful_count++] = engine;
         if (failure->aftermath == AFTERMATH_UNKNOWN && failure->verdict == VERDICT_LOST)
-            check.delay_s = MAX(failure->ended_s + dying_s - now_s, 0);
+            check.delay_s = MAX(failure->ended_s + ENGINE_DYING_S - now_s, 0);
     }
 
     check.is_quarantined = deaths >= ENGINES_KILLED_MAX;

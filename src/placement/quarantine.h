@@ -18,11 +18,21 @@ struct precedent {
 
     /* The request may have brought an engine down, and so is kept apart from others like it. */
     bool may_be_fatal;
+
+    /*
+     * A suspect has turned the request down, and came into doubt at this time. An engine that has
+     * served nothing since then may be broken in the same way, so its answer would prove nothing.
+     */
+    double doubted_s;
 };
 
-/* Everything here takes the placement lock, and only if the request has failed lately. */
+/* The functions here take the placement lock. The recall and the check do so only if the request
+ * has failed lately. */
 struct precedent quarantine_recall(struct lease_table *lease_table, uint64_t fingerprint,
                                    double now_s);
+
+/* Sends the next copy of the request elsewhere, and holds nothing against the lease's engine. */
+void quarantine_avoid_engine(const struct lease *lease, double now_s);
 
 /* With neither a verdict nor an engine to ask, the request may go on. */
 struct quarantine_check {

@@ -54,7 +54,8 @@ struct setback {
     struct held_reply *refusal;
     enum call_failure failure;
     const char *cause;
-    uint32_t retries; /* Those that count against the limit. */
+    uint32_t retries;   /* Those that count against the limit. */
+    bool blamed_engine; /* So the latest retry was allowed to overdraw the budget. */
 };
 
 /* The one engine that can serve the request, if there is one. */

@@ -6,9 +6,17 @@
 #include "base/log.h"
 #include "metrics/metrics.h"
 #include "placement/judge.h"
+#include "placement/quarantine.h"
 #include "proxy/split.h"
 
 #include <math.h>
+
+/* A call's timer goes by its loop's clock, which lags, so the timer may end this much too soon. */
+static const double deadline_slack_s = 0.5;
+
+/* After a breakdown, a request waits for this multiple of its time there, up to the limit. */
+static const double separation_stays = 2;
+static const double separation_max_s = 1;
 
 /* An error event comes after the engine has accepted the request, so a server error is a loss. */
 static enum verdict verdict_of(const struct attempt *attempt)
@@ -21,12 +29,37 @@ static enum verdict verdict_of(const struct attempt *attempt)
     return verdict == VERDICT_ERROR ? VERDICT_LOST : verdict;
 }
 
+/* Whether the engine has kept the attempt waiting for much longer than its work explains. */
+static enum stall find_stall(const struct leg *leg)
+{
+    if (!leg->lease.target || leg->attempt.has_output)
+        return STALL_NONE;
+    return judge_stall(&leg->lease, leg->attempt.started_s, leg->body.length, clock_now_s());
+}
+
+/* A long reply, a slow client or a wait in the queue can use up the time for the whole request. */
+static bool ran_out_of_time(const struct leg *leg)
+{
+    return leg->attempt.failure == CALL_FAILURE_TIMEOUT &&
+           clock_now_s() + deadline_slack_s >= request_deadline_s(leg->request);
+}
+
+/* For a wait that the engine did not end. Returns whether it counts against the engine. */
+static bool weigh_wait(const struct leg *leg)
+{
+    enum stall stall = find_stall(leg);
+    if (stall == STALL_POSSIBLE)
+        quarantine_avoid_engine(&leg->lease, clock_now_s());
+    return stall == STALL_FOUND;
+}
+
 /* Has the judge weigh any failure of an engine, and ends the attempt. */
 static struct ruling end_attempt(struct leg *leg, enum verdict verdict, enum recourse recourse)
 {
     struct ruling ruling = {0};
     struct failed_attempt failure = {verdict, leg->request->reply.status != 0, recourse};
-    if (leg->lease.target && verdict != VERDICT_SUCCESS)
+    if (leg->lease.target && verdict != VERDICT_SUCCESS &&
+        (!ran_out_of_time(leg) || weigh_wait(leg)))
         ruling = judge_failure(&leg->lease, failure, clock_now_s());
     leg_end_attempt(leg, verdict);
     return ruling;
@@ -48,8 +81,7 @@ enum outcome end_abandoned_attempt(struct request *request)
     /* While the prefill is under way, the decode engine cannot be expected to make progress. */
     struct leg *prefill = split_open_prefill(request);
     struct leg *leg = prefill ? prefill : &request->leg;
-    if (leg->lease.target && leg->attempt.call && !leg->attempt.has_output &&
-        judge_finds_stall(&leg->lease, leg->attempt.started_s, leg->body.length, clock_now_s()))
+    if (leg->attempt.call && weigh_wait(leg))
         end_attempt(leg, VERDICT_STALLED, RECOURSE_NONE);
     return OUTCOME_CLIENT_LEFT;
 }
@@ -85,6 +117,21 @@ static double choose_backoff_s(const struct request *request)
     double wait_ms = MIN((double)options->backoff_ms * growth, (double)options->backoff_ms_max);
     wait_ms *= 1 + options->backoff_jitter * (2 * random_fraction(&request->proxy->random) - 1);
     return wait_ms / 1000;
+}
+
+/*
+ * A request that brings an engine down mostly does so at once, and takes along those that had been
+ * there for longer. They wait for longer too, so that it meets its next engine without them, and
+ * they are not quarantined with it.
+ */
+static double choose_separation_s(const struct leg *leg)
+{
+    enum verdict verdict = verdict_of(&leg->attempt);
+    if (verdict != VERDICT_LOST && verdict != VERDICT_ERROR)
+        return 0;
+    double longest_s =
+        MIN(separation_max_s, (double)request_options(leg->request)->backoff_ms_max / 1000);
+    return MIN(separation_stays * (clock_now_s() - leg->attempt.started_s), longest_s);
 }
 
 static bool could_try_again(const struct request *request, double wait_s)
@@ -155,16 +202,24 @@ static enum step try_elsewhere(struct leg *leg)
     remember_engine(leg);
 
     double wait_s = choose_backoff_s(request);
+    double separation_s = choose_separation_s(leg);
+    if (could_try_again(request, 2 * separation_s))
+        wait_s = MAX(wait_s, separation_s);
     enum recourse recourse = could_go_elsewhere(leg, wait_s)
                                  ? recourse_of(&leg->attempt, router->options)
                                  : RECOURSE_NONE;
     struct ruling ruling = end_attempt(leg, verdict_of(&leg->attempt),
                                        has_attempts_left(request) ? recourse : RECOURSE_NONE);
+    struct setback *setback = &request->routing.setback;
+    if (ruling.blames_request && setback->blamed_engine)
+        retry_budget_forgive(&router->retry_budget);
+    setback->blamed_engine = ruling.blames_engine;
+
     if (ruling.should_retry &&
         retry_budget_take(&router->retry_budget, ruling.blames_engine, clock_now_s())) {
         begin_retry(leg);
         observe_backoff(request, wait_s);
-        request->routing.setback.retries++;
+        setback->retries++;
         return wait_for_alarm(request, wait_s);
     }
 

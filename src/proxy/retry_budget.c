@@ -27,3 +27,11 @@ bool retry_budget_take(struct retry_budget *budget, bool may_overdraw, double no
     pthread_mutex_unlock(&budget->lock);
     return granted;
 }
+
+void retry_budget_forgive(struct retry_budget *budget)
+{
+    pthread_mutex_lock(&budget->lock);
+    if (budget->balance < 0)
+        budget->balance++;
+    pthread_mutex_unlock(&budget->lock);
+}

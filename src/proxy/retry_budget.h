@@ -26,3 +26,6 @@ static inline void retry_budget_earn(struct retry_budget *budget)
  * which fail everywhere, cannot use up the retries of good ones.
  */
 bool retry_budget_take(struct retry_budget *budget, bool may_overdraw, double now_s);
+
+/* Undoes the overdraft of one retry, whose request has turned out to be at fault after all. */
+void retry_budget_forgive(struct retry_budget *budget);
