@@ -18,6 +18,9 @@ static const double deadline_slack_s = 0.5;
 static const double separation_stays = 2;
 static const double separation_max_s = 1;
 
+/* Engines that are stopped together go one by one, and a quicker retry would seem to kill two. */
+static const double loss_pause_s = 0.1;
+
 /* An error event comes after the engine has accepted the request, so a server error is a loss. */
 static enum verdict verdict_of(const struct attempt *attempt)
 {
@@ -131,7 +134,8 @@ static double choose_separation_s(const struct leg *leg)
         return 0;
     double longest_s =
         MIN(separation_max_s, (double)request_options(leg->request)->backoff_ms_max / 1000);
-    return MIN(separation_stays * (clock_now_s() - leg->attempt.started_s), longest_s);
+    double pause_s = leg->attempt.failure != CALL_FAILURE_NONE ? loss_pause_s : 0;
+    return MIN(pause_s + separation_stays * (clock_now_s() - leg->attempt.started_s), longest_s);
 }
 
 static bool could_try_again(const struct request *request, double wait_s)

@@ -212,6 +212,18 @@ def test_a_stream_that_got_under_way_is_not_blamed_for_an_earlier_death(deploy):
     fleet.assert_served(fleet.ask(text, stream=True))
 
 
+def test_a_lost_request_gives_engines_that_stop_together_time_to_go(deploy):
+    def script(exchange):
+        arrivals.append(time.monotonic())
+        (accept_and_drop if len(arrivals) == 1 else serve)(exchange)
+
+    arrivals = []
+    fleet = deploy(LAYOUT, 2, retry_initial_backoff_ms=1)
+    fleet.run(script)
+    fleet.assert_served(fleet.ask())
+    assert arrivals[1] - arrivals[0] > 0.09
+
+
 @pytest.mark.parametrize("notice", ["removed", "drained"])
 def test_a_long_request_outlives_a_rolling_restart(deploy, notice):
     fleet = deploy(LAYOUT, 3)

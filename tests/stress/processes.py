@@ -42,17 +42,20 @@ class EngineProcess:
         self.port = self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._log_path = log_folder / f"engine-{self.port}.log"
+        self._process = None
         self.start()
 
     def start(self):
+        if self._process:
+            self._process.wait_for_exit()
         search_path = f"PYTHONPATH={Path(__file__).parents[1]}"
         command = ["env", search_path, sys.executable, "-m", "stress.engine", self.port]
         self._process = Process(command, self._log_path)
         self._process.wait_for_output("listening")
 
     def kill(self):
-        self._process._child.kill()
-        self._process._child.wait()
+        """Does not wait for the exit, so that several engines can die at one moment."""
+        self._process.send_signal(signal.SIGKILL)
 
     def hang(self):
         os.kill(pid_of(self._process), signal.SIGSTOP)
@@ -75,4 +78,5 @@ class EngineProcess:
 
     def close(self):
         self.kill()
+        self._process.wait_for_exit()
         self._reservation.close()
