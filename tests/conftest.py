@@ -1,6 +1,7 @@
 """Fixtures that start routers and engines, and check at the end of a test that all went well."""
 
 import os
+import resource
 from contextlib import ExitStack
 from itertools import count
 
@@ -19,6 +20,10 @@ from harness import (  # noqa: E402
 )
 from harness.kv_events import Publisher  # noqa: E402
 from harness.store import CONNECTED, Store  # noqa: E402
+
+# Stress tests, and fleets side by side, need more descriptors than the usual soft limit of 1024.
+_, DESCRIPTORS_MAX = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS_MAX, DESCRIPTORS_MAX))
 
 # Without these, one policy does not start and two open a fixed port.
 POLICY_OPTIONS = {

@@ -9,6 +9,7 @@ from harness.apis import APIS, APIS_WITH_ERROR_EVENTS, CHATS, QUEUE_FULL, error_
 from harness.faults import (
     BAD_MARK,
     CLOSED,
+    LAYOUTS,
     PLAIN_LAYOUTS,
     STREAMING_LAYOUTS,
     accept,
@@ -20,6 +21,7 @@ from harness.faults import (
     over_layouts,
     refuse,
     serve,
+    side_by_side,
     streamed_or_not,
 )
 from harness.management import engine_id
@@ -40,29 +42,30 @@ def bad_text():
     return f"{new_text()} {BAD_MARK}"
 
 
-@over_layouts()
 @pytest.mark.parametrize(
     ("size", "repeated", "stream"),
     [(1, False, False), (2, True, False), (4, False, True)],
     ids=["one engine", "one body", "many streamed bodies"],
 )
-def test_requests_that_get_a_500_everywhere_cost_others_nothing(
-    deploy, layout, size, repeated, stream
-):
-    fleet = deploy(layout, size)
-    fleet.run(on_bad_requests(refuse(500, "KeyError: 'function'")))
+def test_requests_that_get_a_500_everywhere_cost_others_nothing(deploy, size, repeated, stream):
+    def check(layout):
+        fleet = deploy(layout, size)
+        fleet.run(on_bad_requests(refuse(500, "KeyError: 'function'")))
 
-    first = fleet.ask(BAD_MARK, stream=stream, **MALFORMED[0])
-    assert (first.status, first.json()) == (500, CHATS.error(500, "KeyError: 'function'"))
+        first = fleet.ask(BAD_MARK, stream=stream, **MALFORMED[0])
+        assert (first.status, first.json()) == (500, CHATS.error(500, "KeyError: 'function'"))
 
-    for fields in MALFORMED:
-        texts = [BAD_MARK if repeated else bad_text() for _ in range(12 * size)]
-        for client in [fleet.begin(text, stream=stream, **fields) for text in texts]:
-            assert client.read_response().status >= 400
-        fleet.assert_serves(16, stream=stream)
+        for fields in MALFORMED:
+            texts = [BAD_MARK if repeated else bad_text() for _ in range(12 * size)]
+            for client in [fleet.begin(text, stream=stream, **fields) for text in texts]:
+                with client:
+                    assert client.read_response().status >= 400
+            fleet.assert_serves(16, stream=stream)
 
-    assert fleet.router.get("/health").status == 200
-    fleet.wait_for_full_service()
+        assert fleet.router.get("/health").status == 200
+        fleet.wait_for_full_service()
+
+    side_by_side(check, [(layout,) for layout in LAYOUTS])
 
 
 @over_layouts(STREAMING_LAYOUTS)

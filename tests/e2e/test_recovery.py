@@ -42,13 +42,15 @@ def test_busy_engines_serve_as_soon_as_they_have_room(deploy, layout, sign, stre
     fleet.assert_serves(24, clients=24, stream=stream)
 
 
-@over_layouts()
-def test_an_engine_that_is_busier_than_its_peers_is_not_broken(deploy, layout):
-    fleet = deploy(layout, 2)
-    fleet.break_first_engine_asked(BUSY["status"])
-    fleet.ask_many(60)
-    assert fleet.breakers() == {CLOSED}
-    fleet.wait_for_full_service()
+def test_an_engine_that_is_busier_than_its_peers_is_not_broken(deploy):
+    def check(layout):
+        fleet = deploy(layout, 2)
+        fleet.break_first_engine_asked(BUSY["status"])
+        fleet.ask_many(60)
+        assert fleet.breakers() == {CLOSED}
+        fleet.wait_for_full_service()
+
+    side_by_side(check, [(layout,) for layout in LAYOUTS])
 
 
 def open_requests(fleet, number, first_step, **fields):
@@ -59,26 +61,28 @@ def open_requests(fleet, number, first_step, **fields):
     return clients, held
 
 
-@over_layouts(STREAMING_LAYOUTS)
 @pytest.mark.parametrize("droppers", [1, 4])
-def test_streams_that_are_dropped_at_one_moment_are_one_event(deploy, layout, droppers):
-    def begin_output(exchange):
-        accept(exchange)
-        exchange.send(CHATS.output())
+def test_streams_that_are_dropped_at_one_moment_are_one_event(deploy, droppers):
+    def check(layout):
+        def begin_output(exchange):
+            accept(exchange)
+            exchange.send(CHATS.output())
 
-    fleet = deploy(layout, 4)
-    clients, held = open_requests(fleet, 60, begin_output, stream=True)
-    responses = [client.read_head() for client in clients]
-    dropped = [exchange for exchange in held if exchange.engine in fleet.engines[:droppers]]
-    assert len(dropped) >= 10 * droppers
+        fleet = deploy(layout, 4)
+        clients, held = open_requests(fleet, 60, begin_output, stream=True)
+        responses = [client.read_head() for client in clients]
+        dropped = [exchange for exchange in held if exchange.engine in fleet.engines[:droppers]]
+        assert len(dropped) >= 10 * droppers
 
-    for exchange in held:
-        exchange.drop() if exchange in dropped else exchange.finish(CHATS.ending())
-    assert sum(error_in(response) is not None for response in responses) == len(dropped)
+        for exchange in held:
+            exchange.drop() if exchange in dropped else exchange.finish(CHATS.ending())
+        assert sum(error_in(response) is not None for response in responses) == len(dropped)
 
-    assert fleet.breakers() == {CLOSED}
-    fleet.assert_serves(40, stream=True)
-    fleet.wait_for_full_service()
+        assert fleet.breakers() == {CLOSED}
+        fleet.assert_serves(40, stream=True)
+        fleet.wait_for_full_service()
+
+    side_by_side(check, [(layout,) for layout in STREAMING_LAYOUTS])
 
 
 @over_layouts()

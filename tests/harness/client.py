@@ -87,7 +87,9 @@ class Client:
         return dict(pair for (pair,) in self._socket.getpeercert()["subject"])["commonName"]
 
     def has_input(self, within_secs):
-        return bool(select.select([self._socket], [], [], within_secs)[0])
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(poller.poll(1000 * within_secs))
 
     def send(self, data):
         self._socket.sendall(data)

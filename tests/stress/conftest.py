@@ -1,16 +1,7 @@
-import resource
 
 import pytest
 
 from .processes import EngineProcess
-
-
-@pytest.fixture(autouse=True, scope="session")
-def descriptor_limit():
-    """Raises it to the hard limit, for the clients here and for the engines that inherit it."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return hard
 
 
 @pytest.fixture

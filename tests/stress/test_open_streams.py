@@ -1,5 +1,7 @@
 """Many streams held open at once, and then finished."""
 
+import resource
+
 from harness import SANITIZED, worker_urls
 
 from . import KIB, LONG, MIB
@@ -11,7 +13,8 @@ STREAMS = 10_000 if LONG else 1_000
 SPARE_DESCRIPTORS = 50
 
 
-def test_open_streams(spawn_engine, start_router, descriptor_limit, figure):
+def test_open_streams(spawn_engine, start_router, figure):
+    descriptor_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     count = min(STREAMS, (descriptor_limit - SPARE_DESCRIPTORS) // 2)
     engine = spawn_engine("holding")
     router = start_router(worker_urls(engine), threads=2, index_memory="1M")
