@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import assert_error, wait_until
+from harness import assert_error, reply_with, wait_until
 from harness.apis import APIS, APIS_WITH_ERROR_EVENTS, CHATS, QUEUE_FULL, error_in
 from harness.faults import (
     BAD_MARK,
@@ -155,7 +155,8 @@ def exit_at_once(exchange):
 
 
 def report_and_exit(exchange):
-    """When vLLM's core dies, its server fails the open requests before it exits."""
+    """When vLLM's core dies, its server fails probes and the open requests before it exits."""
+    exchange.engine.routes["/health"] = reply_with(status=503)
     fail_after_accepting()(exchange)
     exchange.engine.stop()
 

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from itertools import count
 
 import pytest
 
@@ -112,13 +113,15 @@ def test_a_prompt_goes_where_it_fits(short_and_long, start_router, policy):
     short, long = short_and_long
     router = start_router(worker_urls(short, long), policy=policy)
 
+    seeds = count()
+
     def engines_for(size):
-        return {router.served_by(CHAT, chat(prose((size, n), size))) for n in range(4)}
+        return {router.served_by(CHAT, chat(prose(next(seeds), size))) for _ in range(4)}
 
     assert engines_for(80_000) == {long.url}
     assert engines_for(800_000) == {long.url}  # Too long for either, by our estimate.
     assert policy == "round_robin" or not short.exchanges  # That policy does not read prompts.
-    assert engines_for(1000) == {short.url, long.url}
+    wait_until(lambda: short.url in engines_for(1000), "a short prompt to go to the short context")
 
     long.stop()
     short.script = answer

@@ -246,6 +246,7 @@ def test_a_client_that_reads_nothing_holds_the_engine_back_and_is_cut(engine, st
             while len(sent_mib) < 200:
                 exchange.write(b"\x82\x7f" + (1 << 20).to_bytes(8) + bytes(1 << 20))
                 sent_mib.append(1)
+        exchange.drop()  # Otherwise the engine would read the router's close frame as a request.
         ended.set()
 
     engine.script = flood
