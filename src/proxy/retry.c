@@ -312,8 +312,8 @@ enum step step_retry(struct request *request)
 
     /* An engine that answered with an error, or never got the prompt, has not cached it. */
     enum call_failure failure = leg->attempt.failure;
-    if (leg->lease.target && (failure == CALL_FAILURE_NONE || failure == CALL_FAILURE_LOCAL ||
-                              call_failed_to_connect(failure)))
+    if (!request->provider && (failure == CALL_FAILURE_NONE || failure == CALL_FAILURE_LOCAL ||
+                               call_failed_to_connect(failure)))
         placement_retract(request->proxy->router->placement, leg->policy,
                           &request->input.inspection.key, &leg->lease);
 
