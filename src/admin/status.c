@@ -69,8 +69,9 @@ static void write_target(struct router *router, const struct target *target, str
     json_add_number(out, "cache_tokens", target->capacity.tokens);
     json_add_number(out, "gpu_cache_tokens", target_cache_size(target).fast_tokens);
     json_add_text(out, "cache_size_source", slice_of(size_source_name(target->capacity.source)));
-    json_add_number(out, "cache_held_tokens",
-                    (double)history_held_tokens(router->placement->history, target_holder(target)));
+    json_add_number(
+        out, "cache_held_tokens",
+        (double)history_contents(router->placement->history, target_holder(target)).tokens);
     write_feed(&target->feed, out);
     buffer_append_byte(out, '}');
 }

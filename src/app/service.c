@@ -236,6 +236,7 @@ static void advance_shutdown(void *owner)
 void service_drain(struct service *service, void (*drained)(void *owner))
 {
     service->router.draining = true;
+    scheduler_end_holds(&service->router.scheduler);
     service->shutdown.drained = drained;
     if (service->opened)
         drained(service->owner); /* No client has been let in yet. */

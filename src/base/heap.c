@@ -49,3 +49,9 @@ void heap_remove(struct heap *heap, struct heap_node *node)
         settle(heap, node->position - 1, last);
     node->position = 0;
 }
+
+void heap_change(struct heap *heap, struct heap_node *node, double key)
+{
+    node->key = key;
+    settle(heap, node->position - 1, node);
+}

@@ -32,3 +32,6 @@ bool heap_add(struct heap *heap, struct heap_node *node, double key);
 
 /* Does nothing if the node is in no heap. */
 void heap_remove(struct heap *heap, struct heap_node *node);
+
+/* For a node that is in the heap. It keeps its order among equal keys. */
+void heap_change(struct heap *heap, struct heap_node *node, double key);

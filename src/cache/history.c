@@ -20,6 +20,7 @@
 #include "base/macros.h"
 #include "cache/ledger.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -61,6 +62,7 @@ struct tenancy {
     _Atomic uint64_t horizon;
     _Atomic uint64_t memory_horizon;
     _Atomic uint64_t fast_horizon;
+    _Atomic uint64_t held_tokens;
     struct cache_size size; /* As of the latest record. Under the ledger's lock. */
 };
 
@@ -350,14 +352,14 @@ static uint64_t stamp_block(const struct history *history, const struct routing_
 static void withdraw_run(struct ledger *ledger, struct revisit run, struct history_receipt *receipt)
 {
     uint32_t tokens = run.end_tokens - run.start_tokens;
-    struct depths depths = ledger_withdraw(ledger, run.stamp, tokens);
-    if (tokens < MAX(REVISIT_TOKENS_MIN, run.end_tokens / REVISIT_PARTS_MAX))
-        return;
-
-    /* The runs before this one are newer, but have been withdrawn already. */
-    run.least_depth = depths.least + run.start_tokens;
-    run.most_depth = MAX(depths.most, depths.least + tokens) - tokens + run.start_tokens;
-    receipt->revisit = run;
+    if (tokens >= MAX(REVISIT_TOKENS_MIN, run.end_tokens / REVISIT_PARTS_MAX)) {
+        /* The runs before this one are newer, but have been withdrawn already. */
+        struct depths depths = ledger_depths(ledger, run.stamp);
+        run.least_depth = depths.least + run.start_tokens;
+        run.most_depth = MAX(depths.utmost, depths.least + tokens) - tokens + run.start_tokens;
+        receipt->revisit = run;
+    }
+    ledger_withdraw(ledger, run.stamp, tokens);
 }
 
 static void stamp_blocks(const struct history *history, const struct routing_key *key,
@@ -385,7 +387,9 @@ static void stamp_blocks(const struct history *history, const struct routing_key
 
 static void set_horizons(struct tenancy *tenancy, const struct ledger *ledger)
 {
-    uint64_t horizon = ledger_extent(ledger, tenancy->size.tokens).horizon;
+    struct extent whole = ledger_extent(ledger, tenancy->size.tokens);
+    uint64_t horizon = whole.horizon;
+    atomic_store_explicit(&tenancy->held_tokens, whole.tokens, memory_order_relaxed);
     atomic_store_explicit(&tenancy->horizon, horizon, memory_order_relaxed);
     if (tenancy->size.memory_tokens > 0)
         horizon = ledger_extent(ledger, tenancy->size.memory_tokens).horizon;
@@ -468,19 +472,67 @@ void history_retract(struct history *history, const struct routing_key *key,
                           routing_key_tokens(key, block, receipt->tokens_per_byte);
         }
         ledger_withdraw(&history->ledgers[slot], receipt->stamp, tokens);
+        ledger_end_use(&history->ledgers[slot], receipt->stamp, 0);
         set_horizons(&history->tenancies[slot], &history->ledgers[slot]);
     }
     pthread_mutex_unlock(lock);
 }
 
-uint64_t history_held_tokens(struct history *history, struct holder holder)
+/* NULL, with the lock taken all the same, if the slot has passed to another holder. */
+static struct ledger *lock_ledger(struct history *history, struct holder holder)
 {
-    pthread_mutex_t *lock = &history->ledger_locks[holder.slot % LOCK_COUNT];
-    pthread_mutex_lock(lock);
-    const struct tenancy *tenancy = &history->tenancies[holder.slot];
-    uint64_t tokens = 0;
-    if (tenancy->identity == holder.identity)
-        tokens = ledger_extent(&history->ledgers[holder.slot], tenancy->size.tokens).tokens;
-    pthread_mutex_unlock(lock);
+    pthread_mutex_lock(&history->ledger_locks[holder.slot % LOCK_COUNT]);
+    bool is_current = history->tenancies[holder.slot].identity == holder.identity;
+    return is_current && holder.identity != 0 ? &history->ledgers[holder.slot] : NULL;
+}
+
+static void unlock_ledger(struct history *history, struct holder holder)
+{
+    pthread_mutex_unlock(&history->ledger_locks[holder.slot % LOCK_COUNT]);
+}
+
+void history_end_use(struct history *history, const struct history_receipt *receipt, double ended_s)
+{
+    if (receipt->stamp == 0)
+        return;
+    struct ledger *ledger = lock_ledger(history, receipt->holder);
+    if (ledger)
+        ledger_end_use(ledger, receipt->stamp, ended_s);
+    unlock_ledger(history, receipt->holder);
+}
+
+struct last_use history_last_use(struct history *history, const struct history_hit *hit,
+                                 uint32_t tokens)
+{
+    struct last_use use = {NAN, tokens};
+    const struct ledger *ledger = lock_ledger(history, hit->holder);
+    if (ledger) {
+        /* The others of its era may have ended before it or after it. */
+        struct depths depths = ledger_depths(ledger, hit->stamp);
+        uint64_t others = depths.most - MIN(depths.least + tokens, depths.most);
+        uint64_t depth = depths.least + others / 2;
+        uint64_t size = history->tenancies[hit->holder.slot].size.tokens;
+        use.ended_s = ledger_used_s(ledger, hit->stamp);
+        if (!isinf(use.ended_s))
+            use.held_tokens = (uint32_t)MIN(size - MIN(depth, size), tokens);
+    }
+    unlock_ledger(history, hit->holder);
+    return use;
+}
+
+uint64_t history_tokens_since(struct history *history, struct holder holder, double since_s)
+{
+    const struct ledger *ledger = lock_ledger(history, holder);
+    uint64_t tokens = ledger ? ledger_tokens_since(ledger, since_s) : 0;
+    unlock_ledger(history, holder);
     return tokens;
+}
+
+struct contents history_contents(const struct history *history, struct holder holder)
+{
+    const struct tenancy *tenancy = &history->tenancies[holder.slot];
+    if (tenancy->identity != holder.identity)
+        return (struct contents){0};
+    uint64_t horizon = tenancy->horizon;
+    return (struct contents){tenancy->held_tokens, history_clock(history) + 1 - horizon};
 }

@@ -14,7 +14,7 @@ enum {
 
 struct history;
 
-/* Never uses more than `bytes`, plus 2,100 for each slot in use. NULL means out of memory. */
+/* Never uses more than `bytes`, plus 4,200 for each slot in use. NULL means out of memory. */
 struct history *history_create(size_t bytes, uint32_t slots);
 void history_destroy(struct history *history); /* Accepts NULL. */
 size_t history_bytes(const struct history *history);
@@ -57,8 +57,26 @@ struct history_match {
 struct history_hit history_match(const struct history *history, const struct routing_key *key,
                                  struct history_match *matches, size_t count);
 
-/* The tokens that the holder is taken to have. */
-uint64_t history_held_tokens(struct history *history, struct holder holder);
+/* What a holder is taken to have. */
+struct contents {
+    uint64_t tokens;
+    uint64_t age; /* Of the oldest of them, in stamps. */
+};
+
+struct contents history_contents(const struct history *history, struct holder holder);
+
+/* The tokens that are in use at the holder, or have been since that time. */
+uint64_t history_tokens_since(struct history *history, struct holder holder, double since_s);
+
+/* The request that last used a hit's blocks. */
+struct last_use {
+    double ended_s;       /* Infinity if it is still open, and NAN if its holder has gone. */
+    uint32_t held_tokens; /* Unlike a match, this allows for how long each request was open. */
+};
+
+/* `tokens` is the length of the hit. */
+struct last_use history_last_use(struct history *history, const struct history_hit *hit,
+                                 uint32_t tokens);
 
 /*
  * A stretch of a prompt that the holder had been sent before. Whether the engine still has that
@@ -88,6 +106,11 @@ struct history_receipt history_record(struct history *history, const struct rout
                                       struct holder holder, double tokens_per_byte,
                                       struct cache_size size);
 
-/* Takes back the blocks that a record of `key` added, except those that were sent again since. */
+/*
+ * A record's blocks are in use until one of these two is called. The second takes back the blocks
+ * that the record added, except those that were sent again since.
+ */
+void history_end_use(struct history *history, const struct history_receipt *receipt,
+                     double ended_s);
 void history_retract(struct history *history, const struct routing_key *key,
                      const struct history_receipt *receipt);

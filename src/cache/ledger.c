@@ -32,7 +32,11 @@ static void merge_eras(struct ledger *ledger, struct cache_size size)
         depth += (double)ledger->eras[i].tokens;
     }
 
-    ledger->eras[best].tokens += ledger->eras[best + 1].tokens;
+    struct era *merged = &ledger->eras[best];
+    if (merged[1].tokens > merged->tokens)
+        merged->ended_s = merged[1].ended_s;
+    merged->tokens += merged[1].tokens;
+    merged->open_requests += merged[1].open_requests;
     ledger->era_count--;
     memmove(&ledger->eras[best + 1], &ledger->eras[best + 2],
             (ledger->era_count - best - 1) * sizeof(struct era));
@@ -47,19 +51,67 @@ struct extent ledger_extent(const struct ledger *ledger, uint64_t cache_tokens)
     return (struct extent){ledger->eras[oldest].first_stamp, tokens};
 }
 
-struct depths ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)
+/* The ledger must not be empty. */
+static uint32_t find_era(const struct ledger *ledger, uint64_t stamp)
 {
-    uint64_t newer = 0;
-    for (uint32_t i = ledger->era_count; i-- > 0;) {
-        struct era *era = &ledger->eras[i];
-        if (era->first_stamp <= stamp) {
-            struct depths depths = {newer, newer + era->tokens};
-            era->tokens -= MIN(tokens, era->tokens);
-            return depths;
-        }
-        newer += era->tokens;
+    uint32_t found = 0;
+    for (uint32_t beyond = ledger->era_count; beyond - found > 1;) {
+        uint32_t middle = (found + beyond) / 2;
+        if (ledger->eras[middle].first_stamp <= stamp)
+            found = middle;
+        else
+            beyond = middle;
     }
-    return (struct depths){newer, newer};
+    return found;
+}
+
+static double used_s(const struct era *era)
+{
+    return era->open_requests > 0 ? INFINITY : era->ended_s;
+}
+
+double ledger_used_s(const struct ledger *ledger, uint64_t stamp)
+{
+    return used_s(&ledger->eras[find_era(ledger, stamp)]);
+}
+
+struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp)
+{
+    uint32_t own = find_era(ledger, stamp);
+    double own_s = used_s(&ledger->eras[own]);
+    uint64_t newer = 0;
+    uint64_t begun_later = 0;
+    for (uint32_t i = 0; i < own; i++)
+        newer += used_s(&ledger->eras[i]) > own_s ? ledger->eras[i].tokens : 0;
+    for (uint32_t i = own + 1; i < ledger->era_count; i++) {
+        newer += used_s(&ledger->eras[i]) >= own_s ? ledger->eras[i].tokens : 0;
+        begun_later += ledger->eras[i].tokens;
+    }
+
+    /* An era may seem young only because another of its requests lasted long. */
+    uint64_t tokens = ledger->eras[own].tokens;
+    return (struct depths){newer, newer + tokens, MAX(newer, begun_later) + tokens};
+}
+
+uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s)
+{
+    uint64_t tokens = 0;
+    for (uint32_t i = 0; i < ledger->era_count; i++)
+        tokens += used_s(&ledger->eras[i]) > since_s ? ledger->eras[i].tokens : 0;
+    return tokens;
+}
+
+void ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)
+{
+    struct era *era = &ledger->eras[find_era(ledger, stamp)];
+    era->tokens -= MIN(tokens, era->tokens);
+}
+
+void ledger_end_use(struct ledger *ledger, uint64_t stamp, double ended_s)
+{
+    struct era *era = &ledger->eras[find_era(ledger, stamp)];
+    era->open_requests--;
+    era->ended_s = MAX(era->ended_s, ended_s);
 }
 
 void ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens, struct cache_size size)
@@ -71,4 +123,5 @@ void ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens, stru
         ledger->eras[ledger->era_count++] = (struct era){stamp, 0};
     }
     ledger->eras[ledger->era_count - 1].tokens += tokens;
+    ledger->eras[ledger->era_count - 1].open_requests++;
 }

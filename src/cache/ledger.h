@@ -10,6 +10,9 @@
  * that were used after it, and a cache holds the blocks whose depth is within its size. That is
  * LRU, without a list to maintain for each block. Evicted eras stay on the ledger, so that a hit on
  * one of them shows how large the cache really is.
+ *
+ * Eras are in the order in which their requests began, but an engine's blocks age from the end of
+ * their request. So each era also notes that end, and exact depths go by it.
  */
 #pragma once
 
@@ -25,6 +28,8 @@ struct ledger {
     struct era {
         uint64_t first_stamp;
         uint64_t tokens;
+        double ended_s;         /* When the latest of its requests ended. */
+        uint32_t open_requests; /* Those that have not ended. */
     } eras[ERAS_MAX];
 };
 
@@ -41,9 +46,19 @@ struct extent ledger_extent(const struct ledger *ledger, uint64_t cache_tokens);
 struct depths {
     uint64_t least;
     uint64_t most;
+    uint64_t utmost; /* Even if its blocks were last used as early as they can have been. */
 };
 
-/* Takes out tokens that were last used at `stamp`, and returns the depths that their era had. */
-struct depths ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens);
+/* Takes out tokens that were last used at `stamp`. */
+void ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens);
 
+/* Opens a request, which stays in use until ledger_end_use. */
 void ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens, struct cache_size size);
+void ledger_end_use(struct ledger *ledger, uint64_t stamp, double ended_s);
+
+/* When the era of that stamp was last in use. That is infinity if it still is. */
+double ledger_used_s(const struct ledger *ledger, uint64_t stamp);
+struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp);
+
+/* The tokens that are in use, or have been since that time. */
+uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s);

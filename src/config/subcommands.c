@@ -11,7 +11,8 @@ static bool is_simulated(enum option option)
 {
     return option_specs[option].policies || option == OPTION_policy ||
            option == OPTION_index_bytes || option == OPTION_holdings_bytes ||
-           option == OPTION_engine_cache_tokens || option == OPTION_rate_window_s;
+           option == OPTION_engine_cache_tokens || option == OPTION_rate_window_s ||
+           option == OPTION_hold_max_s || option == OPTION_queue_timeout_s;
 }
 
 /* These flags are no error, so that a router's whole command line can be given as it stands. */

@@ -142,6 +142,9 @@
     X(seconds, tpot_objective_s, "tpot-objective", NULL, \
       "least_delay: the same for a reply's mean time for each later token.", \
       .policies = "least_delay") \
+    X(seconds, hold_max_s, "max-hold", "300", \
+      "The longest that a request is held in the router until an engine has room for it; 0 " \
+      "sends every request at once.") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
       .memory_percent = 10, .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \

@@ -8,6 +8,7 @@ enum {
     /* A miss has causes other than eviction, and too small a size does more harm than too large. */
     HIT_VOTES = 2,
     MISS_VOTES = 1,
+    MISS_STRIDE = 4, /* A miss weakens only one in so many of the deeper bands. */
     VOTES_TO_MOVE = 4,
     BAND_VOTES_MAX = 8, /* So that old evidence can be outvoted. */
 
@@ -26,14 +27,14 @@ static const double counter_noise_share = 0.15;
 
 static uint64_t band_start(int band)
 {
-    return (uint64_t)(4 + band % 4) << (band / 4 + 6);
+    return (uint64_t)(16 + band % 16) << (band / 16 + 4);
 }
 
 static int band_of(uint64_t depth)
 {
     depth = MIN(MAX(depth, band_start(0)), UINT32_MAX);
-    int shift = 61 - __builtin_clzll(depth);
-    return (shift - 6) * 4 + (int)(depth >> shift) - 4;
+    int shift = 59 - __builtin_clzll(depth);
+    return (shift - 4) * 16 + (int)(depth >> shift) - 16;
 }
 
 static uint32_t whole_tokens(double tokens)
@@ -98,7 +99,7 @@ static void add_vote(struct capacity *capacity, int band, bool is_hit)
             votes[lesser] = (int8_t)MAX(votes[lesser], MIN(votes[lesser] + HIT_VOTES, 0));
         votes[band] = (int8_t)MIN(votes[band] + HIT_VOTES, BAND_VOTES_MAX);
     } else if (band_start(band + 1) > least_tokens(capacity)) {
-        for (int greater = band + 1; greater < DEPTH_BANDS; greater++)
+        for (int greater = band + 1; greater < DEPTH_BANDS; greater += MISS_STRIDE)
             votes[greater] = (int8_t)MIN(votes[greater], MAX(votes[greater] - MISS_VOTES, 0));
         votes[band] = (int8_t)MAX(votes[band] - MISS_VOTES, -BAND_VOTES_MAX);
     }
@@ -131,12 +132,14 @@ static void settle(struct capacity *capacity)
     for (int band = band_of(best - 1) + 1; band < DEPTH_BANDS; band++)
         votes_beyond += capacity->votes[band];
     bool has_seen_end = best < tokens || votes_beyond <= -VOTES_TO_MOVE;
+    bool is_refinement = best != tokens && capacity_is_measured(capacity) &&
+                         (double)best <= restated_factor * (double)tokens;
 
     /* Misses far beyond a guess do not confirm it, but they do once hits have led up to them. */
     if (best != tokens || (capacity->is_corrected && has_seen_end)) {
         capacity->is_corrected = true;
         capacity->tokens = (uint32_t)MIN(best, UINT32_MAX);
-        capacity->source = has_seen_end ? SIZE_OBSERVED : SIZE_ASSUMED;
+        capacity->source = has_seen_end || is_refinement ? SIZE_OBSERVED : SIZE_ASSUMED;
     }
 }
 

@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 enum {
-    DEPTH_BANDS = 96 /* Four to each doubling, from 256 tokens to 2^32. */
+    DEPTH_BANDS = 384 /* Sixteen to each doubling, from 256 tokens to 2^32. */
 };
 
 enum size_source {

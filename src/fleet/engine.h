@@ -51,6 +51,16 @@ struct pace {
     uint64_t sampled_at; /* In leases granted. */
 };
 
+/* How many requests a target can have before more would only queue. See placement/window.h. */
+struct request_window {
+    double requests;      /* Zero until a limit has been learnt. */
+    double good_company;  /* The usual number in flight, for requests that ended in time. */
+    double least_token_s; /* The best time for each output token of a reply that is not streamed. */
+    uint32_t silent_streams; /* Streams that have no first token yet. */
+    double starts;           /* Recent first tokens, as they weighed at `started_s`. */
+    double started_s;
+};
+
 /* This router's own work on a target. Changed only under the placement lock. */
 struct load {
     _Atomic uint32_t in_flight;
@@ -69,8 +79,10 @@ struct load {
     /* Those of them that are taken not to have been prefilled yet, and when the first began. */
     struct list backlog;
     _Atomic uint32_t backlogged;
-    double serving_since_s; /* With no backlog, when the last of it ended. */
-    double streak_tokens;   /* Prefilled by then, less what breaks have made up for. */
+    double serving_since_s;  /* With no backlog, when the last of it ended. */
+    double streak_tokens;    /* Prefilled by then, less what breaks have made up for. */
+    uint64_t granted_tokens; /* All that has ever joined the backlog. */
+    struct request_window window;
     struct pace pace;
     double token_s; /* The speed of prefill that placement last took it to have. */
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/slice.h"
+#include "fleet/traffic.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -35,10 +36,12 @@ struct model {
     _Atomic uint64_t
         passed_over[ROLE_COUNT]; /* The id of an engine for the next request to avoid. */
     size_t queued;             /* Requests that wait for its engines; under the scheduler's lock. */
+    _Atomic size_t held;       /* Those that are held; likewise. */
     size_t position;           /* In the fleet's sorted list; under the fleet's lock. */
     uint64_t listed_at;        /* In the fleet's count of mentions; likewise. */
     _Atomic size_t card_count; /* Engines that list it. While there are any, the fleet keeps it. */
     _Atomic size_t references;
+    struct traffic traffic;
     char name[];
 };
 

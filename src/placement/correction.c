@@ -2,6 +2,9 @@
 
 #include "placement/placement.h"
 
+/* Our positions are estimates, which may be wrong by this share of a stretch. */
+static const double doubtful_share = 0.25;
+
 void correct_cache_size(const struct lease *lease, uint32_t prompt_tokens,
                         const uint32_t *cached_tokens)
 {
@@ -19,13 +22,17 @@ void correct_cache_size(const struct lease *lease, uint32_t prompt_tokens,
         lease->receipt.holder.identity != target->identity)
         return;
 
-    /* Our positions are estimates, so a count that ends near the middle of it says nothing. */
+    /* A cache evicts a prompt from its end, so a partial hit shows just where the cache ends. */
     double cached = (double)*cached_tokens * lease->prompt_tokens / prompt_tokens;
-    double found_share = (cached - revisit->start_tokens) / length;
-    if (found_share >= 0.75)
-        capacity_vote(&target->capacity, revisit->least_depth + length / 2, true);
-    else if (found_share <= 0.25)
-        capacity_vote(&target->capacity, revisit->most_depth + length / 2, false);
+    double found_tokens = MIN(MAX(cached - revisit->start_tokens, 0), length);
+    if (found_tokens >= doubtful_share * length)
+        capacity_vote(&target->capacity,
+                      revisit->least_depth + (uint64_t)(found_tokens - doubtful_share * length),
+                      true);
+    if (found_tokens <= (1 - doubtful_share) * length)
+        capacity_vote(&target->capacity,
+                      revisit->most_depth + (uint64_t)(found_tokens + doubtful_share * length),
+                      false);
 }
 
 struct history_receipt record_prompt(struct history *history, const struct routing_key *key,

@@ -23,6 +23,12 @@ static const double step_tokens = 2048;
 /* Of the prompts in a backlog, only this many of the latest are weighed one by one. */
 static const uint32_t weighed_prompts_max = 4;
 
+/* A fleet that prefills for this share of its time is near its limit. */
+static const double near_limit_duty = 0.5;
+
+/* Pauses are worth planning only where a prefill makes replies this many times slower. */
+static const double marked_stall = 3;
+
 /* What one prefill does to a target's replies, if they first get a pause. */
 struct stall {
     double objective_s;
@@ -54,10 +60,9 @@ static double risk(const struct stall *stall, double tokens, double age_s, doubl
 }
 
 /* A request that has missed one objective cannot be made to miss by the other. */
-static bool is_lost(const struct options *options, const struct lease *lease, double first_token_s)
+static bool is_lost(struct objectives objectives, const struct lease *lease, double first_token_s)
 {
-    return options->ttft_objective_s > 0 &&
-           first_token_s - lease->arrived_s > options->ttft_objective_s;
+    return objectives.ttft_s > 0 && first_token_s - lease->arrived_s > objectives.ttft_s;
 }
 
 /* These replies will begin with no slack, and be stalled already by the prompts behind them. */
@@ -72,7 +77,7 @@ static double harm_to_backlog(const struct survey *survey, size_t position,
     for (struct list *link = backlog->previous; link != backlog && weighed < weighed_prompts_max;
          link = link->previous) {
         const struct lease *lease = CONTAINER_OF(link, struct lease, backlog);
-        if (!is_lost(survey->query.options, lease, now_s + candidate->wait_s - behind_s))
+        if (!is_lost(survey->query.objectives, lease, now_s + candidate->wait_s - behind_s))
             harm += risk(stall, 0, 0, behind_s);
         behind_s += lease->backlog_tokens * candidate->token_s;
         weighed++;
@@ -87,7 +92,7 @@ double survey_harm(const struct survey *survey, size_t position, double pause_s,
 {
     const struct candidate *candidate = &survey->candidates[position];
     const struct load *load = &survey->targets[position]->load;
-    double objective_s = survey->query.options->tpot_objective_s;
+    double objective_s = survey->query.objectives.tpot_s;
     if (objective_s == 0 || load->pace.step_s.value == 0 || load->pace.stall_s.value <= objective_s)
         return 0;
     struct stall stall = {objective_s, MIN(load->pace.step_s.value, 0.75 * objective_s),
@@ -101,7 +106,7 @@ double survey_harm(const struct survey *survey, size_t position, double pause_s,
         group = MIN(1 + younger / 4, load->reply_count - younger);
         const struct lease *lease = load->replies[load->reply_count - 1 - younger - group / 2];
         double tokens = atomic_load_explicit(&lease->later_tokens, memory_order_relaxed);
-        if (!is_lost(survey->query.options, lease, lease->first_token_s))
+        if (!is_lost(survey->query.objectives, lease, lease->first_token_s))
             harm += group * risk(&stall, tokens, now_s - lease->first_token_s, candidate->wait_s);
     }
     return harm;
@@ -120,12 +125,45 @@ static double served_s(const struct load *load, double token_s, double now_s)
     return MAX(MIN(spent_s, whole_s - (spent_s - whole_s) / 2), 0);
 }
 
+/*
+ * Near its limit, a fleet serves more requests well if long prefills leave pauses for the replies
+ * under way. So with no objective given, it plans for ones that follow from the engines' own speed:
+ * the time of a long prompt, and a token halfway between a free step and a stalled one. Where the
+ * caches are the limit, a delay would only add to evictions.
+ */
+static struct objectives usual_objectives(struct survey *survey,
+                                          const struct placement_request *request)
+{
+    struct objectives none = {0};
+    double scale_s = usual_ttft_s(&survey->candidates[0]);
+    double duty = duty_of(&request->pool->model->traffic.duty, scale_s, request->now_s);
+    survey->is_near_limit = duty >= near_limit_duty;
+    if (!survey->is_near_limit || request->pool->model->traffic.held[HOLD_CACHE] > 0)
+        return none;
+
+    double step_s = 0;
+    double stall_s = 0;
+    double timed = 0;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct pace *pace = &survey->targets[i]->load.pace;
+        if (pace->step_s.value > 0 && pace->stall_s.value > 0) {
+            step_s += pace->step_s.value;
+            stall_s += pace->stall_s.value;
+            timed++;
+        }
+    }
+    if (stall_s <= marked_stall * step_s)
+        return none;
+    return (struct objectives){scale_s, (step_s + stall_s) / timed / 2};
+}
+
 void survey_forecast(struct survey *survey, const struct placement_request *request)
 {
-    const struct options *options = survey->query.options;
     if (!request->policy->plans || survey->query.stage != STAGE_WHOLE)
         return;
-    bool has_objective = options->ttft_objective_s > 0 || options->tpot_objective_s > 0;
+    if (objectives_scale_s(survey->query.objectives) == 0)
+        survey->query.objectives = usual_objectives(survey, request);
+    bool has_objective = objectives_scale_s(survey->query.objectives) > 0;
     double waited_s = request->hold ? request->now_s - request->hold->arrived_s : 0;
 
     for (size_t i = 0; i < survey->query.count; i++) {

@@ -1,114 +1,290 @@
 /*
- * An engine serves prompts in the order that it gets them, and each stalls the replies under way.
- * So a long prefill is held until its engine is free, and a little longer if that lets young
- * replies bank some slack. Sent sooner, it would start no sooner, and would leave them no pause.
+ * An engine gets a request only when it has room for it: room in its cache, without evicting
+ * conversations that are about to return, and time to start it soon. Otherwise the request waits in
+ * the router, where the most deserving can go first.
+ *
+ * The cache always counts. Time counts only where the order of the waiting matters: with an
+ * objective, among tenants, and while clients time out.
  */
 #include "placement/survey.h"
 
-/* These six are shares of the first-token objective. A prefill this brief goes at once. */
-static const double brief = 0.045;
+#include "placement/patience.h"
+#include "placement/window.h"
 
-/* Once its first token is forecast this late, a request waits for no other that is held. */
-static const double urgent = 0.8;
-
-/* It then goes when this little of the backlog is left, so that the engine does not run dry. */
-static const double nearly_free = 0.01;
-
-/* No hold outlasts this, so none starves. */
-static const double hold_max = 2;
-
-/* Bounds on the time from one placing of a held request to the next. The first is also a pause. */
-static const double look_min = 0.01;
-static const double look_max = 0.025;
+#include <math.h>
 
 /*
- * The misses that a pause must prevent, for each first-token objective of engine time it takes, if
- * the request is only just in time. The price rises with the wait, which keeps the tail short.
+ * Cold prompts get at least this share of the engines' time, room or not. Each evicts another
+ * conversation, so the conversations take turns, and a short line means a short wait.
  */
-static const double pause_price = 5;
+static const double cold_share = 0.2;
 
-struct held_work held_work(const struct load *load, double turn)
+/*
+ * They also go fast enough to clear their line in about --max-hold. If most of them reached that
+ * limit they would go in waves, and each wave would evict every conversation and cause the next.
+ */
+static const double line_pace = 1.1;
+
+/*
+ * These two are shares of the time that an engine takes to prefill its whole cache: how far cold
+ * prompts may be ahead of their share or behind it, and how often the first of them looks for room.
+ */
+static const double cold_burst = 0.2;
+static const double cache_look = 0.005;
+
+/* Background requests, other than a batch, get this share of the time however busy it is. */
+static const double background_share = 0.05;
+
+/* With an objective, a second of prefill puts a request this many seconds back in its line. */
+static const double length_penalty = 20;
+
+/* A few late requests are treated like others after this share of --queue-timeout-secs. */
+static const double owed_after = 0.5;
+
+/* This time, and those below, are shares of the first-token objective. */
+static const double busy_look = 0.02;
+
+/* When an engine has room for a request. */
+struct room {
+    double work; /* The most prefill that may have been sent there or planned. */
+    double harm; /* The most replies that the request may push past the per-token objective. */
+};
+
+static const struct room usual_room = {0.2, INFINITY};
+static const struct room spare_room = {0.02, 0.5};
+static const struct room background_room = {0.001, 0.05};
+
+/* A request is tied to its engine by a cached prefix that saves this much. */
+static const double tie_min = 0.02;
+
+/* A policy that ignores queues may choose an engine this many times as full as room allows. */
+static const double chosen_fullness_max = 3;
+
+/* A client that has waited this many times the usual timeout has a longer one. */
+static const double proven_patience = 1.2;
+
+/* Far more than any time or priority, to set whole groups apart in a line. */
+static const double turn_gap_s = 1e10;
+
+/* One decision in progress. */
+struct holding {
+    const struct survey *survey;
+    const struct placement_request *request;
+    struct hold *hold;
+    struct traffic *traffic;
+    double objective_s;
+    double patience_s;
+    double prefill_s;
+    double refill_s;
+    bool is_told;
+};
+
+void survey_windows(struct survey *survey, const struct placement_request *request)
 {
-    struct held_work work = {0};
-    LIST_EACH (link, &load->holds) {
-        const struct hold *hold = CONTAINER_OF(link, struct hold, link);
-        work.count++;
-        work.ahead_s += hold->turn <= turn ? hold->prefill_s : 0;
+    if (!request->hold)
+        return;
+    bool is_strict = request->hold->is_shared || objectives_scale_s(survey->query.objectives) > 0;
+    if (!is_strict && patience_s(&request->pool->model->traffic.patience, request->now_s) == 0)
+        return;
+
+    for (size_t i = 0; i < survey->query.count; i++) {
+        const struct target *target = survey->targets[i];
+        survey->candidates[i].window_share =
+            MAX(window_fullness(target, request->hold->is_shared),
+                is_strict ? window_silence(&target->load, request->now_s) : 0);
     }
-    return work;
 }
 
-static bool pause_pays(const struct survey *survey, double now_s)
+/* One means that the candidate has just no room. */
+static double fullness(const struct holding *holding, size_t position, struct room room)
 {
-    const struct candidate *candidate = &survey->candidates[survey->chosen];
-    double objective_s = survey->query.options->ttft_objective_s;
-
-    /* It must still be in time when it is next placed. */
-    double share = candidate->ttft_s / objective_s;
-    if (share <= 1 && share + look_max > 1)
-        return false;
-
-    double spared =
-        candidate->harm - survey_harm(survey, survey->chosen, look_min * objective_s, now_s);
-    return spared > pause_price * look_min * share;
+    const struct candidate *candidate = &holding->survey->candidates[position];
+    if (!holding->is_told && !holding->hold->is_shared)
+        return candidate->window_share;
+    double work_s =
+        candidate->wait_s + candidate->held_s - candidate->failure_tokens * candidate->token_s;
+    return MAX(candidate->window_share, work_s / (room.work * holding->objective_s));
 }
 
-/* Only behind a long prefill of our own: brief ones and other clients' could overtake for ever. */
-static bool urgent_one_waits(const struct candidate *candidate, const struct load *load,
-                             double objective_s)
+/*
+ * A request that is tied to a busy engine would hold up the whole line. So it goes once any engine
+ * has room, and the next request takes that room. Other policies' choices all count as ties.
+ */
+static bool has_room(const struct holding *holding, struct room room)
 {
-    if (load->backlogged == 0 || candidate->wait_s <= nearly_free * objective_s ||
-        candidate->backlog_tokens > (double)load->backlog_tokens)
+    const struct survey *survey = holding->survey;
+    bool plans = holding->request->policy->plans;
+    double chosen_fullness = fullness(holding, survey->chosen, room);
+    if (survey->candidates[survey->chosen].harm > room.harm ||
+        (!plans && chosen_fullness > chosen_fullness_max))
         return false;
-    const struct lease *oldest = CONTAINER_OF(load->backlog.next, struct lease, backlog);
-    return oldest->backlog_tokens * candidate->token_s >= brief * objective_s;
+
+    for (size_t i = 0; i < survey->query.count && chosen_fullness >= 1; i++) {
+        const struct candidate *other = &survey->candidates[i];
+        double saved_s = candidate_prefill_s(&survey->query, other) - holding->prefill_s;
+        if ((!plans || saved_s >= tie_min * holding->objective_s) && other->failure_requests == 0 &&
+            fullness(holding, i, room) < 1)
+            return true;
+    }
+    return chosen_fullness < 1;
+}
+
+/* Requests for one engine alone have a line of their own. */
+static bool is_behind(const struct holding *holding, enum hold_reason line)
+{
+    return holding->traffic->held[line] > 0 && holding->hold->first_in != line &&
+           !holding->request->is_pinned;
+}
+
+/* When waiting would begin to cost the request its objective. */
+static double late_s(const struct holding *holding)
+{
+    if (!holding->is_told)
+        return INFINITY;
+    return holding->hold->arrived_s + holding->objective_s - holding->prefill_s;
+}
+
+/* Late requests wait for spare room. While they are few, the fleet owes them a turn in the end. */
+static bool is_excess(const struct holding *holding)
+{
+    double now_s = holding->request->now_s;
+    double timeout_s = holding->survey->query.options->queue_timeout_s;
+    double waited_s = now_s - holding->hold->arrived_s;
+    bool is_few = holding->traffic->held[HOLD_BUSY] <= holding->request->pool->count;
+    return now_s >= late_s(holding) && waited_s < (is_few ? owed_after * timeout_s : timeout_s);
+}
+
+static bool background_may_go(const struct holding *holding)
+{
+    if (is_behind(holding, HOLD_BACKGROUND))
+        return false;
+    if (!holding->hold->is_batch && holding->request->now_s >= holding->traffic->next_background_s)
+        return true;
+    return holding->traffic->held[HOLD_BUSY] == 0 && holding->traffic->held[HOLD_CACHE] == 0 &&
+           !(holding->survey->is_cold && !holding->survey->has_cache_room) &&
+           holding->survey->candidates[holding->survey->chosen].harm <= background_room.harm &&
+           fullness(holding, holding->survey->chosen, background_room) < 1;
+}
+
+static enum hold_reason find_line(const struct holding *holding)
+{
+    const struct survey *survey = holding->survey;
+    const struct hold *hold = holding->hold;
+    if (hold->is_background)
+        return background_may_go(holding) ? HOLD_NONE : HOLD_BACKGROUND;
+
+    bool is_cold = survey->is_cold && !holding->request->is_pinned;
+
+    /* A prefill ahead could evict the blocks of warm requests while those wait behind both. */
+    bool is_due = holding->request->now_s >= holding->traffic->next_cold_s &&
+                  survey->candidates[survey->chosen].prefilling == 0;
+    if (is_cold && (is_behind(holding, HOLD_CACHE) || !(survey->has_cache_room || is_due)))
+        return HOLD_CACHE;
+    if (!holding->is_told && !hold->is_shared && holding->patience_s == 0)
+        return HOLD_NONE;
+
+    /* Whoever has waited for the cache does not start again at the end of another line. */
+    if (is_cold && hold->reason == HOLD_CACHE)
+        return has_room(holding, usual_room) ? HOLD_NONE : HOLD_CACHE;
+    if (is_behind(holding, HOLD_BUSY))
+        return HOLD_BUSY;
+    return has_room(holding, is_excess(holding) ? spare_room : usual_room) ? HOLD_NONE : HOLD_BUSY;
+}
+
+/* The newest request has the most time left. Clients that prove patient keep their order. */
+static void order_by_patience(const struct holding *holding)
+{
+    struct hold *hold = holding->hold;
+    double proven_s = hold->arrived_s + proven_patience * holding->patience_s;
+    if (holding->request->now_s >= proven_s)
+        return;
+    hold->turn = turn_gap_s - hold->arrived_s;
+    hold->until_s = MIN(hold->until_s, proven_s);
+}
+
+/* Short prompts go first, since the same time then meets the objective for more requests. */
+static void order_by_objective(const struct holding *holding)
+{
+    struct hold *hold = holding->hold;
+    double now_s = holding->request->now_s;
+    double timeout_s = holding->survey->query.options->queue_timeout_s;
+    if (!hold->is_late) {
+        hold->turn += length_penalty * holding->prefill_s;
+        hold->until_s = MIN(hold->until_s, late_s(holding));
+    } else if (is_excess(holding)) {
+        hold->turn += timeout_s + length_penalty * holding->objective_s;
+        double owed_s = MAX(hold->arrived_s + owed_after * timeout_s, now_s + timeout_s / 8);
+        hold->until_s = MIN(hold->until_s, owed_s);
+    }
+}
+
+/* The first of a line looks for room often. The others wait until their order is due to change. */
+static void join_line(const struct holding *holding)
+{
+    struct hold *hold = holding->hold;
+    double now_s = holding->request->now_s;
+    double look_s = hold->reason == HOLD_CACHE ? cache_look * holding->refill_s
+                                               : busy_look * holding->objective_s;
+    hold->until_s = hold->first_in == hold->reason ? now_s + look_s : (double)INFINITY;
+    hold->turn = hold->arrived_s;
+    hold->is_late = now_s >= late_s(holding);
+    hold->engine_count = (uint32_t)holding->request->pool->count;
+
+    if (hold->reason == HOLD_BUSY && holding->is_told)
+        order_by_objective(holding);
+    else if (hold->reason == HOLD_BUSY && holding->patience_s > 0)
+        order_by_patience(holding);
+}
+
+/* Moves on the time at which the next such request is due whether or not there is room. */
+static void use_share(const struct holding *holding)
+{
+    struct traffic *traffic = holding->traffic;
+    double now_s = holding->request->now_s;
+    double engines = (double)holding->request->pool->count;
+    if (holding->hold->is_background) {
+        double gap_s = MAX(holding->prefill_s / background_share, holding->objective_s);
+        traffic->next_background_s = now_s + gap_s / engines;
+    } else if (holding->survey->is_cold) {
+        double gap_s = MIN(holding->prefill_s / cold_share / engines,
+                           line_pace * holding->survey->query.options->hold_max_s /
+                               MAX(traffic->held[HOLD_CACHE], 1));
+        double next_s = MAX(traffic->next_cold_s, now_s - cold_burst * holding->refill_s) + gap_s;
+        traffic->next_cold_s = MIN(next_s, now_s + cold_burst * holding->refill_s);
+    }
 }
 
 bool survey_hold(const struct survey *survey, const struct placement_request *request)
 {
-    double objective_s = survey->query.options->ttft_objective_s;
+    const struct options *options = survey->query.options;
     struct hold *hold = request->hold;
-    if (objective_s == 0 || !hold || !request->policy->plans || request->is_retry ||
-        request->is_pinned)
+    if (!hold || request->is_retry || !(request->policy->plans || hold->is_shared))
         return false;
 
-    const struct candidate *candidate = &survey->candidates[survey->chosen];
-    double prefill_s = candidate_prefill_s(&survey->query, candidate);
-    double ends_s = hold->arrived_s + hold_max * objective_s;
-    if (prefill_s < brief * objective_s || request->now_s >= ends_s)
-        return false;
+    const struct candidate *chosen = &survey->candidates[survey->chosen];
+    struct holding holding = {survey, request, hold, &request->pool->model->traffic};
+    double told_s = objectives_scale_s(placement_objectives(options, hold));
+    holding.is_told = told_s > 0;
+    holding.objective_s = holding.is_told ? told_s : usual_ttft_s(chosen);
+    holding.patience_s = patience_s(&holding.traffic->patience, request->now_s);
+    holding.prefill_s = candidate_prefill_s(&survey->query, chosen);
+    holding.refill_s = survey->targets[survey->chosen]->capacity.tokens * chosen->token_s;
 
-    /* Whoever must start soonest goes first. */
-    struct target *target = survey->targets[survey->chosen];
-    double turn = hold->arrived_s - prefill_s;
-    struct held_work held = held_work(&target->load, turn);
-    bool is_urgent = candidate->ttft_s > urgent * objective_s;
-    double busy_s = candidate->wait_s + (is_urgent ? 0 : held.ahead_s);
-    bool must_wait = is_urgent ? urgent_one_waits(candidate, &target->load, objective_s)
-                               : busy_s > 0 || target->load.backlogged > 0;
-    if (held.count == HOLDS_MAX || !(must_wait || pause_pays(survey, request->now_s)))
-        return false;
+    if (hold->reason != HOLD_PLANNED) {
+        hold->reason = hold->must_go ? HOLD_NONE : find_line(&holding);
+        if (hold->reason != HOLD_NONE) {
+            join_line(&holding);
+            return true;
+        }
+        hold->planned_s = request->now_s;
+        if (!request->is_dry_run)
+            use_share(&holding);
+    }
 
-    if (request->is_dry_run)
-        return true;
-
-    double look_s = MIN(MAX(busy_s, look_min * objective_s), look_max * objective_s);
-    hold->until_s = MIN(request->now_s + look_s, ends_s);
-    hold->turn = turn;
-    hold->prefill_s = prefill_s;
-    hold->target = target;
-    engine_retain(target->engine);
-    list_append(&target->load.holds, &hold->link);
-    return true;
-}
-
-void hold_release(struct hold *hold, struct lease_table *lease_table)
-{
-    if (!hold || !hold->target)
-        return;
-    pthread_mutex_lock(&lease_table->lock);
-    list_remove(&hold->link);
-    pthread_mutex_unlock(&lease_table->lock);
-    engine_release(hold->target->engine);
-    hold->target = NULL;
+    /* A plan reserves no cache room, so the next of that line would count on the same room. */
+    bool needs_room = survey->is_cold && holding.traffic->held[HOLD_CACHE] > 0;
+    bool is_planned =
+        !hold->must_go && !hold->is_background && !needs_room && survey_plan(survey, request);
+    hold->reason = is_planned ? HOLD_PLANNED : HOLD_NONE;
+    return is_planned;
 }

@@ -1,25 +1,41 @@
 /*
- * With --ttft-objective, a request may be held in the router, where its engine and its turn can
- * still change. Nothing calls it: it is placed again at the time that it was given.
+ * A request may be held in the router, where its engine and its turn can still change. Placement
+ * says why and until when, and the scheduler keeps the lines.
  */
 #pragma once
 
 #include "fleet/engine.h"
+#include "policy/policy.h"
 
 enum {
-    HOLDS_MAX = 8 /* For one target. Any more go at once. */
+    PLANNED_MAX = 8 /* For one target. */
 };
 
 struct lease_table;
 
-/* Set `arrived_s`, and leave the rest zero. Must stay at one address until it is released. */
+/* Starts as all zeros but for the first group. Must stay at one address until it is released. */
 struct hold {
     double arrived_s;
-    double until_s; /* When to place it again; zero if it has never been held. */
+    struct objectives objectives; /* Its own, or zeros for the router's. */
+    bool is_shared;     /* It is a tenant's, so it waits in the router under every policy. */
+    bool is_background; /* It yields to all other requests. */
+    bool is_batch;      /* It is in the background, and waits for as long as it takes. */
 
-    struct target *target; /* Where it would go for now; NULL unless it is held. */
+    /* The scheduler sets these before each placement. */
+    enum hold_reason first_in; /* The line that it heads, if any. */
+    bool must_go;
+
+    /* These say how the latest placement held it. */
+    enum hold_reason reason;
+    double until_s; /* When to place it again; zero if it has never been held. */
+    double turn;    /* Smaller goes first. */
+    bool is_late;   /* It can no longer meet the objective. */
+    uint32_t engine_count;
+
+    /* Only while it is planned. */
+    double planned_s; /* When it left the lines, or passed them. */
+    struct target *target;
     struct list link;
-    double turn; /* Smaller goes first. */
     double prefill_s;
 };
 

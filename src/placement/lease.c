@@ -4,6 +4,9 @@
 #include "placement/adapters.h"
 #include "placement/judge.h"
 #include "placement/outbox.h"
+#include "placement/patience.h"
+#include "placement/reuse_pauses.h"
+#include "placement/window.h"
 
 /* Replies catch up in a break from prefill, which so makes up for this many times its length. */
 static const double break_worth = 2.5;
@@ -64,6 +67,7 @@ static void join_backlog(struct load *load, struct lease *lease, double now_s)
     if (load->backlogged++ == 0)
         load->serving_since_s = now_s;
     load->backlog_tokens += lease->backlog_tokens;
+    load->granted_tokens += lease->backlog_tokens;
     list_append(&load->backlog, &lease->backlog);
 }
 
@@ -78,7 +82,7 @@ void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
     lease->is_trial = breaker_enter(lease->target->engine, lease_table->options, terms->now_s);
     if (lease->may_be_fatal)
         lease->target->engine->record.risky_requests++;
-    lease->backlog_tokens = terms->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
+    lease->backlog_tokens = terms->prefill_tokens;
     lease->branch = join_branch(lease_table, terms->branch_hash);
     lease->streamed = terms->streamed;
     list_init(&lease->backlog);
@@ -86,6 +90,9 @@ void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
     struct load *load = &lease->target->load;
     load->in_flight++;
     load->prefilling++;
+    load->window.silent_streams += lease->streamed;
+    lease->company = load->in_flight + lease->target->peers.in_flight;
+    lease->prefilled_before_tokens = load->granted_tokens - load->backlog_tokens;
     lease->counts_as_adapter =
         lease->model->is_adapter && adapter_enter(load, lease->model->name_hash);
     load->context_tokens += lease->prompt_tokens;
@@ -126,6 +133,7 @@ static void end_prefill(struct lease *lease, double now_s)
     leave_backlog(lease, now_s);
     list_remove(&lease->prefill);
     lease->target->load.prefilling--;
+    lease->target->load.window.silent_streams -= lease->streamed;
     lease->prefilling = false;
 }
 
@@ -144,10 +152,15 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
 
     /* We cannot tell how much of the time went on another replica's prompts. */
     const struct peer_load *peers = &lease->target->peers;
-    if (peers->backlog_tokens == 0 && peers->cleared_s <= lease->granted_s &&
-        !lease->has_doubtful_size)
-        pace_learn_prefill(&load->pace, tokens, busy_s, lease->lease_table->grants);
     load->serving_since_s = now_s;
+    if (peers->backlog_tokens > 0 || peers->cleared_s > lease->granted_s ||
+        lease->has_doubtful_size)
+        return;
+
+    if (lease->streamed && tokens == lease->backlog_tokens)
+        pace_learn_length(&lease->model->traffic, lease->cached_tokens, lease->prompt_tokens,
+                          MIN(busy_s, 2 * tokens * load->token_s));
+    pace_learn_prefill(&load->pace, tokens, busy_s, lease->lease_table->grants);
 }
 
 static void forget_reply(struct load *load, const struct lease *lease)
@@ -170,7 +183,6 @@ static void time_reply(struct load *load, struct lease *lease, double now_s)
     if (load->reply_count == TIMED_REPLIES_MAX)
         forget_reply(load, load->replies[0]);
     load->replies[load->reply_count++] = lease;
-    lease->is_timed = true;
     lease->was_stalled = is_prefilling(lease->target);
     lease->first_token_s = lease->last_token_s = now_s;
 }
@@ -190,7 +202,9 @@ void lease_prefilled(struct lease *lease, double now_s)
         time_prefill(load, lease, now_s);
     end_prefill(lease, now_s);
     judge_success(lease, false, now_s);
-    if (lease->streamed && lease->lease_table->options->tpot_objective_s > 0)
+    if (lease->streamed)
+        window_note_first_token(lease, now_s);
+    if (lease->is_timed)
         time_reply(load, lease, now_s);
     pthread_mutex_unlock(&lease->lease_table->lock);
 
@@ -216,6 +230,15 @@ void lease_decoded(struct lease *lease, uint32_t tokens, double now_s)
     atomic_store_explicit(&lease->later_tokens, lease->later_tokens + tokens, memory_order_relaxed);
 }
 
+void lease_table_note_departure(struct lease_table *lease_table, struct model *model,
+                                const struct lease *lease, double waited_s, double now_s)
+{
+    pthread_mutex_lock(&lease_table->lock);
+    if (patience_note_departure(&model->traffic.patience, waited_s, now_s) && lease->target)
+        window_note_timeout(lease, now_s);
+    pthread_mutex_unlock(&lease_table->lock);
+}
+
 void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 {
     if (!lease->target)
@@ -236,12 +259,18 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
         lease->branch->leases--;
     if (verdict == VERDICT_SUCCESS) {
         judge_success(lease, true, now_s);
-        if (!lease->is_open_ended)
+        if (!lease->is_open_ended) {
             activity_record(lease, now_s);
+            window_note_success(lease, now_s);
+        }
     }
+    if (lease->receipt.stamp != 0)
+        pauses_note_end(&lease->model->traffic.pauses, lease->prompt_tokens,
+                        lease->target->capacity.tokens);
     judge_end(lease, now_s);
     pthread_mutex_unlock(&lease->lease_table->lock);
 
+    history_end_use(lease->lease_table->history, &lease->receipt, now_s);
     if (lease->lease_table->outbox)
         outbox_add_change(lease->lease_table->outbox, lease);
     engine_release(lease->target->engine);

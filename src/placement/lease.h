@@ -19,6 +19,7 @@ struct lease_table {
     pthread_mutex_t lock; /* The placement lock. It also guards every `struct load`. */
     uint64_t grants;
     const struct options *options;
+    struct history *history;
 
     /* Requests in flight, by the block at which their longest match ended. */
     struct branch {
@@ -51,7 +52,7 @@ struct lease {
     bool is_pinned;
     bool may_be_fatal;
 
-    /* Its holder sets these two, for a stream. */
+    /* Its holder sets these two: the first for a stream, and the second if the engine tells. */
     double first_token_s;
     uint32_t output_tokens;
 
@@ -59,7 +60,10 @@ struct lease {
 
     double arrived_s; /* The request, at the router. */
     double granted_s;
-    uint32_t backlog_tokens;
+    uint32_t backlog_tokens; /* Weighted by their positions in the prompt. */
+    uint32_t company;        /* The requests in flight there when it was granted, and itself. */
+    uint64_t prefilled_before_tokens; /* The part of `granted_tokens` that was done by then. */
+    bool is_shared;                   /* It is a tenant's. */
     bool prefilling;
     bool is_trial;
     bool counts_as_adapter;
@@ -69,7 +73,7 @@ struct lease {
     struct list backlog;
     bool streamed;
 
-    /* Only with --tpot-objective, from the first token on. */
+    /* Only for a stream, while there is a per-token objective to plan for. */
     bool is_timed;
     bool was_stalled;
     double last_token_s;
@@ -80,7 +84,7 @@ struct lease {
 struct lease_terms {
     uint64_t branch_hash; /* Zero if nothing matched. */
     bool streamed;
-    bool prefilled; /* Elsewhere, so it adds nothing to the backlog. */
+    uint32_t prefill_tokens; /* What it adds to the backlog. */
     double now_s;
 };
 
@@ -108,6 +112,10 @@ static inline void lease_progressed(const struct lease *lease, double now_s)
 
 /* More tokens have come, for a lease that `is_timed`. Takes no lock. */
 void lease_decoded(struct lease *lease, uint32_t tokens, double now_s);
+
+/* A client has left before the end of its reply. The lease need not be held. */
+void lease_table_note_departure(struct lease_table *lease_table, struct model *model,
+                                const struct lease *lease, double waited_s, double now_s);
 
 /* Does nothing if the lease is not held. A failure goes to judge_failure first. */
 void lease_return(struct lease *lease, enum verdict verdict, double now_s);

@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "metrics/metrics.h"
 
+#include <math.h>
+
 /* Doubt in feeds that have never matched: a miss adds one, and more if it repeats a prompt. */
 enum {
     DOUBT_MAX = 1000,
@@ -167,6 +169,37 @@ static void credit_doubtful(struct survey *survey, const struct routing_key *key
     }
 }
 
+/*
+ * Stamps say when requests began, but blocks age from when their requests end. Once replies take
+ * about as long as blocks last, that decides whether a conversation is still cached.
+ */
+static void correct_by_last_use(struct survey *survey, struct history *history,
+                                const struct routing_key *key)
+{
+    struct history_hit *hit = &survey->hit;
+    double tokens_per_byte = survey->query.tokens_per_byte;
+    uint32_t seen = routing_key_tokens(key, hit->blocks, tokens_per_byte);
+    survey->last_use = history_last_use(history, hit, seen);
+    if (isnan(survey->last_use.ended_s) ||
+        (survey->last_use.held_tokens == seen && !hit->was_evicted))
+        return;
+
+    hit->was_evicted = survey->last_use.held_tokens < seen;
+    for (size_t i = 0; i < survey->query.count; i++) {
+        struct history_match newer = survey->matches[i];
+        if (newer.holder.identity != hit->holder.identity || hit->stamp < newer.since)
+            continue;
+
+        /* Later requests may have kept the start of the prompt in use. */
+        newer.since = hit->stamp + 1;
+        history_match(history, key, &newer, 1);
+        uint32_t cached = MAX(routing_key_tokens(key, newer.blocks, tokens_per_byte),
+                              survey->last_use.held_tokens);
+        survey->candidates[i].cached_tokens = cached;
+        survey->sources[i] = cached > 0 ? "history" : NULL;
+    }
+}
+
 /* Whether some candidate's feed would say nothing of this request even if it held the prompt. */
 static bool is_hidden_from_feeds(const struct survey *survey, const struct pool *pool)
 {
@@ -189,8 +222,8 @@ void survey_look_up(struct survey *survey, struct placer *placer,
     measure_prompt(query, key, exact);
     if (!(survey->needs & NEEDS_CACHE))
         return;
-    bool is_repeat = request->is_retry || (request->hold && request->hold->until_s > 0);
-    if (exact->asked && !is_repeat && !request->is_dry_run && request->role != ROLE_DECODE)
+    if (exact->asked && !placement_is_repeat(request) && !request->is_dry_run &&
+        request->role != ROLE_DECODE)
         weigh_doubt(survey, placement, request, key);
 
     /* Feeds know prompts, and so have nothing to say of a key that stands for a session. */
@@ -205,6 +238,8 @@ void survey_look_up(struct survey *survey, struct placer *placer,
             routing_key_tokens(key, blocks, query->tokens_per_byte);
         survey->sources[i] = blocks > 0 ? "history" : NULL;
     }
+    if (request->policy->plans && survey->hit.blocks > 0)
+        correct_by_last_use(survey, placement->history, key);
     if (use_feeds)
         credit_holders(survey, placer, exact);
     if (key->skips_cache)

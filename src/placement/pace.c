@@ -12,6 +12,12 @@ static const double sample_gaps = 50;
 /* In samples. A long prompt counts as several. */
 static const double weight_max = 4;
 static const double evidence_max = 32;
+static const double length_evidence_max = 512;
+
+/* Positions must differ by about this many tokens before one sample says much about length. */
+static const double length_spread_min = 50000;
+
+static const double duty_scales = 6;
 
 /* How far one sample's logarithm may stray by chance. */
 static const double scatter = 0.8;
@@ -54,6 +60,42 @@ void pace_learn_decode(struct pace *pace, const struct gaps *gaps)
         double stall_s = gaps->stalled_square_s2 / gaps->stalled_s;
         estimate_add(&pace->stall_s, stall_s, gaps->stalled_s / stall_s / sample_gaps);
     }
+}
+
+/* Fits a straight line to a token's time against its position, by least squares. */
+void pace_learn_length(struct traffic *traffic, double cached_tokens, double prompt_tokens,
+                       double busy_s)
+{
+    double tokens = prompt_tokens - cached_tokens;
+    if (tokens < MAX(sample_tokens, cached_tokens) || busy_s <= 0)
+        return; /* An unforeseen miss on a long cached part would look like the cost of length. */
+    double weight = MIN(tokens / sample_tokens, weight_max);
+    double position = cached_tokens + tokens / 2;
+    double token_s = busy_s / tokens;
+
+    struct length_fit *fit = &traffic->length_fit;
+    fit->weight = MIN(fit->weight + weight, length_evidence_max);
+    weight /= fit->weight;
+    fit->position += weight * (position - fit->position);
+    fit->token_s += weight * (token_s - fit->token_s);
+    fit->position_squared += weight * (position * position - fit->position_squared);
+    fit->product += weight * (position * token_s - fit->product);
+
+    double variance = fit->position_squared - fit->position * fit->position;
+    double slope = (fit->product - fit->position * fit->token_s) /
+                   (variance + length_spread_min * length_spread_min / fit->weight);
+    double first_token_s = MAX(fit->token_s - slope * fit->position, fit->token_s / 4);
+    traffic->length_weight = MAX(slope / first_token_s, 0);
+}
+
+double duty_of(const struct duty *duty, double scale_s, double now_s)
+{
+    return duty->work_s / (duty_scales * scale_s + MAX(now_s - duty->noted_s, 0));
+}
+
+void duty_add(struct duty *duty, double work_s, double scale_s, double now_s)
+{
+    *duty = (struct duty){duty_of(duty, scale_s, now_s) * duty_scales * scale_s + work_s, now_s};
 }
 
 struct estimate pace_usual(struct target *const *targets, size_t count)

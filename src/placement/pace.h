@@ -15,6 +15,14 @@ struct gaps {
 void pace_learn_prefill(struct pace *pace, double tokens, double busy_s, uint64_t grants);
 void pace_learn_decode(struct pace *pace, const struct gaps *gaps);
 
+/* One prompt, of which `cached_tokens` needed no work, was prefilled by itself in `busy_s`. */
+void pace_learn_length(struct traffic *traffic, double cached_tokens, double prompt_tokens,
+                       double busy_s);
+
+/* The share of its time that an engine has spent on prefill, over several times `scale_s`. */
+double duty_of(const struct duty *duty, double scale_s, double now_s);
+void duty_add(struct duty *duty, double work_s, double scale_s, double now_s);
+
 /* The time to prefill a token, over all these targets. With no evidence it is a guess. */
 struct estimate pace_usual(struct target *const *targets, size_t count);
 

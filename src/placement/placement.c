@@ -21,6 +21,7 @@ struct placement *placement_create(const struct options *options)
     placement->holdings = holdings_create(options->holdings_bytes);
     placement->sessions = sessions_create();
     placement->lease_table.options = options;
+    placement->lease_table.history = placement->history;
     pthread_mutex_init(&placement->lease_table.lock, NULL);
     if (placement->history && placement->holdings && placement->sessions)
         return placement;
@@ -137,8 +138,11 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         choice = policy->choose(&survey->query);
 
     pthread_mutex_lock(&lease_table->lock);
-    if (!policy->ignores_load) {
+    if (!policy->ignores_load || (request->hold && request->hold->is_shared)) {
         survey_own_load(survey, lease_table, request);
+        survey_windows(survey, request);
+    }
+    if (!policy->ignores_load) {
         if (request->pool->model->is_adapter)
             survey_adapters(survey, request->pool->model->name_hash);
         survey_forecast(survey, request);
@@ -150,6 +154,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     }
 
     survey->chosen = choice.candidate;
+    survey_note_return(survey, request);
     if (survey_hold(survey, request)) {
         pthread_mutex_unlock(&lease_table->lock);
         lease->decision = explain(request, choice);
@@ -172,6 +177,9 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .role = request->role,
             .fingerprint = request->fingerprint,
             .is_pinned = request->is_pinned,
+            .is_timed =
+                request->streamed && (survey->query.objectives.tpot_s > 0 || survey->is_near_limit),
+            .is_shared = request->hold && request->hold->is_shared,
             .may_be_fatal = request->precedent.may_be_fatal,
             .arrived_s = request->hold ? request->hold->arrived_s : request->now_s,
             .stamp = history_clock(placement->history) + 1,
@@ -180,9 +188,15 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     if (granted && !request->is_dry_run) {
         /* A retry picks among fewer, and would otherwise give its failed engine the next turn. */
         *turn += choice.reason == REASON_ROUND_ROBIN && !request->is_retry && !request->is_pinned;
-        struct lease_terms terms = {survey->branch_hash, request->streamed, request->prefilled,
+        double uncached = request->prefilled ? 0 : lease->prompt_tokens - lease->cached_tokens;
+        struct lease_terms terms = {survey->branch_hash, request->streamed,
+                                    (uint32_t)prefill_work_tokens(&survey->query, uncached),
                                     request->now_s};
         lease_table_grant(lease_table, lease, &terms);
+        if (policy->plans)
+            duty_add(&lease->model->traffic.duty,
+                     terms.prefill_tokens * target->load.token_s / (double)request->pool->count,
+                     usual_ttft_s(&survey->candidates[survey->chosen]), request->now_s);
 
         /* A session keeps its engine when one request is sent elsewhere for comparison. */
         _Atomic uint64_t *passed_over = &request->pool->model->passed_over[request->role];
@@ -229,8 +243,10 @@ static enum placement_result survey_pool(struct placer *placer,
     *survey = (struct survey){
         .query.stage = request->prefilled ? STAGE_DECODE : STAGE_WHOLE,
         .query.options = options,
+        .query.objectives = placement_objectives(options, request->hold),
         .query.key = request->key,
         .query.tokens_per_byte = request->pool->model->tokens_per_byte,
+        .query.length_weight = request->pool->model->traffic.length_weight,
         .query.random = random_next(&placer->random),
         .needs = request->policy->needs,
     };
@@ -238,7 +254,8 @@ static enum placement_result survey_pool(struct placer *placer,
         survey->query.stage = STAGE_PREFILL;
     if (request->role == ROLE_DECODE && options->may_skip_prefill)
         survey->needs |= NEEDS_CACHE;
-    if (options->explain_misses && !request->prefilled)
+    if ((options->explain_misses || (request->hold && request->hold->is_shared)) &&
+        !request->prefilled)
         survey->needs |= NEEDS_CACHE;
 
     if (!make_space(placer, pool->count, survey))
@@ -252,6 +269,8 @@ static enum placement_result survey_pool(struct placer *placer,
     survey_look_up(survey, placer, request, key);
     if (request->uncached_tokens_max && !survey_keep_holders(survey, request))
         return PLACEMENT_NO_CANDIDATE;
+    if (request->policy->plans && survey->query.stage == STAGE_WHOLE)
+        survey_cache_room(survey, placer->placement->history, request);
     survey_foreign_load(survey, request->now_s);
     if (placer->placement->lease_table.outbox)
         survey_unseen_load(survey);

@@ -102,11 +102,25 @@ struct placement_request {
     bool is_dry_run;                 /* It changes nothing, and the lease is not held. */
 };
 
+static inline bool placement_is_repeat(const struct placement_request *request)
+{
+    return request->is_retry || (request->hold && request->hold->until_s > 0);
+}
+
+/* Those that were given for the request. */
+static inline struct objectives placement_objectives(const struct options *options,
+                                                     const struct hold *hold)
+{
+    if (hold && objectives_scale_s(hold->objectives) > 0)
+        return hold->objectives;
+    return (struct objectives){options->ttft_objective_s, options->tpot_objective_s};
+}
+
 enum placement_result {
     PLACEMENT_MADE,
     PLACEMENT_NO_CANDIDATE,
     PLACEMENT_FULL, /* There are candidates, and all are at their limit. */
-    PLACEMENT_HELD, /* Until the time in its `hold`. The lease says what it would be. */
+    PLACEMENT_HELD, /* Its `hold` says why, and until when. The lease says what it would be. */
     PLACEMENT_NO_MEMORY,
 };
 

@@ -13,6 +13,10 @@ struct survey {
     unsigned needs;
     uint64_t branch_hash;
     struct history_hit hit;
+    struct last_use last_use; /* Of the hit, if the policy `plans`. */
+    bool is_cold;             /* Much of the prompt is cached nowhere, where room is scarce. */
+    bool has_cache_room;      /* Then: whether it fits somewhere. */
+    bool is_near_limit;       /* The engines prefill for most of the time. */
     size_t chosen;
     bool ignores_breakers; /* No engine whose breaker admits the request is available. */
 };
@@ -21,6 +25,12 @@ static inline bool target_has_room(const struct options *options, const struct t
 {
     return options->engine_requests_max == 0 ||
            target->load.in_flight < options->engine_requests_max;
+}
+
+/* With no objective given, the time that a long prompt takes stands in for one. */
+static inline double usual_ttft_s(const struct candidate *candidate)
+{
+    return 50000 * candidate->token_s;
 }
 
 enum exclusion placement_exclusion(const struct placement *placement,
@@ -58,13 +68,22 @@ void survey_unseen_load(struct survey *survey);
 void survey_own_load(struct survey *survey, const struct lease_table *lease_table,
                      const struct placement_request *request);
 void survey_adapters(struct survey *survey, uint64_t adapter); /* After the load. */
+void survey_windows(struct survey *survey, const struct placement_request *request);
 void survey_forecast(struct survey *survey, const struct placement_request *request);
 
 /* How many replies there the request would push past --tpot-objective, if sent after a pause. */
 double survey_harm(const struct survey *survey, size_t position, double pause_s, double now_s);
 
-/* Holds the request for the chosen candidate, if that is better than going now. */
+/* After the look-up, for a policy that `plans`. Only the second needs the lock. */
+void survey_cache_room(struct survey *survey, struct history *history,
+                       const struct placement_request *request);
+void survey_note_return(const struct survey *survey, const struct placement_request *request);
+
+/* Holds the request, if that is better than going to the chosen candidate now. */
 bool survey_hold(const struct survey *survey, const struct placement_request *request);
+
+/* Its last part, for a request that has room: whether a later moment would suit the objectives. */
+bool survey_plan(const struct survey *survey, const struct placement_request *request);
 
 /* The requests that are held for a target. Needs the lock. */
 struct held_work {

@@ -10,7 +10,10 @@
 /* A prefilled token delays this request and later ones, and pushes something out of the cache. */
 static const double prefill_weight = 16;
 
-/* It also stalls each reply. */
+/* A token that is evicted while it is worth keeping will probably have to be prefilled again. */
+static const double crowding_weight = 3;
+
+/* A prefilled token also stalls each reply. */
 static const double stall_weight = 0.125;
 
 /*
@@ -29,6 +32,9 @@ static const double streak_weight = 0.3;
 /* Every decode step reads all the context on the engine. */
 static const double context_weight = 0.15;
 
+/* An engine that can only queue a request is passed over, unless it holds a long prefix. */
+static const double full_window_tokens = 50000;
+
 /* In a split fleet a prefill stalls no reply, and moving KV cache costs far less than making it. */
 static const double split_prefill_weight = 4;
 static const double transfer_weight = 0.03;
@@ -45,9 +51,6 @@ static const double tail_weight = 2;
 
 /* A held prefill is work ahead, or else a stall that will follow this request's first token. */
 static const double held_weight = 2;
-
-/* Stands in for a first-token objective, if only the other is given. */
-static const double ttft_per_tpot = 50;
 
 /* What a request in flight adds to that context by replying, however short its prompt. */
 static const double reply_tokens = 256;
@@ -93,12 +96,12 @@ static double forgone_tokens(const struct policy_query *query, const struct cand
     return forgone / ((double)query->sharers / MAX(query->holders, 1) + 1);
 }
 
-static double objective_cost_s(const struct options *options, const struct candidate *candidate)
+static double objective_cost_s(struct objectives objectives, const struct candidate *candidate)
 {
-    double objective_s = options->ttft_objective_s;
+    double objective_s = objectives.ttft_s;
     double misses = harm_weight * candidate->harm;
     if (objective_s == 0)
-        return misses * ttft_per_tpot * options->tpot_objective_s;
+        return misses * objectives_scale_s(objectives);
 
     double share = candidate->ttft_s / objective_s;
     misses += late_weight * MIN(MAX(share - late_from, 0) / (1 - late_from), 1);
@@ -119,9 +122,9 @@ static double weighted_tokens(const struct policy_query *query, const struct can
     double context = candidate->context_tokens + reply_tokens * candidate->in_flight;
     double uncached = query->prompt_tokens - candidate->cached_tokens;
     double doubtful = doubtful_share * candidate->doubtful_tokens;
-    double charged = query->prompt_tokens - query->longest_match_tokens +
-                     forgone_tokens(query, candidate) - doubtful +
-                     candidate_reload_tokens(candidate);
+    double lacking = query->prompt_tokens - query->longest_match_tokens +
+                     forgone_tokens(query, candidate) - doubtful;
+    double charged = prefill_work_tokens(query, lacking) + candidate_reload_tokens(candidate);
 
     if (query->stage == STAGE_PREFILL)
         return split_prefill_weight * charged;
@@ -129,15 +132,18 @@ static double weighted_tokens(const struct policy_query *query, const struct can
         return context_weight * context + transfer_weight * uncached;
 
     double wait = candidate->wait_s / candidate->token_s + charged;
-    return prefill_weight * charged + stall_tokens(candidate, uncached - doubtful) +
+    return prefill_weight * (charged + candidate->cramped_tokens) +
+           crowding_weight * candidate->crowding_tokens +
+           stall_tokens(candidate, prefill_work_tokens(query, uncached - doubtful)) +
            wait * wait / long_wait_tokens + streak_weight * candidate->streak_tokens +
            context_weight * context;
 }
 
 static double cost_of(const struct policy_query *query, const struct candidate *candidate)
 {
-    return candidate->wait_s + candidate->token_s * weighted_tokens(query, candidate) +
-           objective_cost_s(query->options, candidate);
+    double queued = candidate->window_share >= 1 ? full_window_tokens * candidate->window_share : 0;
+    return candidate->wait_s + candidate->token_s * (weighted_tokens(query, candidate) + queued) +
+           objective_cost_s(query->objectives, candidate);
 }
 
 /* What the load on a settled engine adds to this request's cost, on average. */

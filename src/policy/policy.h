@@ -21,6 +21,10 @@ struct candidate {
     uint32_t host_tokens;
     uint32_t storage_tokens;
 
+    /* For least_delay. See placement/cache_room.c. */
+    uint32_t crowding_tokens; /* Those that the prompt would evict while they are worth keeping. */
+    uint32_t cramped_tokens;  /* Its advantage that is void because another cache is far emptier. */
+
     /* Only for an adapter, on an engine that has more adapters than slots for them. */
     bool takes_adapter_slot;
     uint32_t adapters_ahead; /* How many must finish there before a slot is free. */
@@ -45,7 +49,8 @@ struct candidate {
     double ttft_s; /* This request's, if it went there now. */
     double harm;   /* How many replies it would push past the per-token objective. */
 
-    double newness; /* From 1, when it has just joined or recovered, down to 0. */
+    double window_share; /* From one up, it would only queue a request. Mostly left at zero. */
+    double newness;      /* From 1, when it has just joined or recovered, down to 0. */
     uint32_t own_in_flight;
     uint32_t prefilling;    /* Those of our own that make up the backlog. */
     double recent_requests; /* Within --request-stats-window. */
@@ -70,15 +75,30 @@ enum stage {
     STAGE_DECODE,
 };
 
+/* The time to first token, and for each later token, that placement plans for. Either may be zero.
+ */
+struct objectives {
+    double ttft_s;
+    double tpot_s;
+};
+
+/* The first of them, or a stand-in if only the other is given. */
+static inline double objectives_scale_s(struct objectives objectives)
+{
+    return objectives.ttft_s > 0 ? objectives.ttft_s : 50 * objectives.tpot_s;
+}
+
 struct policy_query {
     enum stage stage;
     const struct options *options;
+    struct objectives objectives;
     const struct routing_key *key;
     const struct candidate *candidates;
     size_t count;
 
     uint32_t prompt_tokens;
     double tokens_per_byte;
+    double length_weight; /* What each earlier token of a prompt adds to a token's cost. */
     uint32_t longest_match_tokens;
     uint32_t holders; /* Of that match. */
     enum match_depth match_depth;
@@ -99,11 +119,17 @@ static inline double candidate_reload_tokens(const struct candidate *candidate)
     return 0.05 * candidate->host_tokens + 0.25 * candidate->storage_tokens;
 }
 
+/* The work of prefilling the last `tokens` of the prompt, in tokens at the start of a prompt. */
+static inline double prefill_work_tokens(const struct policy_query *query, double tokens)
+{
+    return tokens * (1 + query->length_weight * (query->prompt_tokens - tokens / 2));
+}
+
 static inline double candidate_prefill_s(const struct policy_query *query,
                                          const struct candidate *candidate)
 {
-    return (query->prompt_tokens - candidate->cached_tokens + candidate_reload_tokens(candidate)) *
-           candidate->token_s;
+    double work = prefill_work_tokens(query, query->prompt_tokens - candidate->cached_tokens);
+    return (work + candidate_reload_tokens(candidate)) * candidate->token_s;
 }
 
 struct choice {

@@ -43,7 +43,7 @@ static void write_answer(const struct request *request, enum placement_result re
     json_add_text(body, "provider", slice_of(request->provider ? request->provider->name : NULL));
     decision_write(choice ? choice->names : NULL, leg->lease.decision, body);
     bool would_wait = result == PLACEMENT_FULL || result == PLACEMENT_HELD;
-    awaited_write(would_wait ? awaited_after(result) : AWAITED_NOTHING, body);
+    awaited_write(would_wait ? awaited_after(&request->ticket, result) : AWAITED_NOTHING, body);
     reuse_write(&request->reuse, &(struct usage){0}, body);
 
     const struct list *attempts = &request->observed.record->attempts;

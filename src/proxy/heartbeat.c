@@ -21,6 +21,8 @@ static void on_alarm(void *owner)
             set_alarm(proxy);
             return;
         }
+        if (wait_refuse_if_futile(request))
+            continue;
         const struct attempt *attempt = &request->leg.attempt;
         heartbeat_send(request, attempt->held && attempt->is_events ? &attempt->held->head : NULL,
                        SLICE(": keep-alive\n\n"));

@@ -40,7 +40,9 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .exact = routing->exact,
         .streamed = request->input.inspection.streamed || leg->role == ROLE_PREFILL,
         .now_s = clock_now_s(),
-        .hold = routing->connector ? NULL : &request->ticket.hold,
+        .hold = routing->connector || request->endpoint->kind != ROUTE_INFERENCE
+                    ? NULL
+                    : &request->ticket.hold,
         .is_pinned = pool && is_pinned(request, leg->role),
         .output_tokens_max = request->input.inspection.output_tokens_max,
         .refused_context_tokens = routing->refused_context_tokens,
@@ -63,15 +65,16 @@ enum placement_result leg_place(struct leg *leg, const struct placement_request 
 {
     struct request *request = leg->request;
     struct flow_key flow = flow_of(request, leg->role);
-    if (!wanted->is_dry_run &&
-        scheduler_must_yield(&request->proxy->router->scheduler, &request->ticket, &flow))
+    struct scheduler *scheduler = &request->proxy->router->scheduler;
+    if (!wanted->is_dry_run && scheduler_must_yield(scheduler, &request->ticket, &flow))
         return placement_has_candidate(wanted) ? PLACEMENT_FULL : PLACEMENT_NO_CANDIDATE;
 
     struct explanation explanation;
     struct placement_request explained = *wanted;
     explained.explanation = request->observed.record ? &explanation : NULL;
 
-    enum placement_result result = place(&request->proxy->placer, &explained, &leg->lease);
+    enum placement_result result = scheduler_place(
+        scheduler, &request->ticket, &request->proxy->placer, &explained, &leg->lease);
     if (result == PLACEMENT_MADE && !wanted->prefilled)
         reuse_revise(&request->reuse, leg->lease.reuse);
 
@@ -119,7 +122,7 @@ static enum step place_or_wait(struct request *request, const struct pool *pool)
     if (result == PLACEMENT_NO_MEMORY)
         return request_out_of_memory(request);
     if (result != PLACEMENT_MADE && (result != PLACEMENT_NO_CANDIDATE || !has_setback(request)))
-        return wait_for(request, flow_of(request, role), awaited_after(result));
+        return wait_for(request, flow_of(request, role), awaited_after(&request->ticket, result));
     wait_stop(request);
     return result == PLACEMENT_MADE ? STEP_GO_ON : report_setback(request);
 }

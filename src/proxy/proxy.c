@@ -87,6 +87,7 @@ bool router_init(struct router *router, const struct options *options, struct pr
     router->placement = placement_create(options);
     if (router->placement)
         scheduler_init(&router->scheduler, router->placement);
+    router->scheduler.bodies = &router->body_budget;
     router->token_memory = token_memory_create(options->token_memory_bytes);
     router->object_holders = object_holders_create();
     return (router->fleet && router->placement && router->token_memory && router->object_holders) ||

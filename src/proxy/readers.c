@@ -62,6 +62,8 @@ static void note_output(struct request *request, uint32_t count)
     }
     lease->has_doubtful_size |= !endpoint_knows_prompt(request->endpoint);
     lease_prefilled(lease, now_s);
+    if (request->reply.events)
+        scheduler_note_room(&request->proxy->router->scheduler);
 }
 
 static void read_events(struct request *request, struct slice text)
@@ -170,5 +172,7 @@ void readers_finish(struct request *request, bool is_whole)
     readers_correct_cache(&request->leg, usage, is_whole);
     observe_usage(request);
     lease->output_tokens = usage->output_tokens;
+    scheduler_charge_output(&request->proxy->router->scheduler, &request->ticket, request->model,
+                            usage->output_tokens);
     model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }

@@ -126,7 +126,7 @@ void relay_error(struct request *request, int status, const char *message)
     const struct reply *reply = &request->reply;
     struct client client = request->client;
     if (reply->status == 0 && !reply->has_early_head) {
-        respond_error_as(&request->id, client, status, message);
+        respond_refusal_as(&request->id, client, status, message, request->ticket.retry_after_s);
         return;
     }
 

@@ -92,12 +92,11 @@ static void finish(struct request *request, bool has_failed)
 {
     struct reply *reply = &request->reply;
     struct ending ending = ending_of(request->outcome);
-    wait_stop(request);
     leg_end_attempt(&request->leg, VERDICT_NONE);
     split_free(request);
+    wait_end(request);
     observe_end(request, ending);
     request_release_input(request);
-    wait_end(request);
 
     if (request->client.methods && has_failed)
         relay_error(request, reply->status >= 300 ? reply->status : ending.own_status,
@@ -185,6 +184,7 @@ void request_client_left(void *owner)
     request->client.methods = NULL;
     if (request->is_on_helper)
         return;
+    wait_note_departure(request);
     request->outcome = end_abandoned_attempt(request);
     finish(request, true);
 }

@@ -5,8 +5,10 @@
 #include "http/decompression.h"
 #include "proxy/observe/observe.h"
 
-void respond_begin(const struct request_id *id, struct client client, int status,
-                   const char *content_type, const struct buffer *body)
+#include <math.h>
+
+static void begin(const struct request_id *id, struct client client, int status,
+                  const char *content_type, const struct buffer *body, double retry_after_s)
 {
     struct buffer headers = {.failed = body->failed};
     http_write_header(&headers, "x-request-id", slice_of(id->text));
@@ -15,11 +17,17 @@ void respond_begin(const struct request_id *id, struct client client, int status
     if (status == 415)
         http_write_header(&headers, "accept-encoding", SLICE(CODINGS_ACCEPTED));
     if (status == 503 || status == 429)
-        http_write_number_header(&headers, "retry-after", 1);
+        http_write_number_header(&headers, "retry-after", (uint64_t)MAX(ceil(retry_after_s), 1));
     http_write_header(&headers, "content-type", slice_of(content_type));
     client.methods->head(client.self,
                          &(struct client_head){status, NO_SLICE, &headers, (int64_t)body->length});
     buffer_free(&headers);
+}
+
+void respond_begin(const struct request_id *id, struct client client, int status,
+                   const char *content_type, const struct buffer *body)
+{
+    begin(id, client, status, content_type, body, 0);
 }
 
 /* For a request that never came to the proxy, whose line in the access log is also due. */
@@ -61,9 +69,17 @@ void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange)
 void respond_error_as(const struct request_id *id, struct client client, int status,
                       const char *message)
 {
+    respond_refusal_as(id, client, status, message, 0);
+}
+
+void respond_refusal_as(const struct request_id *id, struct client client, int status,
+                        const char *message, double retry_after_s)
+{
     log_debug("request %s answered with %d: %s", id->text, status, message);
 
     struct buffer body = {0};
     api_write_error(&body, &(struct api_error){status, message, id->text});
-    respond_as(id, client, status, "application/json", &body);
+    begin(id, client, status, "application/json", &body, retry_after_s);
+    client.methods->end(client.self, buffer_slice(&body));
+    buffer_free(&body);
 }

@@ -22,6 +22,10 @@ void respond_as(const struct request_id *id, struct client client, int status,
 void respond_error_as(const struct request_id *id, struct client client, int status,
                       const char *message);
 
+/* The same, where it is known when a 429 or 503 is worth another try. */
+void respond_refusal_as(const struct request_id *id, struct client client, int status,
+                        const char *message, double retry_after_s);
+
 /* Only the head of such a reply, for an owner that ends the reply itself. */
 void respond_begin(const struct request_id *id, struct client client, int status,
                    const char *content_type, const struct buffer *body);

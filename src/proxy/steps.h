@@ -21,6 +21,10 @@ enum step step_admit(struct request *request);
 enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited);
 enum step wait_for_alarm(struct request *request, double wait_s);
 void wait_stop(struct request *request);
+
+/* For a stream whose head is due. True means that the request has been refused, and freed. */
+bool wait_refuse_if_futile(struct request *request);
+void wait_note_departure(struct request *request);
 void wait_init(struct request *request);
 void wait_end(struct request *request);
 

@@ -22,7 +22,8 @@ static void note_awaited(struct request *request, enum awaited awaited)
         return;
 
     double now_s = clock_now_s();
-    bool is_same_wait = is_for_engines(routing->awaited) && is_for_engines(awaited);
+    bool is_same_wait = (is_for_engines(routing->awaited) && is_for_engines(awaited)) ||
+                        (awaited_is_hold(routing->awaited) && awaited_is_hold(awaited));
     if (routing->awaited != AWAITED_NOTHING && !is_same_wait)
         metrics_record(METRIC_QUEUE_SECONDS, NO_LABELS, now_s - routing->waiting_since_s);
     if (!is_same_wait)
@@ -55,7 +56,7 @@ static void on_wake(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, wake);
     request->ticket.waiter.is_woken = false;
-    if (request->ticket.waiter.flow)
+    if (request->ticket.waiter.lane)
         try_again(request);
 }
 
@@ -106,6 +107,13 @@ static enum step give_up(struct request *request, enum role role, enum awaited a
                              : "the request waited too long (--queue-timeout-secs)";
     if (wait == WAIT_NO_MEMORY)
         return request_out_of_memory(request);
+    if (wait == WAIT_OVER_SHARE)
+        return request_fail(request, OUTCOME_THROTTLED,
+                            "this tenant sends more than its share of the engines can serve, and "
+                            "the request cannot be held any longer (--max-hold)");
+    if (awaited_is_hold(awaited))
+        return request_fail(request, OUTCOME_OVERLOADED, "no engine has %s for the request, and %s",
+                            awaited == AWAITED_CACHE ? "cache room" : "time", ending);
     if (awaited == AWAITED_ENGINE)
         return report_no_engine(request, role, kinds[role]);
     if (awaited == AWAITED_ROOM)
@@ -128,19 +136,47 @@ enum step wait_for(struct request *request, struct flow_key flow, enum awaited a
     return wait_for_alarm(request, MAX(until_s - now_s, 0));
 }
 
-void wait_stop(struct request *request)
+bool wait_refuse_if_futile(struct request *request)
 {
-    scheduler_stop_waiting(scheduler_of(request), &request->ticket);
+    if (request->reply.has_early_head ||
+        !scheduler_foresees_refusal(scheduler_of(request), &request->ticket, clock_now_s()))
+        return false;
+    request_advance(request, request_fail(request, OUTCOME_OVERLOADED,
+                                          "the engines are overloaded, and the request could not "
+                                          "get its turn within --queue-timeout-secs"));
+    return true;
+}
+
+static void forget_wait(struct request *request)
+{
     note_awaited(request, AWAITED_NOTHING);
     if (request->routing.alarm)
         alarm_clear(request->routing.alarm);
 }
 
+void wait_stop(struct request *request)
+{
+    scheduler_stop_waiting(scheduler_of(request), &request->ticket,
+                           loop_now_s(request->proxy->loop));
+    forget_wait(request);
+}
+
+void wait_note_departure(struct request *request)
+{
+    /* A dry run or a provider's request says nothing of the fleet. */
+    if (!request->model || request->provider || request->is_dry_run || request->reply.said_done)
+        return;
+    double now_s = clock_now_s();
+    lease_table_note_departure(&request->proxy->router->placement->lease_table, request->model,
+                               &request->leg.lease, now_s - request->arrived_s, now_s);
+}
+
 void wait_end(struct request *request)
 {
-    scheduler_end(scheduler_of(request), &request->ticket);
+    scheduler_end(scheduler_of(request), &request->ticket, loop_now_s(request->proxy->loop));
     if (request->ticket.waiter.is_woken)
         loop_withdraw(request->proxy->loop, &request->wake);
+    forget_wait(request);
 }
 
 enum step step_admit(struct request *request)
@@ -150,7 +186,8 @@ enum step step_admit(struct request *request)
         heartbeat_start(request);
 
     request->ticket.priority = inspection->key.priority;
-    double now_s = request->ticket.waiter.flow ? clock_now_s() : request->arrived_s;
+    request->ticket.fingerprint = request->input.fingerprint;
+    double now_s = request->ticket.waiter.lane ? clock_now_s() : request->arrived_s;
     if (!scheduler_admit(scheduler_of(request), &request->ticket, now_s))
         return wait_for(request, (struct flow_key){FLOW_ADMISSION}, AWAITED_ADMISSION);
     retry_budget_earn(&request->proxy->router->retry_budget);

@@ -104,7 +104,8 @@ static const char *take_placement(const struct delivery *delivery, struct shared
                               .count = record->block_count,
                               .scope = record->scope};
     shared->stamps[shared->stamp_count++ % PEER_STAMPS_MAX] = history_clock(placement->history) + 1;
-    record_prompt(placement->history, &key, target, holder, 0);
+    struct history_receipt receipt = record_prompt(placement->history, &key, target, holder, 0);
+    history_end_use(placement->history, &receipt, placed_s);
     if (receiver->is_warm)
         metrics_record(METRIC_SHARED_DELAY_SECONDS, NO_LABELS, MAX(clock_now_s() - placed_s, 0));
     return NULL;

@@ -90,7 +90,11 @@ static struct request *arrive_as(uint32_t tokens, bool streamed)
 {
     assert_true(scene.count < REQUESTS_MAX);
     struct request *request = &scene.requests[scene.count++];
-    *request = (struct request){{scene.count, 0, tokens}, streamed, {scene.now_s}};
+    *request = (struct request){{scene.count, 0, tokens}, streamed};
+
+    /* These requests have passed the scheduler's lines, which test_scheduler.c covers. */
+    request->hold =
+        (struct hold){.arrived_s = scene.now_s, .reason = HOLD_PLANNED, .planned_s = scene.now_s};
     try_placing(request);
     return request;
 }
@@ -273,7 +277,7 @@ TEST(only_so_many_are_held_for_one_engine)
     size_t held = 0;
     for (int i = 0; i < 12; i++)
         held += !arrive(100000)->lease.target;
-    assert_int_equal(held, HOLDS_MAX);
+    assert_int_equal(held, PLANNED_MAX);
 }
 
 TEST(a_long_prefill_pauses_for_young_replies_until_they_have_slack)

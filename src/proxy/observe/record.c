@@ -82,7 +82,7 @@ const struct attempt_record *record_main_attempt(const struct record *record)
 struct waits record_waits(const struct record *record, double age_s)
 {
     struct waits waits = record->waits;
-    if (record->awaited == AWAITED_OBJECTIVE)
+    if (awaited_is_hold(record->awaited))
         waits.held_s += age_s - record->waiting_since_s;
     else if (record->awaited != AWAITED_NOTHING)
         waits.queued_s += age_s - record->waiting_since_s;

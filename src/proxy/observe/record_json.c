@@ -60,8 +60,9 @@ static void write_left_out(const struct explanation *explanation, const char **n
 
 void awaited_write(enum awaited awaited, struct buffer *out)
 {
-    static const char *const names[] = {NULL,     "admission", "engine",
-                                        "engine", "admission", "objective"};
+    static const char *const names[] = {NULL,         "admission", "engine",
+                                        "engine",     "admission", "objective",
+                                        "cache_room", "turn",      "idle_time"};
     json_add_text(out, "waits_for", slice_of(names[awaited]));
 }
 

@@ -4,6 +4,7 @@
  */
 #include "sim/replay/run.h"
 
+#include "placement/correction.h"
 #include "placement/feed.h"
 
 #include <math.h>
@@ -35,7 +36,7 @@ static void finish(struct replayed_request *replayed, enum fate fate)
         replayed->result.held_s = now_s - replayed->result.arrived_s;
 
     lease_return(&replayed->lease, fate == FATE_SERVED ? VERDICT_SUCCESS : VERDICT_NONE, now_s);
-    scheduler_end(&run->scheduler, &replayed->ticket);
+    scheduler_end(&run->scheduler, &replayed->ticket, now_s);
     scheduler_note_room(&run->scheduler);
     if (run->gate)
         session_gate_end(run->gate, replayed);
@@ -45,8 +46,12 @@ static void finish(struct replayed_request *replayed, enum fate fate)
 
 void replay_abandon(struct replayed_request *replayed)
 {
+    struct run *run = replayed->run;
+    double now_s = run->events.now_s;
+    lease_table_note_departure(&run->placer.placement->lease_table, run->view->everyone.model,
+                               &replayed->lease, now_s - replayed->result.arrived_s, now_s);
     if (replayed->job.prompt_tokens > 0)
-        sim_engine_cancel(replayed->run->nodes[replayed->result.engine].engine, &replayed->job);
+        sim_engine_cancel(run->nodes[replayed->result.engine].engine, &replayed->job);
     finish(replayed, FATE_ABANDONED);
 }
 
@@ -60,8 +65,11 @@ static void on_token(struct sim_job *job, bool last)
     if (job->generated_tokens == 1) {
         result->ttft_s = now_s - result->arrived_s;
         result->cached_tokens = job->cached_tokens;
-        if (replayed->streamed)
+        if (replayed->streamed) {
+            replayed->lease.first_token_s = now_s;
             lease_prefilled(&replayed->lease, now_s);
+            scheduler_note_room(&run->scheduler);
+        }
         if (run->has_feed)
             feed_heard(run->placer.placement, run->nodes[result->engine].target, true, now_s);
     } else if (replayed->lease.is_timed) {
@@ -72,6 +80,11 @@ static void on_token(struct sim_job *job, bool last)
     if (job->output_tokens > 1)
         result->tpot_s = (now_s - result->arrived_s - result->ttft_s) / (job->output_tokens - 1);
     lease_prefilled(&replayed->lease, now_s); /* All that an unstreamed reply shows. */
+    replayed->lease.output_tokens = job->output_tokens;
+    if (replayed->lease.target)
+        correct_cache_size(&replayed->lease, job->prompt_tokens, &job->cached_tokens);
+    scheduler_charge_output(&run->scheduler, &replayed->ticket, run->view->everyone.model,
+                            job->output_tokens);
     finish(replayed, FATE_SERVED);
 }
 
@@ -150,15 +163,14 @@ static void dispatch(struct sim_event *event)
         .hold = &ticket->hold,
     };
     struct flow_key flow = {FLOW_MODEL, ROLE_WHOLE, wanted.pool->model};
-    enum placement_result result = scheduler_must_yield(&run->scheduler, ticket, &flow)
-                                       ? PLACEMENT_FULL
-                                       : place(&run->placer, &wanted, &replayed->lease);
+    enum placement_result result =
+        scheduler_place(&run->scheduler, ticket, &run->placer, &wanted, &replayed->lease);
     run->failed |= result == PLACEMENT_NO_MEMORY;
     if (result == PLACEMENT_MADE) {
-        scheduler_stop_waiting(&run->scheduler, ticket);
+        scheduler_stop_waiting(&run->scheduler, ticket, wanted.now_s);
         replay_send(replayed, replayed->lease.target->slot);
-    } else if (scheduler_wait(&run->scheduler, ticket, flow, awaited_after(result), wanted.now_s) !=
-               WAIT_BEGUN) {
+    } else if (scheduler_wait(&run->scheduler, ticket, flow, awaited_after(ticket, result),
+                              wanted.now_s) != WAIT_BEGUN) {
         finish(replayed, FATE_REFUSED);
     } else if (!ticket->waiter.is_woken) {
         event_queue_add(&run->events, event, ticket->until_s);
@@ -176,6 +188,7 @@ void replay_arrive(struct replayed_request *replayed)
 {
     replayed->ticket.waiter.wake = on_wake;
     replayed->ticket.hold.arrived_s = replayed->result.arrived_s;
+    replayed->ticket.fingerprint = replayed->hashes[replayed->result.request->block_count - 1];
     replayed->next_try.run = dispatch;
     if (replayed->run->gate)
         session_gate_arrive(replayed->run->gate, replayed);
@@ -198,8 +211,14 @@ static bool open_engine(struct run *run, size_t position)
     /* Identities are hashed, and a run must not depend on how many came before it. */
     struct target *target = engine->targets[0];
     target->identity = position + 1;
-    target->capacity.source =
-        run->experiment->options->trusts_cache_tokens ? SIZE_GIVEN : SIZE_SCRAPED;
+    const struct options *options = run->experiment->options;
+    capacity_state(&target->capacity,
+                   (struct stated_size){
+                       .tokens = (double)options->engine_cache_tokens,
+                       .gpu_tokens = run->experiment->engines[position].cache_tokens,
+                       .source = options->trusts_cache_tokens ? SIZE_GIVEN : SIZE_SCRAPED,
+                   });
+    target->block_tokens = run->experiment->trace->block_tokens;
 
     struct replayed_engine *node = &run->nodes[target->slot];
     *node = (struct replayed_engine){

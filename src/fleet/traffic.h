@@ -1,0 +1,68 @@
+/*
+ * What placement has learnt of one model's requests, and how many of them are held. The placement
+ * lock guards all that is not atomic.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum {
+    PAUSE_BANDS = 64 /* Three to each doubling, from 4 ms to over two hours. */
+};
+
+/* Why a request is held in the router. Requests with the same reason wait in one line. */
+enum hold_reason {
+    HOLD_NONE,
+    HOLD_PLANNED,    /* It has an engine, and goes at the moment that suits the objectives. */
+    HOLD_CACHE,      /* Its prompt would evict conversations that are about to return. */
+    HOLD_BUSY,       /* No engine could start it soon. */
+    HOLD_BACKGROUND, /* It may use only time that nobody else wants. */
+    HOLD_REASON_COUNT,
+};
+
+/* How soon cached tokens are used again. See placement/reuse_pauses.h. */
+struct reuse_pauses {
+    double ended_tokens;
+    double unweighed_tokens; /* Prompts that have come since `keep_s` was worked out. */
+    double returned_tokens[PAUSE_BANDS];
+};
+
+/* How long clients wait before they give up. See placement/patience.h. */
+struct patience {
+    double limit_s;
+    double agreeing; /* How many recent clients gave up after about that long. */
+    double seen_s;
+};
+
+/* Weighted sums over long prefills, of their mean position and their time for each token. */
+struct length_fit {
+    double weight;
+    double position;
+    double token_s;
+    double position_squared;
+    double product;
+};
+
+/* The prefill that each engine has been given lately, as it weighed at `noted_s`. */
+struct duty {
+    double work_s;
+    double noted_s;
+};
+
+struct traffic {
+    struct duty duty;
+    struct reuse_pauses pauses;
+    struct patience patience;
+    struct length_fit length_fit;
+
+    _Atomic double keep_s;        /* A block that has been idle for less is not to be evicted. */
+    _Atomic double length_weight; /* What each earlier token of a prompt adds to a token's cost. */
+
+    /* When a request of each kind is next sent although no engine has room for it. */
+    double next_cold_s;
+    double next_background_s;
+
+    /* The scheduler keeps these counts. */
+    _Atomic uint32_t held[HOLD_REASON_COUNT];
+};

@@ -1,0 +1,126 @@
+#include "placement/window.h"
+
+#include "placement/patience.h"
+
+#include <math.h>
+
+static const double requests_min = 2;
+static const double cautious_requests = 64;
+
+/* A queue of this length in an engine keeps the engine busy, and is hardly noticed. */
+static const double short_queue_s = 0.25;
+static const double silent_streams_min = 4;
+static const double silent_share = 0.25;
+
+/* A full batch makes each token about this much slower than an empty one. More is queueing. */
+static const double batch_slowdown = 4;
+
+/* The window aims to use this share of the clients' patience, since lengths vary. */
+static const double patience_share = 0.5;
+
+/* A timeout is blamed on load only with this much more company than requests that end in time. */
+static const double crowded_factor = 1.25;
+
+double window_fullness(const struct target *target, bool is_shared)
+{
+    double requests = target->load.window.requests;
+    if (requests == 0 && !is_shared)
+        return 0;
+    return (target->load.in_flight + target->peers.in_flight) /
+           (requests > 0 ? requests : cautious_requests);
+}
+
+static double recent_starts(const struct request_window *window, double now_s)
+{
+    return window->starts / (1 + MAX(now_s - window->started_s, 0) / short_queue_s);
+}
+
+double window_silence(const struct load *load, double now_s)
+{
+    double allowed = MAX(silent_share * load->in_flight, recent_starts(&load->window, now_s));
+    return load->window.silent_streams / MAX(allowed, silent_streams_min);
+}
+
+/* The time that a request takes is assumed to grow in proportion to its company. */
+static void widen(const struct lease *lease, double taken_s, double allowed_s)
+{
+    struct request_window *window = &lease->target->load.window;
+    double requests = window->requests;
+    if (requests == 0 && lease->is_shared)
+        requests = cautious_requests;
+    if (requests > 0 && lease->company * MIN(allowed_s, 2 * taken_s) > requests * taken_s)
+        window->requests = requests + 1;
+}
+
+static void narrow(const struct lease *lease, double share)
+{
+    struct request_window *window = &lease->target->load.window;
+    double requests = MAX(lease->company * share, requests_min);
+    if (window->requests == 0 || requests < window->requests)
+        window->requests = requests;
+}
+
+/* The prefills that were ahead of the lease or came during it, and its own. */
+static double prefill_s(const struct lease *lease)
+{
+    const struct load *load = &lease->target->load;
+    return (double)(load->granted_tokens - lease->prefilled_before_tokens) * load->token_s;
+}
+
+void window_note_first_token(const struct lease *lease, double now_s)
+{
+    struct request_window *window = &lease->target->load.window;
+    window->starts = recent_starts(window, now_s) + 1;
+    window->started_s = now_s;
+    if (patience_s(&lease->model->traffic.patience, now_s) == 0)
+        widen(lease, now_s - lease->granted_s, short_queue_s + prefill_s(lease));
+}
+
+static void learn_from_patience(const struct lease *lease, double limit_s, double now_s)
+{
+    /* A stream that outlives the timeout shows that the timeout is for the first token. */
+    double taken_s = now_s - lease->granted_s;
+    if (taken_s > limit_s && lease->first_token_s > 0)
+        taken_s = lease->first_token_s - lease->granted_s;
+    widen(lease, taken_s, patience_share * limit_s);
+}
+
+static void learn_from_whole_reply(const struct lease *lease, double now_s)
+{
+    struct request_window *window = &lease->target->load.window;
+    const struct options *options = lease->lease_table->options;
+    double taken_s = now_s - lease->granted_s;
+    double token_s = taken_s / MAX(lease->output_tokens, 1);
+    if (window->least_token_s == 0 || token_s < window->least_token_s)
+        window->least_token_s = token_s;
+    else if (lease->company <= requests_min)
+        window->least_token_s += (token_s - window->least_token_s) / 4;
+
+    double allowed_token_s = MAX(batch_slowdown * window->least_token_s, options->tpot_objective_s);
+    double allowed_s = short_queue_s + prefill_s(lease) + allowed_token_s * lease->output_tokens;
+    if (taken_s <= allowed_s)
+        widen(lease, taken_s, allowed_s);
+    else if (lease->output_tokens > 0 && (lease->is_shared || options->ttft_objective_s > 0))
+        narrow(lease, MAX(allowed_s / taken_s, 0.5));
+}
+
+void window_note_success(const struct lease *lease, double now_s)
+{
+    struct request_window *window = &lease->target->load.window;
+    double limit_s = patience_s(&lease->model->traffic.patience, now_s);
+    if (limit_s == 0 || now_s - lease->granted_s < limit_s)
+        window->good_company += (lease->company - window->good_company) / 32;
+
+    if (limit_s > 0)
+        learn_from_patience(lease, limit_s, now_s);
+    else if (!lease->streamed)
+        learn_from_whole_reply(lease, now_s);
+}
+
+void window_note_timeout(const struct lease *lease, double now_s)
+{
+    const struct request_window *window = &lease->target->load.window;
+    bool was_mostly_sent = now_s - lease->granted_s > lease->granted_s - lease->arrived_s;
+    if (was_mostly_sent && lease->company > crowded_factor * window->good_company + requests_min)
+        narrow(lease, patience_share);
+}
