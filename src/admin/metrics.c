@@ -111,6 +111,8 @@ static void write_page(struct router *router, const struct fleet_view *view, str
                  (double)(router->scheduler.queued + held));
     readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)held);
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
+    readings_add(&readings, METRIC_CONTINUATION_BYTES, NO_LABELS,
+                 (double)router->continuation_budget.used);
     readings_add(&readings, METRIC_INDEX_BYTES, NO_LABELS,
                  (double)history_bytes(router->placement->history));
     readings_add(&readings, METRIC_FEED_BYTES, NO_LABELS,

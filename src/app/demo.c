@@ -78,6 +78,13 @@ static void print_invitation(const struct demo *demo)
            "An agent can use the model \"" SIM_MODEL "\" at /v1/messages or /v1/responses too.\n",
            url, demo->options.policy, demo->flags.no_traffic ? "without" : "with light", url, url,
            url);
+    printf(
+        "\nTo see a stream outlive its engine, begin a long one. Then, in another terminal, kill "
+        "the\nENGINE that its x-kvroute-engine header names:\n\n"
+        "  curl -iN %s/v1/completions -d '{\"model\":\"" SIM_MODEL "\",\"prompt\":\"Hello\","
+        "\"max_tokens\":2000,\"stream\":true}'\n"
+        "  curl -X POST ENGINE" SIM_KILL_PATH "\n",
+        url);
 }
 
 /* Later, because a round cannot be taken down from inside its own callbacks. */

@@ -78,7 +78,7 @@ bool options_prepare_for_demo(struct options *options, bool split, struct proble
         return problem_set(problem, "the demo brings its own engines, which transfer by NIXL "
                                     "alone; for prefill and decode, give it --split");
 
-    const char *implied[5];
+    const char *implied[6];
     int count = 0;
     if (split) {
         implied[count++] = "--vllm-pd-disaggregation";
@@ -87,6 +87,8 @@ bool options_prepare_for_demo(struct options *options, bool split, struct proble
     } else {
         implied[count++] = placeholder_engines;
     }
+    if (!options->given[OPTION_decision_headers])
+        implied[count++] = "--decision-headers";
     if (!options->given[OPTION_log_level])
         implied[count++] = "--log-level=warning";
     if (!options->given[OPTION_prometheus_port])

@@ -394,6 +394,13 @@
     SECTION("Retries and the circuit breaker") \
     X(toggle, disable_retries, "disable-retries", NULL, \
       "Never try a second engine, even if the first could not be reached.") \
+    X(toggle, disable_continuation, "disable-stream-continuation", NULL, \
+      "End a stream with an error when its engine fails, and do not continue it on another " \
+      "engine. --disable-retries does this too.") \
+    X(size, continuation_bytes_max, "max-continuation-bytes", "256M", \
+      "Memory for the requests and the output of open streams, which are kept so that another " \
+      "engine can continue them. A stream that does not fit is served, but cannot move.", \
+      .memory_percent = 10, .minimum = 1) \
     X(integer, attempts_max, "retry-max-retries", "5", \
       "Attempts in all, not counting connections that could not be made. With " \
       "production-stack's flags, an error status is retried only if this flag is given.", \

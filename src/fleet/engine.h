@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/engine_make.h"
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/url.h"
@@ -249,7 +250,8 @@ struct engine {
     int probe_status;
     int listing_status;
 
-    _Atomic bool drained; /* By an operator. */
+    _Atomic bool drained;    /* By an operator. */
+    _Atomic double vacate_s; /* When its streams are to move to other engines, or zero. */
     _Atomic bool asleep;
     _Atomic uint64_t sleep_settings; /* How often engine_set_asleep has been called. */
     _Atomic uint32_t sleep_calls;    /* Open calls to its /sleep, which would abort new requests. */
@@ -289,6 +291,7 @@ struct engine {
     _Atomic uint32_t scraped_adapter_count;
     _Atomic uint64_t scraped_adapters[ADAPTERS_MAX];
 
+    _Atomic enum engine_make make;    /* As its cards say, or else its metrics. */
     _Atomic bool serves_higher_first; /* A higher priority is more urgent, as in SGLang. */
 
     _Atomic unsigned roles; /* A bit for each role that it may be given. */

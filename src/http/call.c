@@ -348,6 +348,12 @@ struct http_call *http_call_start(struct http_pool *pool, const struct http_call
     return call;
 }
 
+void http_call_hand_over(struct http_call *call, const struct http_call_events *events, void *owner)
+{
+    call->events = events;
+    call->owner = owner;
+}
+
 void http_call_pause(struct http_call *call, bool paused)
 {
     stream_want_read(call->stream, !paused);

@@ -65,6 +65,10 @@ void http_call_hurry(struct http_call *call, double limit_s);
 /* While paused nothing is read, so the server is slowed by TCP. */
 void http_call_pause(struct http_call *call, bool paused);
 
+/* From now on the call's events go to another owner. */
+void http_call_hand_over(struct http_call *call, const struct http_call_events *events,
+                         void *owner);
+
 /* Ends the call, and leaves its connection open for the caller. */
 struct stream *http_call_take_stream(struct http_call *call);
 

@@ -69,6 +69,13 @@
       "The circuit breaker: 0 closed, 1 open, 2 half open.") \
     X(BREAKER_TRANSITIONS, COUNTER, "vllm_router_cb_state_transitions_total", "worker,from,to", \
       "Changes of that state.") \
+    X(STREAMS_MOVED, COUNTER, "kvroute_streams_moved_total", "cause", \
+      "Streams that another engine has continued. The causes are broken and drained.") \
+    X(STREAMS_NOT_MOVED, COUNTER, "kvroute_streams_not_moved_total", "cause,reason", \
+      "Streams that could not be continued, and so ended in an error or stayed on a drained " \
+      "engine.") \
+    X(STREAMS_UNKEPT, COUNTER, "kvroute_streams_over_budget_total", "", \
+      "Streams that did not fit in --max-continuation-bytes, and so could not have moved.") \
     X(ENGINE_FAULTS, COUNTER, "kvroute_engine_faults_total", "server,kind", \
       "Failures that were found to be the engine's fault and not the request's. The kinds are " \
       "refused, error, lost and stalled.") \
@@ -193,6 +200,8 @@
       "Memory in use for the blocks that feeds report.") \
     X(BUFFERED_BYTES, GAUGE, "kvroute_buffered_bytes", "", \
       "Memory charged to request bodies.") \
+    X(CONTINUATION_BYTES, GAUGE, "kvroute_continuation_bytes", "", \
+      "Memory for what is kept of open streams so that they can move.") \
     X(INDEX_BYTES, GAUGE, "kvroute_index_bytes", "", \
       "Memory set aside for the history of prefixes.")
 /* clang-format on */

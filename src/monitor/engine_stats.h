@@ -3,13 +3,6 @@
 
 #include "fleet/engine.h"
 
-enum engine_make {
-    MAKE_UNKNOWN,
-    MAKE_VLLM,
-    MAKE_SGLANG,
-    MAKE_LLAMA_CPP,
-};
-
 struct cache_stats {
     double running;
     double waiting;

@@ -69,7 +69,8 @@ static void judge(struct watch *watch, const char *fault)
 
 static void settle_priority_order(const struct watch *watch)
 {
-    fleet_set_priority_order(watch->engine, watch->is_sglang && !watch->reverses_order);
+    fleet_set_priority_order(watch->engine,
+                             watch->listed_make == MAKE_SGLANG && !watch->reverses_order);
 }
 
 static void on_server_info(void *owner, const struct http_fetched *result)
@@ -87,6 +88,16 @@ static void on_server_info(void *owner, const struct http_fetched *result)
     rest(watch);
 }
 
+static enum engine_make make_of_card(struct json card)
+{
+    struct json owner = json_get(card, "owned_by");
+    if (json_string_is(owner, "vllm"))
+        return MAKE_VLLM;
+    if (json_string_is(owner, "sglang"))
+        return MAKE_SGLANG;
+    return json_string_is(owner, "llamacpp") ? MAKE_LLAMA_CPP : MAKE_UNKNOWN;
+}
+
 static void learn_models(struct watch *watch, struct slice page)
 {
     struct json root;
@@ -99,9 +110,9 @@ static void learn_models(struct watch *watch, struct slice page)
     struct buffer storage = {0};
     struct json card;
     for (struct json_cursor at = json_items(data); json_next_item(&at, &card);) {
-        bool is_from_sglang = slice_is(json_text(json_get(card, "owned_by")), "\"sglang\"");
+        watch->listed_make = make_of_card(card);
+        bool is_from_sglang = watch->listed_make == MAKE_SGLANG;
         struct slice name = json_string(json_get(card, "id"), &storage);
-        watch->is_sglang = json_string_is(json_get(card, "owned_by"), "sglang");
         uint64_t context_tokens;
         if (!json_to_unsigned(json_get(card, "max_model_len"), &context_tokens))
             context_tokens = 0;
@@ -118,6 +129,7 @@ static void learn_models(struct watch *watch, struct slice page)
     size_t count = listed.length / sizeof *models;
     if (!listed.failed && !storage.failed)
         fleet_learn_models(watch->engine, models, count);
+    watch_settle_make(watch);
     settle_priority_order(watch);
     for (size_t i = 0; i < count; i++)
         free((void *)models[i].name.data);
@@ -160,7 +172,8 @@ static void on_models(void *owner, const struct http_fetched *result)
     else if (!watch->engine->declared)
         judge(watch, watch->has_listed ? NULL : "it does not answer /v1/models");
 
-    if (watch->is_sglang && watch->gave_order != watch->engine->targets[0]->identity)
+    if (watch->listed_make == MAKE_SGLANG &&
+        watch->gave_order != watch->engine->targets[0]->identity)
         cycle_fetch(&watch->probe, "/server_info", watch->monitor->options->monitor_query_timeout_s,
                     on_server_info);
     else

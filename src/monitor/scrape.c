@@ -184,6 +184,11 @@ static void on_page(void *owner, const struct http_fetched *result)
             tiers_state(watch, watch->engine->targets[i], &stats.total);
     }
 
+    if (result->status == 200) {
+        watch->scraped_make = stats.make;
+        watch_settle_make(watch);
+    }
+
     /* A sleeper whose metrics hang must still be seen to wake. */
     if (result->status != 0 || watch->engine->asleep)
         follow_up(watch, &stats);

@@ -31,8 +31,9 @@ struct watch {
     bool has_listed;
     uint64_t listed_identity;
     unsigned probes_since_listing;
-    bool is_sglang;      /* As its model cards say. */
-    bool reverses_order; /* It was started with --schedule-low-priority-values-first. */
+    enum engine_make listed_make;  /* As its model cards say. */
+    enum engine_make scraped_make; /* As its metrics say. */
+    bool reverses_order;           /* It was started with --schedule-low-priority-values-first. */
 
     struct cycle scrape;
     struct process_stats process;
@@ -75,3 +76,8 @@ double cycle_wait_s(const struct cycle *cycle, double interval_s);
 
 void cycle_rest(struct cycle *cycle, double pause_s);
 void cycle_hasten(struct cycle *cycle);
+
+static inline void watch_settle_make(const struct watch *watch)
+{
+    watch->engine->make = watch->listed_make ? watch->listed_make : watch->scraped_make;
+}

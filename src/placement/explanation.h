@@ -15,6 +15,7 @@
     X(FAILED, "failed_this_request") \
     X(AVOIDED, "avoided_after_failure") \
     X(SHORT_CONTEXT, "context_too_short") \
+    X(MAKE, "cannot_continue") \
     X(NO_ENGINE_ID, "bootstrap_pending") \
     X(FULL, "at_request_limit") \
     X(ROLE, "other_role") \

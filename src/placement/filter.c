@@ -30,6 +30,8 @@ static enum exclusion find_obstacle(const struct placement_request *request,
         return EXCLUSION_UNHEALTHY;
     if (engine->asleep || engine->sleep_calls > 0)
         return EXCLUSION_ASLEEP;
+    if (request->makes != 0 && !(request->makes & MAKE_BIT(engine->make)))
+        return EXCLUSION_MAKE;
     return request->needs_engine_id && !target->connector->has_engine_id ? EXCLUSION_NO_ENGINE_ID
                                                                          : EXCLUSION_NONE;
 }

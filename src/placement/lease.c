@@ -239,6 +239,20 @@ void lease_table_note_departure(struct lease_table *lease_table, struct model *m
     pthread_mutex_unlock(&lease_table->lock);
 }
 
+void lease_move(struct lease *to, struct lease *from)
+{
+    /* The pause that a move brings would count as the engine's own. */
+    pthread_mutex_lock(&from->lease_table->lock);
+    forget_reply(&from->target->load, from);
+    from->is_timed = false;
+    pthread_mutex_unlock(&from->lease_table->lock);
+
+    *to = *from;
+    *from = (struct lease){0};
+    list_init(&to->prefill);
+    list_init(&to->backlog);
+}
+
 void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 {
     if (!lease->target)

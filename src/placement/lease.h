@@ -117,5 +117,8 @@ void lease_decoded(struct lease *lease, uint32_t tokens, double now_s);
 void lease_table_note_departure(struct lease_table *lease_table, struct model *model,
                                 const struct lease *lease, double waited_s, double now_s);
 
+/* Gives a lease whose prefill is over another address, and leaves `from` not held. */
+void lease_move(struct lease *to, struct lease *from);
+
 /* Does nothing if the lease is not held. A failure goes to judge_failure first. */
 void lease_return(struct lease *lease, enum verdict verdict, double now_s);

@@ -87,6 +87,7 @@ struct placement_request {
 
     /* These narrow the candidates. The pointer may be NULL. */
     bool needs_engine_id;
+    unsigned makes; /* A bit for each make of engine that may take it, or zero for any. */
     const int64_t *uncached_tokens_max;
     uint32_t output_tokens_max;
     uint32_t refused_context_tokens; /* The longest context that it has proved too long for. */

@@ -2,6 +2,8 @@
 #include "proxy/steps.h"
 
 #include "api/aliases.h"
+#include "proxy/continuation/continuation.h"
+
 #include <stdlib.h>
 
 #define INLINE_BYTES_MAX MIB
@@ -72,7 +74,10 @@ static void inspect(struct keying *keying)
     keying->status = inspect_body(&keying->input, &request->input.inspection, &keying->problem);
     if (request->input.http.is_websocket && !tunnel_read_model(request))
         keying->status = INSPECTION_NO_MEMORY;
-    request->input.fingerprint = find_fingerprint(request);
+
+    /* A continuation is judged as the request that the client sent. */
+    if (!request_move(request))
+        request->input.fingerprint = find_fingerprint(request);
 }
 
 static void inspect_on_helper(uv_work_t *work)
@@ -135,12 +140,18 @@ static enum step proceed(const struct keying *keying)
     return step;
 }
 
+static unsigned find_needs(const struct request *request)
+{
+    const struct router *router = request->proxy->router;
+    return router->needs | router->policies.needs | (request_move(request) ? NEEDS_OUTLINE : 0);
+}
+
 /* A reload may have come meanwhile, with policies that need more of the body. */
 static enum step proceed_or_repeat(struct request *request)
 {
     const struct keying *keying = request->input.keying;
     const struct router *router = request->proxy->router;
-    if (keying->input.needs == (router->needs | router->policies.needs) &&
+    if (keying->input.needs == find_needs(request) &&
         request->routing.connector == router->connector)
         return proceed(keying);
     inspection_free(&request->input.inspection);
@@ -202,7 +213,7 @@ static enum step read_body(struct request *request, bool is_renamed)
         .input.find_header = http_find_header,
         .input.options = router->options,
         .input.seed = router->hash_seed,
-        .input.needs = router->needs | router->policies.needs,
+        .input.needs = find_needs(request),
         .input.wants_token_ids = request->routing.may_ask_feeds,
         .input.wants_session_text = routing_log_is_on(router->options),
     };
@@ -215,5 +226,6 @@ static enum step read_body(struct request *request, bool is_renamed)
 
 enum step step_key(struct request *request)
 {
-    return read_body(request, false);
+    /* The body that is kept for a continuation has the model's real name. */
+    return read_body(request, request_move(request) != NULL);
 }

@@ -2,6 +2,7 @@
 #include "proxy/steps.h"
 
 #include "base/clock.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/split.h"
 
 #include <inttypes.h>
@@ -33,6 +34,7 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
 
     write_priority(leg, edits);
     pin_edit_body(request, edits);
+    move_prepare_attempt(leg, edits);
     if (edits_splice(edits, &inspection->outline, &leg->body)) {
         struct http_call_plan plan = leg_plan_call(leg, wire_id);
         plan.body = splice_parts(&leg->body, &plan.body_parts);

@@ -37,6 +37,8 @@ struct attempt {
     bool is_events;
     bool ends_at_close;
     bool has_output;
+    bool is_misfit;    /* Its output does not continue the reply that the client has. */
+    bool has_diverged; /* That is only because the model chose other words. */
     struct event_framer framer;
     struct held_reply *held;
 };
@@ -76,5 +78,8 @@ bool head_opens_events(const struct http_head *head);
 /* Ends the call, and leaves the attempt for the retry phase to judge. */
 enum step leg_fail(struct leg *leg, enum call_failure failure, const char *cause);
 
-/* retry.c. Whether the leg waits on an unresponsive engine and has somewhere else to go. */
+/* retry.c. Keeps the later attempts of the leg from the engine of its lease. */
+void leg_remember_engine(struct leg *leg);
+
+/* Whether the leg waits on an unresponsive engine and has somewhere else to go. */
 bool leg_should_move(const struct leg *leg);

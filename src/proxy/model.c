@@ -2,6 +2,7 @@
 #include "proxy/steps.h"
 
 #include "api/aliases.h"
+#include "proxy/continuation/continuation.h"
 
 struct catalogue {
     const struct fleet_view *view;
@@ -99,6 +100,9 @@ static bool is_within(const struct pool *part, const struct pool *whole)
 
 const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
 {
+    if (request_move(request))
+        return move_pool(request, view);
+
     struct model_names names = find_names(&request->input.inspection, view);
     const struct pool *pool = find_pool(request, view, names.base);
     if (!pool || names.adapter.length == 0)
@@ -133,7 +137,8 @@ enum step model_settle(struct request *request, const struct fleet_view *view)
     if (!pool)
         return request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
                             SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
-    request->model = model_retain(pool->model);
+    if (!request_move(request))
+        request->model = model_retain(pool->model);
     struct slice base = find_names(inspection, view).base;
     request->leg.policy =
         policy_select(&router->policies, base, router->connector ? STAGE_DECODE : STAGE_WHOLE);
@@ -148,6 +153,8 @@ enum step model_settle(struct request *request, const struct fleet_view *view)
     if (inspection->key.priority_is_in_engine_order && pool->serves_higher_first)
         inspection->key.priority = -inspection->key.priority;
     inspection->key.priority_is_in_engine_order = false;
+    if (request_move(request))
+        return STEP_GO_ON;
     observe_demand(request, demanded_model(view, pool, name));
     return pin_by_query(request, pool);
 }

@@ -2,6 +2,7 @@
 #include "proxy/steps.h"
 
 #include "base/clock.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/split.h"
 
 static bool is_pinned(const struct request *request, enum role role)
@@ -32,6 +33,7 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
 {
     struct request *request = leg->request;
     struct routing *routing = &request->routing;
+    const struct move *move = request_move(request);
     struct placement_request wanted = {
         .pool = pool,
         .role = leg->role,
@@ -46,6 +48,7 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .is_pinned = pool && is_pinned(request, leg->role),
         .output_tokens_max = request->input.inspection.output_tokens_max,
         .refused_context_tokens = routing->refused_context_tokens,
+        .makes = move ? move->join->plan.makes : 0,
         .is_retry = leg->attempts > 0,
         .failed = (const void *)leg->failed.data,
         .failed_count = leg->failed.length / sizeof(struct engine *),

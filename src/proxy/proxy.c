@@ -44,6 +44,7 @@ void router_exchange_settings(struct router *router, struct router *draft)
     const struct options *options = router->options;
     router->retry_budget.share = options->retry_share;
     router->body_budget.limit = options->buffered_bytes_max;
+    router->continuation_budget.limit = options->continuation_bytes_max;
     scheduler_follow_options(&router->scheduler);
 }
 
@@ -83,6 +84,7 @@ bool router_init(struct router *router, const struct options *options, struct pr
 
     retry_budget_init(&router->retry_budget, options->retry_share);
     router->body_budget.limit = options->buffered_bytes_max;
+    router->continuation_budget.limit = options->continuation_bytes_max;
     router->fleet = fleet_create((uint32_t)options->engine_cache_tokens);
     router->placement = placement_create(options);
     if (router->placement)
@@ -113,6 +115,7 @@ static void on_fleet_change(struct task *task)
     proxy->has_fleet_change = false;
     scheduler_note_fleet_change(&proxy->router->scheduler);
     proxy_move_stalled_requests(proxy);
+    proxy_vacate_engines(proxy);
 }
 
 static void post_fleet_change(struct fleet_listener *listener)
@@ -145,6 +148,7 @@ void proxy_stop(struct proxy *proxy)
 {
     fleet_stop_listening(proxy->router->fleet, &proxy->listener);
     alarm_destroy(proxy->heartbeat);
+    alarm_destroy(proxy->vacating);
     tokenizer_stop(&proxy->tokenizer);
     http_pool_empty(&proxy->pool);
 }

@@ -48,6 +48,7 @@ struct router {
     double started_unix_s;
 
     struct budget body_budget;
+    struct budget continuation_budget;
     struct retry_budget retry_budget;
     struct scheduler scheduler;
     _Atomic uint64_t hash_seed; /* Replicas may agree on another at any time. */
@@ -90,6 +91,7 @@ struct proxy {
     struct list requests;
     struct list silent; /* Streams that wait for output, in the order of their next heartbeats. */
     struct alarm *heartbeat;
+    struct alarm *vacating; /* For the next deadline of an engine that has streams. */
 
     struct fleet_listener listener;
     struct task fleet_change;
@@ -111,5 +113,9 @@ void proxy_free(struct proxy *proxy);
 void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
                  const struct endpoint *endpoint, bool is_dry_run);
 
-/* Moves the requests that wait in vain on an engine which has been found unresponsive. */
+/* Moves the requests and streams that wait in vain on an engine which has been found unresponsive.
+ */
 void proxy_move_stalled_requests(struct proxy *proxy);
+
+/* Moves the streams of engines whose deadline has come, and watches for later deadlines. */
+void proxy_vacate_engines(struct proxy *proxy);

@@ -1,5 +1,5 @@
 /*
- * What the router learns from a reply as it passes, and the one edit that it makes. Each reader is
+ * What the router learns from a reply as it passes, and the edits that it makes. Each reader is
  * switched on only for the replies that need it, so audio or a compressed body costs a single test.
  */
 #include "proxy/steps.h"
@@ -9,10 +9,13 @@
 #include "api/objects.h"
 #include "base/clock.h"
 #include "placement/correction.h"
+#include "proxy/continuation/continuation.h"
 
 /* In the order in which they see each piece. */
 enum reader {
     READER_MERGE,
+    READER_JOIN,
+    READER_TRANSCRIPT,
     READER_USAGE,
     READER_EVENTS,
     READER_BYTES,
@@ -58,7 +61,8 @@ static void note_output(struct request *request, uint32_t count)
     double now_s = clock_now_s();
     if (request->reply.events) {
         lease->first_token_s = now_s;
-        observe_first_token(request, now_s);
+        if (!request->reply.join)
+            observe_first_token(request, now_s);
     }
     lease->has_doubtful_size |= !endpoint_knows_prompt(request->endpoint);
     lease_prefilled(lease, now_s);
@@ -89,6 +93,8 @@ static void read_events(struct request *request, struct slice text)
     if (attempt->has_output) {
         attempt->error_status = reply->error_status;
         observe_failure(&request->leg, CALL_FAILURE_ERROR_EVENT, "its stream had an error event");
+        if (reply->obstacle && verdict_of_status(reply->error_status) != VERDICT_REFUSED)
+            move_forgo(request, MOVE_BROKEN, reply->obstacle);
     }
 }
 
@@ -119,22 +125,26 @@ void readers_choose(struct request *request, const struct http_head *head)
     bool is_early = request->endpoint->answers_early || request->input.inspection.is_background;
     const bool is_needed[READER_COUNT] = {
         [READER_MERGE] = reply->events && request->routing.split,
+        [READER_JOIN] = reply->join != NULL,
+        [READER_TRANSCRIPT] = reply->events,
         [READER_USAGE] = is_json,
         [READER_EVENTS] = reply->events,
         [READER_BYTES] = !reply->events && !is_early,
-        [READER_HOLDER] = is_json && is_live && head->status / 100 == 2 &&
+        [READER_HOLDER] = is_json && is_live && !reply->join && head->status / 100 == 2 &&
                           object_types[request->endpoint->creates].reply_member,
     };
+    reply->readers = 0;
     for (enum reader reader = 0; reader < READER_COUNT; reader++)
         reply->readers |= (unsigned)is_needed[reader] << reader;
-    if (reply->events)
+    if (reply->events && !reply->join)
         reply->usage = (struct usage_reader){endpoint_decoder(request->endpoint)->envelope, true};
 }
 
 void readers_read(struct request *request)
 {
     static void (*const readers[READER_COUNT])(struct request *, struct slice) = {
-        merge_prefill, read_usage, read_events, read_bytes, read_holder};
+        merge_prefill, move_rewrite, continuation_read, read_usage,
+        read_events,   read_bytes,   read_holder};
     for (enum reader reader = 0; reader < READER_COUNT; reader++) {
         if (request->reply.readers >> reader & 1)
             readers[reader](request, request->reply.piece.text);
@@ -169,10 +179,13 @@ void readers_finish(struct request *request, bool is_whole)
     if (!usage->reported || !lease->target || request->endpoint->kind != ROUTE_INFERENCE)
         return;
 
-    readers_correct_cache(&request->leg, usage, is_whole);
+    /* A continued reply has the usage of the whole, which says little of its last engine. */
+    if (!request->reply.join) {
+        readers_correct_cache(&request->leg, usage, is_whole);
+        lease->output_tokens = usage->output_tokens;
+        model_learn(request->model, request->text_bytes, usage->prompt_tokens);
+    }
     observe_usage(request);
-    lease->output_tokens = usage->output_tokens;
     scheduler_charge_output(&request->proxy->router->scheduler, &request->ticket, request->model,
                             usage->output_tokens);
-    model_learn(request->model, request->text_bytes, usage->prompt_tokens);
 }

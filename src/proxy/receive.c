@@ -5,6 +5,7 @@
 #include "proxy/steps.h"
 
 #include "api/errors.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/split.h"
 
 #define HELD_BYTES_MAX (256 * MIB)
@@ -50,11 +51,29 @@ static enum step hold(struct leg *leg, struct piece piece)
     return STEP_WAIT;
 }
 
+/* NULL unless the leg's reply is to continue one that the client has. */
+static struct join *find_join(const struct leg *leg)
+{
+    const struct move *move = request_move(leg->request);
+    return move && leg == &leg->request->leg ? move->join : NULL;
+}
+
+static enum step reject_misfit(struct leg *leg, enum fit fit)
+{
+    leg->attempt.is_misfit = true;
+    leg->attempt.has_diverged = fit == FIT_DIVERGES;
+    leg->request->failed_leg = leg;
+    return STEP_GO_ON;
+}
+
 /* Passes comments on and holds preambles, and leaves the piece at the first output or error. */
 static enum step skip_to_output(struct leg *leg, struct piece *piece)
 {
     /* An event too long to be held whole cannot be taken back. */
     struct attempt *attempt = &leg->attempt;
+    struct join *join = find_join(leg);
+    if (join && attempt->framer.mid_event)
+        return reject_misfit(leg, FIT_BAD);
     attempt->has_output = attempt->framer.mid_event;
 
     struct slice rest = piece->text;
@@ -65,6 +84,14 @@ static enum step skip_to_output(struct leg *leg, struct piece *piece)
             if (attempt->call)
                 http_call_hurry(attempt->call, error_ending_s);
             break;
+        }
+
+        /* A continuation is held like a preamble until it is known to fit. */
+        if (join && event.kind != EVENT_COMMENT) {
+            enum fit fit = join_judge(join, &event);
+            if (fit == FIT_DIVERGES || fit == FIT_BAD)
+                return reject_misfit(leg, fit);
+            event.kind = fit == FIT_GOOD ? EVENT_OUTPUT : EVENT_PREAMBLE;
         }
         attempt->has_output = event.kind == EVENT_OUTPUT || event.kind == EVENT_CLOSING;
         piece->text = attempt->has_output ? piece->text : rest;
@@ -83,12 +110,17 @@ static enum step await_output(struct leg *leg, struct piece piece)
 {
     struct request *request = leg->request;
     struct attempt *attempt = &leg->attempt;
+    if (!attempt->is_events && attempt->status < 300 && find_join(leg))
+        return reject_misfit(leg, FIT_BAD);
+
+    enum step step = STEP_WAIT;
     if (!attempt->is_events)
         attempt->has_output |= attempt->status < 300 &&
                                (piece.text.length > 0 || piece.last || attempt->status == 101);
-    else if (!attempt->has_output && attempt->error_status == 0 &&
-             skip_to_output(leg, &piece) == STEP_FAIL)
-        return STEP_FAIL;
+    else if (!attempt->has_output && attempt->error_status == 0)
+        step = skip_to_output(leg, &piece);
+    if (step != STEP_WAIT)
+        return step;
     if (attempt->call && attempt->has_output && piece.text.length > 0)
         http_call_progress(attempt->call);
 

@@ -4,6 +4,7 @@
 #include "api/errors.h"
 #include "base/clock.h"
 #include "http/forward.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/respond.h"
 
 /* `head` is NULL for a stream that no engine has answered yet. */
@@ -92,32 +93,49 @@ static enum step begin_reply(struct request *request, const struct http_head *he
     /* An event stream keeps no declared length, so that an error event always fits. */
     if (!reply->has_early_head)
         send_head(request, head, events ? -1 : head->length);
+    if (events && request->leg.attempt.has_output)
+        continuation_keep(request);
     request_release_input(request);
     return STEP_GO_ON;
+}
+
+static void resume_reply(struct request *request, const struct http_head *head)
+{
+    move_complete(request);
+    readers_choose(request, head);
+    request_release_input(request);
 }
 
 /* The last piece is left for the driver, which first returns the request's load. */
 enum step step_relay(struct request *request)
 {
     struct reply *reply = &request->reply;
-    if (reply->piece.head && begin_reply(request, reply->piece.head) == STEP_FAIL)
+    if (request_move(request))
+        resume_reply(request, reply->piece.head);
+    else if (reply->piece.head && begin_reply(request, reply->piece.head) == STEP_FAIL)
         return STEP_FAIL;
 
     readers_read(request);
     if (reply->edited.failed)
         return request_out_of_memory(request);
+    if (reply->is_unjoinable)
+        return request_fail(
+            request, OUTCOME_ENGINE_FAILURE,
+            "the engine that continued the reply sent an event that does not fit it");
     if (reply->piece.last) {
         readers_finish(request, true);
         request->outcome = end_relayed_attempt(request);
         return STEP_GO_ON;
     }
 
-    if (!request->client.methods->write(request->client.self, reply->piece.text))
+    /* A reader may have ended the attempt, at an error event that the client is not to see. */
+    if (!request->client.methods->write(request->client.self, reply->piece.text) &&
+        !request->failed_leg)
         http_call_pause(request->leg.attempt.call, true);
     reply->piece.head = NULL;
     held_reply_destroy(held_reply_take(&reply->held));
     buffer_free(&reply->edited);
-    return STEP_WAIT;
+    return request->failed_leg ? STEP_GO_ON : STEP_WAIT;
 }
 
 /* Once a reply has begun, it ends in a way that the client cannot take for success. */
@@ -127,6 +145,11 @@ void relay_error(struct request *request, int status, const char *message)
     struct client client = request->client;
     if (reply->status == 0 && !reply->has_early_head) {
         respond_refusal_as(&request->id, client, status, message, request->ticket.retry_after_s);
+        return;
+    }
+
+    if (request->outcome == OUTCOME_ENGINE_FAILURE && reply->withheld_error.length > 0) {
+        client.methods->end(client.self, buffer_slice(&reply->withheld_error));
         return;
     }
 

@@ -5,6 +5,9 @@
  *                                        ^        |       |
  *                                        +----- retry <---+
  *
+ * A stream that breaks off, or has to leave its engine, goes on to the resume phase. That makes a
+ * request for the rest of the reply, which goes through the key and then on from the look-up.
+ *
  * A compressed body is decompressed before the key, and a WebSocket has a tunnel for its relay.
  *
  * Each phase has one step, which returns "go on", "wait" or "fail". Whatever a step waits for comes
@@ -13,6 +16,7 @@
 #include "proxy/steps.h"
 
 #include "base/clock.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/split.h"
 
 #include <stdlib.h>
@@ -27,6 +31,7 @@ static enum step (*const steps[])(struct request *request) = {
     [PHASE_SEND] = step_send,             /* Makes an attempt, up to its first output. */
     [PHASE_RETRY] = step_retry,           /* Judges a failed attempt, and backs off or gives up. */
     [PHASE_RELAY] = step_relay,           /* Passes the reply on to the client. */
+    [PHASE_RESUME] = step_resume,         /* Makes the request that continues a stream. */
     [PHASE_TUNNEL] = step_tunnel,         /* Passes a WebSocket's frames both ways. */
     [PHASE_RECALL] = step_recall,         /* Pins and looks up without asking anyone. */
     [PHASE_EXPLAIN] = step_explain,       /* Answers with where the request would go. */
@@ -36,11 +41,17 @@ static enum phase next_phase(const struct request *request)
 {
     if (request->failed_leg)
         return PHASE_RETRY;
+    const struct move *move = request_move(request);
+    if (move && move->is_request_due)
+        return PHASE_RESUME;
 
     switch (request->phase) {
     case PHASE_DECOMPRESS:
+    case PHASE_RESUME:
         return PHASE_KEY;
     case PHASE_KEY:
+        if (move)
+            return PHASE_LOOK_UP;
         return request->is_dry_run ? PHASE_RECALL : PHASE_ADMIT;
     case PHASE_ADMIT:
         return request->provider ? PHASE_SEND : PHASE_PIN;
@@ -95,8 +106,12 @@ static void finish(struct request *request, bool has_failed)
     leg_end_attempt(&request->leg, VERDICT_NONE);
     split_free(request);
     wait_end(request);
+    const struct move *move = request_move(request);
+    if (move && request->client.methods)
+        move_forgo(request, move->cause, move->obstacle);
     observe_end(request, ending);
     request_release_input(request);
+    continuation_free(request);
 
     if (request->client.methods && has_failed)
         relay_error(request, reply->status >= 300 ? reply->status : ending.own_status,
@@ -107,6 +122,8 @@ static void finish(struct request *request, bool has_failed)
     list_remove(&request->link);
     held_reply_destroy(reply->held);
     buffer_free(&reply->edited);
+    buffer_free(&reply->withheld_error);
+    join_destroy(reply->join);
     usage_reader_free(&reply->usage);
     buffer_free(&request->leg.failed);
     model_release(request->model);
@@ -117,7 +134,9 @@ void request_advance(struct request *request, enum step step)
 {
     while (step == STEP_GO_ON && (request->phase = next_phase(request)) != PHASE_END)
         step = steps[request->phase](request);
-    if (step != STEP_WAIT)
+    if (step == STEP_FAIL && vacate_undo(request))
+        request->phase = PHASE_RELAY;
+    else if (step != STEP_WAIT)
         finish(request, step == STEP_FAIL);
 }
 
@@ -201,6 +220,7 @@ void request_expire(void *owner)
 {
     /* A helper cannot be interrupted, and the server will ask again. */
     struct request *request = owner;
+    vacate_end_paused(request);
     if (!request->is_on_helper)
         request_advance(request, request_fail(request, OUTCOME_OVERLOADED,
                                               "the router is shutting down (--shutdown-timeout)"));
@@ -216,5 +236,8 @@ void proxy_move_stalled_requests(struct proxy *proxy)
         if (request->phase == PHASE_SEND && leg_should_move(leg))
             request_advance(request, leg_fail(leg, CALL_FAILURE_TIMEOUT,
                                               "it gave no output, and was found unhealthy"));
+        else if (request->phase == PHASE_RELAY && move_from_silence(request))
+            request_advance(request, leg_fail(leg, CALL_FAILURE_TIMEOUT,
+                                              "it fell silent, and was found unhealthy"));
     }
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "api/continuation/obstacle.h"
 #include "api/inspection.h"
 #include "api/usage.h"
 #include "proxy/client.h"
@@ -24,6 +25,7 @@ enum phase {
     PHASE_SEND,
     PHASE_RETRY,
     PHASE_RELAY,
+    PHASE_RESUME,
     PHASE_TUNNEL,
     PHASE_END,
 
@@ -32,8 +34,7 @@ enum phase {
     PHASE_EXPLAIN,
 };
 
-/* What the client sent. It is freed when the reply begins, so a stream's cost ignores its prompt.
- */
+/* What the client sent. It is freed when the reply begins, but see continuation/. */
 struct input {
     struct http_request http;
     struct inspection inspection;
@@ -90,7 +91,7 @@ struct routing {
 
 /* What the client gets. */
 struct reply {
-    int status; /* Zero until the client is bound to one reply, after which nothing is retried. */
+    int status; /* Zero until the client is bound to one reply, which can then only be continued. */
     int error_status; /* What the first error event in that reply stands for, or zero. */
     double began_s;
 
@@ -111,6 +112,12 @@ struct reply {
     bool said_done; /* The client has been sent the stream's closing event. */
     struct usage_reader usage;
     struct usage prefill_usage; /* Of a split request. */
+
+    enum obstacle obstacle; /* Why the request has no continuation, if its reply is a stream. */
+    bool is_staying;        /* The stream could not move off a drained engine. */
+    bool is_unjoinable;     /* The piece cannot be made part of the reply. */
+    struct join *join;      /* NULL unless the attempt continues an earlier one. */
+    struct buffer withheld_error; /* The engine's last events, in case the stream cannot move. */
 };
 
 struct request {
@@ -139,6 +146,7 @@ struct request {
     struct routing routing;
     struct leg leg; /* The one whose reply the client gets. */
     struct reply reply;
+    struct continuation *continuation; /* NULL unless the reply is a stream that could move. */
 };
 
 /* For a client. NULL means out of memory. Starting takes `incoming` over, and may end the request.

@@ -7,6 +7,7 @@
 #include "metrics/metrics.h"
 #include "placement/judge.h"
 #include "placement/quarantine.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/split.h"
 
 #include <math.h>
@@ -60,7 +61,8 @@ static bool weigh_wait(const struct leg *leg)
 static struct ruling end_attempt(struct leg *leg, enum verdict verdict, enum recourse recourse)
 {
     struct ruling ruling = {0};
-    struct failed_attempt failure = {verdict, leg->request->reply.status != 0, recourse};
+    bool had_output = leg->request->reply.status != 0 && leg->attempt.has_output;
+    struct failed_attempt failure = {verdict, had_output, recourse};
     if (leg->lease.target && verdict != VERDICT_SUCCESS &&
         (!ran_out_of_time(leg) || weigh_wait(leg)))
         ruling = judge_failure(&leg->lease, failure, clock_now_s());
@@ -92,6 +94,10 @@ enum outcome end_abandoned_attempt(struct request *request)
 enum step report_setback(struct request *request)
 {
     struct setback *setback = &request->routing.setback;
+    if (setback->refusal && request_move(request))
+        return request_fail(
+            request, OUTCOME_ENGINE_FAILURE,
+            "the engine did not finish its reply, and another refused to continue it");
     if (setback->refusal) {
         split_free(request);
         leg_end_attempt(&request->leg, VERDICT_NONE);
@@ -140,7 +146,8 @@ static double choose_separation_s(const struct leg *leg)
 
 static bool could_try_again(const struct request *request, double wait_s)
 {
-    return request->reply.status == 0 && clock_now_s() + wait_s < request_deadline_s(request);
+    return (request->reply.status == 0 || request_move(request)) &&
+           clock_now_s() + wait_s < request_deadline_s(request);
 }
 
 static bool could_go_elsewhere(const struct leg *leg, double wait_s)
@@ -163,7 +170,7 @@ bool leg_should_move(const struct leg *leg)
            has_attempts_left(leg->request) && could_go_elsewhere(leg, 0);
 }
 
-static void remember_engine(struct leg *leg)
+void leg_remember_engine(struct leg *leg)
 {
     const struct engine *engine = leg->lease.target->engine;
     buffer_append(&leg->failed, (struct slice){(const char *)&engine, sizeof(struct engine *)});
@@ -180,7 +187,7 @@ static enum step connect_elsewhere(struct leg *leg)
 {
     /* Probes, not the breaker, decide when an unreachable engine is back. */
     engine_not_reached(leg->lease.target->engine, leg->attempt.failure == CALL_FAILURE_REFUSED);
-    remember_engine(leg);
+    leg_remember_engine(leg);
     leg_end_attempt(leg, VERDICT_NONE);
     if (!could_go_elsewhere(leg, 0))
         return report_setback(leg->request);
@@ -203,7 +210,7 @@ static enum step try_elsewhere(struct leg *leg)
 {
     struct request *request = leg->request;
     struct router *router = request->proxy->router;
-    remember_engine(leg);
+    leg_remember_engine(leg);
 
     double wait_s = choose_backoff_s(request);
     double separation_s = choose_separation_s(leg);
@@ -285,7 +292,7 @@ static bool needs_longer_context(const struct leg *leg, const struct held_reply 
 static enum step try_longer_context(struct leg *leg)
 {
     leg->request->routing.refused_context_tokens = leg->lease.target->engine->context_tokens;
-    remember_engine(leg);
+    leg_remember_engine(leg);
     leg_end_attempt(leg, VERDICT_REFUSED);
     if (!could_go_elsewhere(leg, 0))
         return report_setback(leg->request);
@@ -308,6 +315,10 @@ enum step step_retry(struct request *request)
 {
     struct leg *leg = request->failed_leg;
     request->failed_leg = NULL;
+    if (leg->attempt.is_misfit)
+        return move_retry_misfit(leg);
+    if (request->reply.status != 0 && !request_move(request))
+        move_after_break(request);
     note_setback(&request->routing.setback, &leg->attempt);
 
     /* An engine that answered with an error, or never got the prompt, has not cached it. */

@@ -43,15 +43,36 @@ static bool skip_said(struct position *at, struct slice said)
     return true;
 }
 
-static struct position find_position(struct slice prompt)
+/* Sets `said_bytes` only if the prompt ends with the beginning of its reply. */
+static struct position find_position(struct slice prompt, size_t *said_bytes)
 {
     const char *start = memrchr(prompt.data, opening[0][0], prompt.length);
     if (start) {
         struct position at = {hash_bytes(slice_between(prompt.data, start), 0)};
-        if (skip_said(&at, slice_between(start, slice_end(prompt))))
+        if (skip_said(&at, slice_between(start, slice_end(prompt)))) {
+            *said_bytes = (size_t)(slice_end(prompt) - start);
             return at;
+        }
     }
     return (struct position){hash_bytes(prompt, 0)};
+}
+
+struct sim_said sim_find_said(struct slice prompt)
+{
+    struct sim_said said = {0};
+    said.tokens = (uint32_t)find_position(prompt, &said.bytes).word;
+    return said;
+}
+
+uint32_t sim_count_reply_tokens(struct slice text)
+{
+    struct slice first = slice_of(opening[0]);
+    if (!slice_equal(slice_first(text, first.length), slice_first(first, text.length)))
+        return 0;
+    uint32_t words = 0;
+    for (; text.data; words++)
+        slice_cut(&text, ' ');
+    return words;
 }
 
 /* Finds the earliest stop string that ends within the last `new_bytes` of the text. */
@@ -90,7 +111,7 @@ bool sim_output_make(struct sim_output *output, struct slice prompt,
                      const struct sim_output_rules *rules)
 {
     *output = (struct sim_output){.ending = SIM_ENDING_LIMIT};
-    struct position at = find_position(prompt);
+    struct position at = find_position(prompt, &(size_t){0});
 
     /* Like vLLM, hold back as much text as could be the beginning of a stop string. */
     size_t held_bytes = 0;

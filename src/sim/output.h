@@ -31,6 +31,17 @@ struct sim_output {
     struct buffer sent_lengths; /* For each token, a uint32_t: how much text is out after it. */
 };
 
+/* The end of a prompt that is the beginning of its own reply. */
+struct sim_said {
+    size_t bytes;
+    uint32_t tokens;
+};
+
+struct sim_said sim_find_said(struct slice prompt);
+
+/* For the beginning of a reply without its prompt. Zero means that the text is something else. */
+uint32_t sim_count_reply_tokens(struct slice text);
+
 /* False means out of memory. Either way the caller frees the output. */
 bool sim_output_make(struct sim_output *output, struct slice prompt,
                      const struct sim_output_rules *rules);

@@ -1,5 +1,8 @@
 #include "sim/render.h"
 
+#include "api/edits.h"
+#include "sim/output.h"
+
 enum {
     TOKENS_PER_ID = 16,
     VOCABULARY_SIZE = 1 << 17,
@@ -25,6 +28,17 @@ static void write_count(struct buffer *out, const struct sim_prompt *prompt, enu
 {
     (void)api;
     buffer_printf(out, "{\"input_tokens\":%u}", prompt->tokens);
+}
+
+static void write_list(struct buffer *out, const struct sim_prompt *prompt, enum sim_api api)
+{
+    (void)api;
+    uint32_t count = sim_count_reply_tokens(buffer_slice(&prompt->text));
+    count = count > 0 ? count : prompt->tokens;
+    buffer_printf(out, "{\"count\":%u,\"tokens\":[", count);
+    for (uint32_t i = 0; i < count; i++)
+        buffer_append_text(out, i > 0 ? ",0" : "0");
+    buffer_append_text(out, "]}");
 }
 
 static int describe(struct buffer *out, struct slice body, enum sim_api api, prompt_writer *write,
@@ -57,4 +71,15 @@ int sim_count_tokens(struct buffer *out, struct slice body, enum sim_api api,
                      struct problem *problem)
 {
     return describe(out, body, api, write_count, problem);
+}
+
+int sim_list_tokens(struct buffer *out, struct slice body, enum sim_api api,
+                    struct problem *problem)
+{
+    /* A chat's ids would pass for true ones with a router that looks prompts up by their ids. */
+    if (!text_member(body, "prompt").data) {
+        problem_set(problem, "a simulated engine tokenizes only a 'prompt'");
+        return 400;
+    }
+    return describe(out, body, api, write_list, problem);
 }

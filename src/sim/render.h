@@ -17,3 +17,6 @@ sim_inspector sim_render;
 
 /* Anthropic's count of the tokens in a prompt. */
 sim_inspector sim_count_tokens;
+
+/* vLLM's /tokenize, for a `prompt`. Only the number of its ids means anything. */
+sim_inspector sim_list_tokens;

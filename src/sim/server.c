@@ -2,6 +2,7 @@
 
 #include "api/errors.h"
 #include "base/clock.h"
+#include "base/url.h"
 #include "http/listener.h"
 #include "sim/apis/formats.h"
 #include "sim/render.h"
@@ -25,8 +26,13 @@ struct sim_server {
     struct budget body_budget;
     struct http_server http;
     struct http_server *dealt_to;
-    struct http_listener *listener;
+    struct http_listener *listener; /* NULL while the engine is dead. */
+    struct url url;
+    struct alarm *life_alarm; /* For its death, and then for its return. */
 };
+
+/* How long a killed engine takes to come back. */
+static const double restart_s = 3;
 
 /* A completion that the engine is working on, and the client that waits for it. */
 struct order {
@@ -253,6 +259,15 @@ static void serve_metrics(struct sim_server *server, struct http_exchange *excha
     reply(exchange, 200, "text/plain; version=0.0.4", &body);
 }
 
+static void serve_kill(struct sim_server *server, struct http_exchange *exchange)
+{
+    struct buffer body = {0};
+    buffer_printf(&body, "%s is dying, and will be back in %.0f s with an empty cache.\n",
+                  server->url.text, restart_s);
+    reply(exchange, 200, "text/plain", &body);
+    alarm_set(server->life_alarm, 0);
+}
+
 static const struct {
     const char *path;
     void (*serve)(struct sim_server *server, struct http_exchange *exchange);
@@ -278,6 +293,7 @@ static const struct {
     {"/v1/messages/render", SIM_API_MESSAGES, sim_render},
     {"/v1/responses/render", SIM_API_RESPONSES, sim_render},
     {"/v1/messages/count_tokens", SIM_API_MESSAGES, sim_count_tokens},
+    {"/tokenize", SIM_API_COMPLETIONS, sim_list_tokens},
 };
 
 static void handle(void *server, struct http_exchange *exchange)
@@ -285,6 +301,10 @@ static void handle(void *server, struct http_exchange *exchange)
     const struct http_request *request = http_exchange_request(exchange);
     struct slice target = request->target;
     struct slice path = slice_cut(&target, '?');
+    if (slice_is(request->method, "POST") && slice_is(path, SIM_KILL_PATH)) {
+        serve_kill(server, exchange);
+        return;
+    }
     for (size_t i = 0; slice_is(request->method, "GET") && i < COUNT_OF(get_routes); i++) {
         if (slice_is(path, get_routes[i].path)) {
             get_routes[i].serve(server, exchange);
@@ -305,12 +325,38 @@ static void handle(void *server, struct http_exchange *exchange)
            "/v1/messages, /v1/responses and /v1/embeddings");
 }
 
+/* The first start picks a port, and later ones take it again. */
 static bool open_to_clients(struct sim_server *server, struct problem *problem)
 {
-    if (!server->engine || !server->step_alarm)
+    server->engine = sim_engine_create(&server->settings, on_token);
+    if (!server->engine || !server->step_alarm || !server->life_alarm)
         return problem_set(problem, "out of memory");
-    server->listener = http_listener_open("127.0.0.1", 0, problem);
-    return server->listener && http_listener_start(server->listener, &server->dealt_to, 1, problem);
+    server->listener = http_listener_open("127.0.0.1", server->url.port, problem);
+    return server->listener &&
+           http_listener_start(server->listener, &server->dealt_to, 1, problem) &&
+           url_parse(slice_of(http_listener_url(server->listener)), &server->url, problem);
+}
+
+static void close_to_clients(struct sim_server *server)
+{
+    http_listener_close(server->listener);
+    server->listener = NULL;
+    http_server_stop(&server->http); /* Which cancels every job. */
+    sim_engine_destroy(server->engine);
+    server->engine = NULL;
+}
+
+static void on_life_alarm(void *owner)
+{
+    struct sim_server *server = owner;
+    struct problem problem;
+    if (!server->listener && open_to_clients(server, &problem))
+        return;
+
+    close_to_clients(server);
+    alarm_clear(server->step_alarm);
+    server->is_stepping = false;
+    alarm_set(server->life_alarm, restart_s);
 }
 
 struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings *settings,
@@ -323,8 +369,8 @@ struct sim_server *sim_server_start(struct loop *loop, const struct sim_settings
     }
     *server = (struct sim_server){
         .settings = *settings,
-        .engine = sim_engine_create(settings, on_token),
         .step_alarm = alarm_create(loop, on_step_due, server),
+        .life_alarm = alarm_create(loop, on_life_alarm, server),
         .tokens_per_write = 1,
         .body_budget.limit = GIB,
         .dealt_to = &server->http,
@@ -355,16 +401,15 @@ void sim_server_batch_events(struct sim_server *server, uint32_t tokens_per_writ
 
 const char *sim_server_url(const struct sim_server *server)
 {
-    return http_listener_url(server->listener);
+    return server->url.text;
 }
 
 void sim_server_stop(struct sim_server *server)
 {
     if (!server)
         return;
-    http_listener_close(server->listener);
-    http_server_stop(&server->http); /* Which cancels every job. */
+    close_to_clients(server);
     alarm_destroy(server->step_alarm);
-    sim_engine_destroy(server->engine);
+    alarm_destroy(server->life_alarm);
     free(server);
 }

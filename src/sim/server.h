@@ -4,6 +4,9 @@
 #include "base/loop.h"
 #include "sim/engine.h"
 
+/* A POST here makes the engine drop every connection, and come back a little later. */
+#define SIM_KILL_PATH "/simulated/kill"
+
 struct sim_server;
 
 /* Listens on a free loopback port. NULL means that `problem` is set. */

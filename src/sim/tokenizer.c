@@ -1,6 +1,9 @@
 #include "sim/tokenizer.h"
 
 #include "base/hash.h"
+#include "sim/output.h"
+
+#define OPENING "assistant: "
 
 static void append_string(struct buffer *text, struct json string)
 {
@@ -128,18 +131,25 @@ bool sim_tokenize(struct json request, enum sim_api api, uint32_t block_tokens,
         append_content(text, json_get(request, sim_prompt_member(api)));
     else
         opens_message = append_conversation(text, request, api);
-    prompt->tokens = (uint32_t)howmany(text->length, SIM_TOKEN_BYTES);
+
+    /* A reply that is being continued has the tokens that it had as output. */
+    struct slice counted = buffer_slice(text);
+    struct sim_said said = opens_message ? (struct sim_said){0} : sim_find_said(counted);
+    counted.length -= said.bytes;
+    if (said.bytes > 0 && api != SIM_API_COMPLETIONS && slice_ends_with(counted, OPENING))
+        counted.length -= strlen(OPENING);
+    prompt->tokens = (uint32_t)howmany(counted.length, SIM_TOKEN_BYTES) + said.tokens;
 
     size_t block_bytes = (size_t)block_tokens * SIM_TOKEN_BYTES;
     uint64_t chain = hash_bytes(json_raw_string(json_get(request, "cache_salt")), 0);
-    for (size_t start = 0; start + block_bytes <= text->length; start += block_bytes) {
+    for (size_t start = 0; start + block_bytes <= counted.length; start += block_bytes) {
         chain = hash_bytes((struct slice){text->data + start, block_bytes}, chain);
         BUFFER_PUSH(&prompt->hashes, chain);
     }
 
     /* The opening is not counted, so that a replay can give a chat an exact number of tokens. */
     if (opens_message)
-        buffer_append_text(text, "assistant: ");
+        buffer_append_text(text, OPENING);
     return !text->failed && !prompt->hashes.failed;
 }
 

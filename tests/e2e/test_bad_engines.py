@@ -49,7 +49,7 @@ def test_an_error_event_after_output_is_a_failure_that_is_not_retried(deploy, la
         accept(exchange)
         exchange.finish(api.output(), api.error_events(500, ENGINE_DEAD))
 
-    fleet = deploy(layout, 2)
+    fleet = deploy(layout, 2, disable_stream_continuation=True)
     fleet.break_first_engine_asked(fail_midway)
 
     response = fleet.ask(api=api, stream=True)

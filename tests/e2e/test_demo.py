@@ -137,6 +137,22 @@ def test_one_engine_pulls_what_another_has_prefilled(demo):
     assert "kv_transfer_params" not in decoded
 
 
+def test_the_printed_way_to_kill_an_engine_leaves_the_stream_whole(demo):
+    path, body = re.search(r"curl -iN http://[^/]+(\S+) -d '(.*)'", demo.output).groups()
+    body = json.loads(body) | {"max_tokens": 200}
+    uncut = demo.post(path, body | {"stream": False}).json()["choices"][0]["text"]
+
+    response = demo.begin(path, body).read_head()
+    first = response.next_event()
+    kill = re.search(r"curl -X POST ENGINE\S+", demo.output)[0]
+    command = shlex.split(kill.replace("ENGINE", response.headers.get("x-kvroute-engine")))
+    subprocess.run([*command, "--silent", "--fail", "--noproxy", "*"], check=True)
+
+    events = [json.loads(data) for data in re.findall(rb"data: (\{.*)", first + response.body)]
+    assert "".join(event["choices"][0]["text"] for event in events) == uncut
+    assert demo.metrics().value("kvroute_streams_moved_total", cause="broken") == 1
+
+
 def test_a_split_fleet_is_compared_and_served_alike_with_light_traffic(tmp_path):
     with serving_demo(tmp_path / "log", "--split") as demo:
         rates = hit_rates(demo.output)

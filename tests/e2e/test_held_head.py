@@ -95,7 +95,7 @@ def test_the_head_and_the_preamble_come_with_the_first_output(deploy, layout, ap
     ids=["unknown type", "text about errors", "text about preambles", "not JSON", "CRLF"],
 )
 def test_any_other_data_event_is_output(deploy, first):
-    fleet = deploy(STREAMING_LAYOUTS[0], 2)
+    fleet = deploy(STREAMING_LAYOUTS[0], 2, disable_stream_continuation=True)
     client, exchange = begin_held_stream(fleet, CHATS)
     exchange.send(first)
     response = client.read_head()
@@ -200,7 +200,7 @@ def test_comments_do_not_put_off_the_limit_on_silence(deploy, layout):
         exchange.send(CHATS.output())
         send_comments_until_abandoned(exchange)
 
-    fleet = deploy(layout, 2, idle_timeout=0.2)
+    fleet = deploy(layout, 2, idle_timeout=0.2, disable_stream_continuation=True)
     fleet.run(stall_with_comments)
     response = fleet.begin(stream=True).read_head()
     assert response.next_event() == CHATS.output()

@@ -68,7 +68,7 @@ def test_streams_that_are_dropped_at_one_moment_are_one_event(deploy, droppers):
             accept(exchange)
             exchange.send(CHATS.output())
 
-        fleet = deploy(layout, 4)
+        fleet = deploy(layout, 4, disable_stream_continuation=True)
         clients, held = open_requests(fleet, 60, begin_output, stream=True)
         responses = [client.read_head() for client in clients]
         dropped = [exchange for exchange in held if exchange.engine in fleet.engines[:droppers]]

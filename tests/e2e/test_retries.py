@@ -213,7 +213,7 @@ def test_retries_stay_within_the_fleets_budget(start_engines, start_router, shar
 
 def test_nothing_is_retried_once_the_client_has_output(start_engines, start_router):
     engines = start_engines(2, script=hold)
-    router = start_router(worker_urls(*engines))
+    router = start_router(worker_urls(*engines), disable_stream_continuation=True)
     client = router.begin(CHAT, chat("hello", stream=True))
     exchange = next_exchange(engines)
     exchange.start_stream()

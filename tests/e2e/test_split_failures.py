@@ -244,7 +244,7 @@ def test_a_prefill_that_never_answers_times_out(flow, start_fleet, route):
 def test_a_decode_stream_that_breaks_ends_in_an_error_and_is_not_repeated(start_fleet, route):
     fleet = start_fleet(decodes=2)
     fleet.hold()
-    router = route(fleet)
+    router = route(fleet, disable_stream_continuation=True)
     client = router.begin(CHAT, chat("hello", stream=True))
     prefilled(fleet.next_prefill())
     decode = fleet.next_decode()

@@ -194,7 +194,7 @@ def test_requests_that_a_killer_takes_along_are_not_quarantined_with_it(deploy, 
 
 
 def test_a_stream_that_got_under_way_is_not_blamed_for_an_earlier_death(deploy):
-    fleet = deploy(LAYOUT, 3)
+    fleet = deploy(LAYOUT, 3, disable_stream_continuation=True)
     held = fleet.hold(accept)
     text = new_text()
     client = fleet.begin(text, stream=True)

@@ -30,6 +30,7 @@ POLICIES = [
 LOAD_GAUGES = [
     "kvroute_requests_in_flight",
     "kvroute_buffered_bytes",
+    "kvroute_continuation_bytes",
     "vllm:num_requests_running",
     "vllm:num_prefill_requests",
     "vllm:num_decoding_requests",

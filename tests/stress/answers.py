@@ -59,8 +59,7 @@ def judge(nonce, streamed, head, body, complete):
 
     pieces = answer_to(prompt_for(nonce), streamed)
     right = b"".join(pieces)
-    while body.startswith(KEEP_ALIVE):
-        body = body.removeprefix(KEEP_ALIVE)
+    body = body.replace(KEEP_ALIVE, b"")
     if not complete:
         return Fate.CUT if right.startswith(body) else Fate.WRONG
     if body == right:

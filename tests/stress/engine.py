@@ -109,6 +109,8 @@ class Connection(Receiver):
         self.received = b""
         if head.startswith(b"GET "):
             self.transport.write(self.engine.get(head.split(b" ")[1], self.transport))
+        elif head.startswith(b"POST /tokenize "):
+            self.transport.write(self.engine.whole(b"", b"404 Not Found"))
         elif not self.fail(body):
             self.complete(body)
 
@@ -161,6 +163,9 @@ class Connection(Receiver):
 
         streamed = b'"stream":true' in body
         pieces = answer_to(prompt, streamed)
+        if b'"continue_final_message":true' in body:
+            said = body.rpartition(b'"content":"')[2].partition(b'"')[0]
+            pieces = pieces[said.count(b" ") :]  # The text of each event has one space.
         if streamed:
             reply = b"".join([engine.stream_head, *map(chunk, pieces), chunk(b"")])
         else:

@@ -103,11 +103,7 @@ def test_chaos(spawn_engine, start_router, figure):
     started = time.monotonic()
 
     with Traffic(router, clients=CLIENTS, leaving=0.01) as traffic:
-        while (
-            traffic.ended - traffic.fates[Fate.LEFT] < REQUESTS
-            or len(inflicted) < len(FAULTS)
-            or (LONG and not traffic.fates[Fate.BROKEN])  # Too rare for a short run to wait for.
-        ):
+        while traffic.ended - traffic.fates[Fate.LEFT] < REQUESTS or len(inflicted) < len(FAULTS):
             wait_until_serving(traffic, engines)
             struck = chance.sample(victims, chance.randint(1, VICTIMS))
             faults = {engine: chance.choice(FAULTS) for engine in struck}
@@ -123,6 +119,8 @@ def test_chaos(spawn_engine, start_router, figure):
     last = router.resident_bytes()
     figure(f"seed {SEED}, {time.monotonic() - started:.0f} s, {traffic}")
     figure(f"{len(resident)} rounds, {dict(inflicted)}, {retries:,.0f} retries")
+    moved = metrics.total("kvroute_streams_moved_total")
+    figure(f"{moved:,.0f} streams moved, {traffic.fates[Fate.BROKEN]:,} ended in an error")
     figure(f"resident {warm / MIB:.1f} MiB after a quarter, {last / MIB:.1f} MiB at the end")
     figure(f"{cpu_seconds(router) / traffic.sent * 1e6:.0f} us of the router's CPU a request")
 

@@ -10,11 +10,11 @@ import { address, count, duration, find, make, share, words } from "./view.js";
  *   reason: string, candidate_count: number, candidates: Candidate[],
  *   left_out: {url: string, why: string}[], left_out_counts: Record<string, number>,
  *   sent_s: number | null, ended_s: number | null, status: number | null,
- *   failure: string | null}} Attempt
+ *   failure: string | null, move_cause?: string, continued_after_tokens?: number}} Attempt
  * @typedef {{request_id: string, time: number, route: string, model: string | null,
  *   engine: string | null, provider: string | null, reason: string | null,
  *   waits_for: string | null, queued_s: number, held_s: number,
- *   outcome: string, status: number | null,
+ *   outcome: string, status: number | null, moves: number, not_moved: string | null,
  *   first_token_s: number | null, duration_s: number | null,
  *   predicted_prompt_tokens: number | null, predicted_cached_tokens: number | null,
  *   reported_prompt_tokens: number | null, reported_cached_tokens: number | null,
@@ -71,8 +71,11 @@ function explainAttempt(attempt, index, all) {
     `${count(one.failure_charge_requests ?? 0)} requests and ` +
     `${count(one.failure_charge_tokens ?? 0)} backlog tokens on top of the load shown.`
   );
+  const move = `It took over the ${attempt.move_cause} stream after ` +
+    `${count(attempt.continued_after_tokens ?? 0)} tokens.`;
   return [
     make("h3", "", `${title}: ${how}`, make("small", "", among)),
+    ...(attempt.move_cause ? [make("p", "", move)] : []),
     candidateTable(attempt),
     ...charges.map((text) => make("p", "quiet", text)),
     ...leftOut,
@@ -109,6 +112,7 @@ function explain(decision) {
         decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
         decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
         decision.held_s > 0 ? `Held for ${duration(decision.held_s)}, to meet the objectives.` : "",
+        decision.not_moved ? `The stream could not move: ${words(decision.not_moved)}.` : "",
       ].join(" "),
     ),
     ...decision.attempts.flatMap(explainAttempt),
@@ -130,6 +134,7 @@ function requestRow(decision) {
     "bad";
   const outcome = decision.outcome === "non_retryable_error" ? "refused" : words(decision.outcome);
   const waiting = decision.waits_for && (decision.waits_for === "objective" ? "held" : "queued");
+  const moved = decision.moves > 0 ? ", moved" : "";
 
   const summary = make(
     "summary",
@@ -141,7 +146,7 @@ function requestRow(decision) {
     make("span", "lesser", words(decision.reason ?? "–")),
     make("span", "number lesser", share(causes && causes.cached / total)),
     make("span", "number lesser", duration(decision.first_token_s)),
-    make("span", tone, `${decision.status ?? ""} ${waiting ?? outcome}`),
+    make("span", tone, `${decision.status ?? ""} ${waiting ?? outcome}${moved}`),
   );
   return make("details", "", summary, explain(decision));
 }

@@ -4,6 +4,7 @@
  */
 #include "discovery/kubernetes/members.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "discovery/roster.h"
 #include "monitor/monitor.h"
@@ -87,6 +88,14 @@ static void describe(const struct kube_member *member)
     }
 }
 
+/* A stream that ends in time is spared a second prefill, and the others need time for theirs. */
+static void set_deadline(struct engine *engine, const struct kube_object *object)
+{
+    const double margin_s = 10;
+    if (object->is_terminating && engine->sources == 1U << SOURCE_KUBERNETES)
+        engine->vacate_s = clock_now_s() + MAX(object->grace_s - margin_s, object->grace_s / 2);
+}
+
 /* A new pod can be seen with an address before the old one is seen to have lost it. */
 static void leave(struct kube_members *members, struct kube_member *member)
 {
@@ -101,6 +110,7 @@ static void leave(struct kube_members *members, struct kube_member *member)
     } else {
         log_info("engine %s leaves the fleet: %s/%s is gone, terminating or not ready",
                  engine->url.text, member->own.object.namespace, member->own.object.name);
+        set_deadline(engine, &member->own.object);
         roster_leave(members->control, engine, SOURCE_KUBERNETES);
     }
     engine_release(engine);

@@ -90,6 +90,10 @@ static bool read_subsets(struct json subsets, struct kube_object *object)
     return count > 0;
 }
 
+enum {
+    GRACE_DEFAULT_S = 30 /* As in Kubernetes. */
+};
+
 bool kube_object_read(struct json json, enum discovered kind, const struct options *options,
                       struct kube_object *object)
 {
@@ -103,8 +107,14 @@ bool kube_object_read(struct json json, enum discovered kind, const struct optio
     object->version = hash_string(json_get(metadata, "resourceVersion"));
     object->process = hash_string(json_get(metadata, "uid"));
     object->labelled_asleep = json_string_is(json_get(labels, "sleeping"), "true");
-    if (json_is_set(json_get(metadata, "deletionTimestamp")))
+    if (json_is_set(json_get(metadata, "deletionTimestamp"))) {
+        uint64_t grace_s;
+        bool has_grace =
+            json_to_unsigned(json_get(metadata, "deletionGracePeriodSeconds"), &grace_s);
+        object->is_terminating = kind == DISCOVERED_PODS;
+        object->grace_s = has_grace ? (double)grace_s : GRACE_DEFAULT_S;
         return true;
+    }
 
     if (kind == DISCOVERED_PODS) {
         object->bootstrap_port = read_bootstrap_port(json_get(metadata, "annotations"), options);

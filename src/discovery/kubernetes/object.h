@@ -16,6 +16,9 @@ struct kube_object {
     unsigned roles;
     uint16_t bootstrap_port;
     bool labelled_asleep;
+
+    bool is_terminating;
+    double grace_s; /* How long a terminating pod is given before it is killed. */
 };
 
 /* False means that it has no usable name. */

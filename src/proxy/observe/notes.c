@@ -127,6 +127,25 @@ void note_first_token(struct request *request, double now_s)
     unlock(request);
 }
 
+void note_move(struct request *request, const char *cause, uint32_t tokens)
+{
+    struct attempt_record *noted = request->leg.noted;
+    lock(request);
+    request->observed.record->moves = request->observed.moves;
+    if (noted) {
+        noted->move_cause = cause;
+        noted->handed_tokens = tokens;
+    }
+    unlock(request);
+}
+
+void note_no_move(struct request *request, const char *reason)
+{
+    lock(request);
+    request->observed.record->unmoved_reason = reason;
+    unlock(request);
+}
+
 void note_end(struct request *request, struct ending ending, int status)
 {
     struct router *router = request->proxy->router;

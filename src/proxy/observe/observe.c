@@ -1,6 +1,7 @@
 #include "proxy/observe/observers.h"
 
 #include "base/log.h"
+#include "metrics/metrics.h"
 
 #include <stdlib.h>
 
@@ -111,6 +112,26 @@ void observe_outputs(struct request *request, uint32_t count)
 void observe_usage(const struct request *request)
 {
     count_usage(request);
+}
+
+void observe_move(struct request *request, const char *cause, uint32_t tokens)
+{
+    log_info("request %s continues on %s after %u tokens", request->id.text,
+             attempt_server(&request->leg), tokens);
+    metrics_count(METRIC_STREAMS_MOVED, LABELS(cause));
+    request->observed.moves++;
+    if (request->observed.record)
+        note_move(request, cause, tokens);
+    if (request->observed.trace)
+        trace_move(&request->leg, cause, tokens);
+}
+
+void observe_no_move(struct request *request, const char *cause, const char *reason)
+{
+    metrics_count(METRIC_STREAMS_NOT_MOVED, LABELS(cause, reason));
+    request->observed.unmoved_reason = reason;
+    if (request->observed.record)
+        note_no_move(request, reason);
 }
 
 /* Failing the engine's count, one for each event of output. */

@@ -28,6 +28,8 @@ struct observation {
     struct trace *trace;         /* NULL unless it is traced. */
     struct recording *recording; /* NULL without --record-trace. */
     uint32_t outputs;            /* Events of the reply that carried output. */
+    uint32_t moves;
+    const char *unmoved_reason; /* Why the stream could not move when it had to, or NULL. */
 };
 
 void observe_arrival(struct request *request);
@@ -52,6 +54,10 @@ void observe_head(const struct request *request, struct buffer *headers);
 void observe_first_token(struct request *request, double now_s);
 void observe_outputs(struct request *request, uint32_t count);
 void observe_usage(const struct request *request);
+
+/* The attempt has taken the stream over, with that many tokens of output in its prompt. */
+void observe_move(struct request *request, const char *cause, uint32_t tokens);
+void observe_no_move(struct request *request, const char *cause, const char *reason);
 
 void observe_end(struct request *request, struct ending ending);
 

@@ -24,6 +24,8 @@ void note_attempt(struct leg *leg);
 void note_failure(struct leg *leg, const char *cause);
 void note_attempt_end(struct leg *leg, double now_s);
 void note_first_token(struct request *request, double now_s);
+void note_move(struct request *request, const char *cause, uint32_t tokens);
+void note_no_move(struct request *request, const char *reason);
 void note_end(struct request *request, struct ending ending, int status);
 
 /* trace.c. The first makes the trace; the others need one. */
@@ -33,6 +35,7 @@ struct trace *trace_begin(const struct request *request);
 
 void trace_attempt(const struct leg *leg);
 void trace_failure(const struct leg *leg, enum call_failure failure, const char *cause);
+void trace_move(const struct leg *leg, const char *cause, uint32_t tokens);
 void trace_attempt_end(const struct leg *leg);
 void trace_end(const struct request *request, struct ending ending, int status);
 

@@ -22,6 +22,9 @@ struct attempt_record {
     int status;          /* The engine's, or zero. */
     const char *failure; /* Why there was no whole reply, or NULL. */
 
+    const char *move_cause; /* NULL unless it took over a stream that had begun. */
+    uint32_t handed_tokens;
+
     /* Engines may leave first, so its targets are cleared. Their names follow, in its order. */
     struct explanation explanation;
     char names[];
@@ -43,6 +46,8 @@ struct record {
 
     struct list attempts;
     uint32_t attempt_count; /* Only the first few and the last are kept. */
+    uint32_t moves;
+    const char *unmoved_reason;
 
     int status; /* What the client was told, or zero. */
     const char *outcome;

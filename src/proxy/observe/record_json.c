@@ -108,6 +108,10 @@ static void write_attempts(const struct record *record, struct buffer *out)
         json_add_number(out, "ended_s", unless_zero(attempt->ended_s));
         json_add_number(out, "status", unless_zero(attempt->status));
         json_add_text(out, "failure", slice_of(attempt->failure));
+        if (attempt->move_cause) {
+            json_add_text(out, "move_cause", slice_of(attempt->move_cause));
+            json_add_number(out, "continued_after_tokens", attempt->handed_tokens);
+        }
         buffer_append_byte(out, '}');
     }
     buffer_append_byte(out, ']');
@@ -164,6 +168,8 @@ void record_write(const struct record *record, struct buffer *out)
     json_add_number(out, "held_s", waits.held_s);
     write_outcome(record, out);
     json_add_number(out, "attempt_count", record->attempt_count);
+    json_add_number(out, "moves", record->moves);
+    json_add_text(out, "not_moved", slice_of(record->unmoved_reason));
     write_attempts(record, out);
     buffer_append_byte(out, '}');
 }

@@ -160,6 +160,15 @@ void trace_failure(const struct leg *leg, enum call_failure failure, const char 
     find_leg(leg)->cause = cause;
 }
 
+void trace_move(const struct leg *leg, const char *cause, uint32_t tokens)
+{
+    struct leg_trace *traced = find_leg(leg);
+    if (!traced->is_attempting)
+        return;
+    span_set_text(&traced->attempt, "kvroute.move_cause", cause);
+    span_set_number(&traced->attempt, "kvroute.continued_after_tokens", tokens);
+}
+
 /* Gives `span` the fate of the leg's latest attempt. */
 static void end_as_attempt(const struct request *request, const struct leg_trace *traced,
                            struct span *span)
@@ -196,6 +205,10 @@ static void end_request(const struct request *request, struct ending ending, int
         describe_status(span, request, status);
     describe_request_end(span, request, trace->engine_url, trace->decision);
     span_set_text(span, "kvroute.outcome", ending_name(ending));
+    if (request->observed.moves > 0)
+        span_set_number(span, "kvroute.moves", request->observed.moves);
+    if (request->observed.unmoved_reason)
+        span_set_text(span, "kvroute.not_moved", request->observed.unmoved_reason);
 
     /* A stream that breaks has already been given its 200. */
     if (ending.error_type && (status >= 500 || ending.own_status >= 500))
