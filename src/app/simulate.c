@@ -114,9 +114,35 @@ static double first_given(double scored_s, double told_s, double usual_s)
 
 static struct window window_of(const struct simulation_options *flags)
 {
-    double usual_end_s = flags->sessions > 0 ? flags->warmup_s + usual_closed_loop_s : INFINITY;
+    bool is_endless = flags->sessions > 0 || flags->tenants.count > 0;
+    double usual_end_s = is_endless ? flags->warmup_s + usual_closed_loop_s : INFINITY;
     return (struct window){flags->warmup_s,
                            flags->duration_s > 0 ? flags->duration_s : usual_end_s};
+}
+
+static bool read_senders(const struct simulation_options *flags, struct experiment *experiment,
+                         struct problem *problem)
+{
+    if (flags->tenants.count > SENDERS_MAX)
+        return problem_set(problem, "--tenant may be given at most %d times", SENDERS_MAX);
+    experiment->sender_count = MAX(flags->tenants.count, 1);
+
+    size_t timed = 0;
+    for (size_t i = 0; i < experiment->sender_count; i++) {
+        struct sender *sender = &experiment->senders[i];
+        *sender = (struct sender){.weight = 1, .speed = 1};
+        if (flags->tenants.count > 0 &&
+            !sender_parse(sender, slice_of(flags->tenants.items[i]), problem))
+            return false;
+        if (sender->sessions == 0 || sender->is_batch)
+            sender->sessions = sender->is_batch ? 0 : (size_t)flags->sessions;
+        experiment->sessions += sender->sessions;
+        timed += sender->sessions == 0 && !sender->is_batch;
+    }
+    if (experiment->sessions > 0 && (timed > 0 || flags->finds_capacity))
+        return problem_set(problem, "a tenant with sessions= needs every other tenant to have "
+                                    "sessions= or batch too, and cannot go with --find-capacity");
+    return true;
 }
 
 static bool read_arguments(struct simulation *simulation, int count, const char *const *arguments,
@@ -152,12 +178,12 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         .streamed_share = flags->streamed_share,
         .seed = (uint64_t)flags->seed,
         .token_error = flags->token_error,
-        .sessions = (size_t)flags->sessions,
+        .ignores_tenants = flags->ignores_tenants,
         .window = window_of(flags),
         .patience_s = flags->patience_s,
         .impatient_share = flags->impatient_share,
     };
-    return true;
+    return read_senders(flags, &simulation->study.experiment, problem);
 }
 
 static bool load_requests(struct simulation *simulation, struct problem *problem)
@@ -176,8 +202,8 @@ static bool load_requests(struct simulation *simulation, struct problem *problem
     }
 
     count = count > 0 ? count : SIZE_MAX;
-    return flags->sessions > 0 ? trace_finish_closed(trace, count, problem)
-                               : trace_finish(trace, count, problem);
+    return simulation->study.experiment.sessions > 0 ? trace_finish_closed(trace, count, problem)
+                                                     : trace_finish(trace, count, problem);
 }
 
 static void show_progress(const struct finding *finding, double speed)

@@ -21,10 +21,15 @@
     X(integer, sessions, "sessions", NULL, \
       "Keep this many conversations going. Each sends its next turn when the last reply has " \
       "ended and its pause has passed.", .minimum = 1, .maximum = 1e6) \
+    X(words, tenants, "tenant", NULL, \
+      "A tenant that sends its own copy of the requests, as NAME[,weight=W][,speed=S]" \
+      "[,sessions=N][,batch]. With batch it is an endless batch job. Repeat it for up to eight.") \
+    X(toggle, ignores_tenants, "ignore-tenants", NULL, \
+      "Send the tenants' requests, but do not tell the router whose they are.") \
     X(seconds, warmup_s, "warmup", NULL, "Measure nothing before this time.") \
     X(seconds, duration_s, "duration", NULL, \
-      "Measure nothing after this time, which includes the warm-up. With --sessions it is an " \
-      "hour after the warm-up unless given.", .minimum = 1e-3, .maximum = 1e7) \
+      "Measure nothing after this time, which includes the warm-up. With --sessions or " \
+      "--tenant it is an hour after the warm-up unless given.", .minimum = 1e-3, .maximum = 1e7) \
     X(seconds, patience_s, "patience", NULL, \
       "Clients give up on a request that has not ended after this long.", .minimum = 1e-6) \
     X(number, impatient_share, "impatient", "1", \

@@ -32,8 +32,10 @@ static void finish(struct replayed_request *replayed, enum fate fate)
     struct run *run = replayed->run;
     double now_s = run->events.now_s;
     replayed->result.fate = fate;
-    if (replayed->job.prompt_tokens == 0)
+    if (replayed->job.prompt_tokens == 0) {
         replayed->result.held_s = now_s - replayed->result.arrived_s;
+        clients_hear_sent(replayed);
+    }
 
     lease_return(&replayed->lease, fate == FATE_SERVED ? VERDICT_SUCCESS : VERDICT_NONE, now_s);
     scheduler_end(&run->scheduler, &replayed->ticket, now_s);
@@ -138,6 +140,8 @@ void replay_send(struct replayed_request *replayed, uint32_t engine)
     replayed->job = (struct sim_job){request->prompt_tokens, request->output_tokens,
                                      replayed->hashes, request->block_count};
 
+    clients_hear_sent(replayed);
+
     struct problem too_long;
     if (!sim_engine_submit(node->engine, &replayed->job, &too_long))
         finish(replayed, FATE_TOO_LONG);
@@ -189,6 +193,13 @@ void replay_arrive(struct replayed_request *replayed)
     replayed->ticket.waiter.wake = on_wake;
     replayed->ticket.hold.arrived_s = replayed->result.arrived_s;
     replayed->ticket.fingerprint = replayed->hashes[replayed->result.request->block_count - 1];
+    if (experiment_has_tenants(replayed->run->experiment) &&
+        !replayed->run->experiment->ignores_tenants) {
+        struct hold *hold = &replayed->ticket.hold;
+        hold->is_shared = true;
+        hold->is_background = hold->is_batch = replayed->source->sender->is_batch;
+        replayed->ticket.share = &replayed->source->share;
+    }
     replayed->next_try.run = dispatch;
     if (replayed->run->gate)
         session_gate_arrive(replayed->run->gate, replayed);

@@ -17,11 +17,21 @@ struct experiment {
     uint64_t seed;
     double token_error; /* The router's count of a prompt's tokens, over the true count. */
 
-    size_t sessions; /* The conversations of a closed loop. With zero, arrivals keep their times. */
+    /* There is at least one. Without tenants it has no name, and sends the trace just once. */
+    struct sender senders[SENDERS_MAX];
+    size_t sender_count;
+    bool ignores_tenants;
+
+    size_t sessions; /* Of all senders together. */
     struct window window;
     double patience_s; /* Zero if no client gives up. */
     double impatient_share;
 };
+
+static inline bool experiment_has_tenants(const struct experiment *experiment)
+{
+    return experiment->senders[0].name.length > 0;
+}
 
 /* Starts from empty caches. False means out of memory. */
 bool replay(const struct experiment *experiment, const struct policy *policy, double speed,

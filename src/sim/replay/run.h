@@ -14,9 +14,23 @@ struct replayed_engine {
     bool is_stepping;
 };
 
+/* A sender at work. */
+struct source {
+    struct run *run;
+    const struct sender *sender;
+    struct share share;
+    struct sim_event arrival;
+    size_t next_request; /* The position in the trace. */
+    uint64_t lap;        /* Names this pass through the trace. Zero keeps the trace's own blocks. */
+    double lap_start_s;
+    size_t waiting; /* Its requests that have not been sent to an engine. */
+    size_t open;
+};
+
 /* A request, from its arrival to its end. */
 struct replayed_request {
     struct run *run;
+    struct source *source;
     struct conversation *conversation; /* NULL unless the loop is closed. */
     uint64_t session;                  /* Only baselines that need session ids may read this. */
     struct request_result result;
@@ -41,9 +55,7 @@ struct run {
     struct outcomes outcomes;
 
     /* The clients. */
-    struct sim_event arrival;
-    size_t next_request;  /* The position in the trace. */
-    uint64_t lap;         /* How often a closed loop has wrapped. */
+    struct source sources[SENDERS_MAX];
     size_t measured_open; /* Requests that arrived in the window, and have not ended. */
     struct conversation *conversations;
     struct random random;
@@ -61,6 +73,9 @@ struct run {
 
 /* clients.c. False means out of memory. */
 bool clients_start(struct run *run);
+
+/* The request has left the router, for an engine or for good. */
+void clients_hear_sent(struct replayed_request *replayed);
 
 /* Takes the request's result, and frees the request. */
 void clients_hear_end(struct replayed_request *replayed);

@@ -46,6 +46,11 @@ static void score_rates(struct score *score, const struct request_result *result
             continue;
         last_end_s = MAX(last_end_s, result->ended_s);
         score->requests_per_s++;
+
+        struct sender_score *sender = &score->senders[result->sender];
+        sender->requests_per_s++;
+        sender->prefill_tokens_per_s += result->request->prompt_tokens - result->cached_tokens;
+        sender->output_tokens_per_s += result->request->output_tokens;
         if (is_within(objective, result)) {
             score->good_requests_per_s++;
             score->good_tokens_per_s += result->request->prompt_tokens;
@@ -60,6 +65,13 @@ static void score_rates(struct score *score, const struct request_result *result
     score->requests_per_s /= served_s;
     score->good_requests_per_s /= offered_s;
     score->good_tokens_per_s /= offered_s;
+    for (struct sender_score *sender = score->senders; sender < score->senders + SENDERS_MAX;
+         sender++) {
+        sender->within_objective /= (double)MAX(sender->requests, 1);
+        sender->requests_per_s /= served_s;
+        sender->prefill_tokens_per_s /= served_s;
+        sender->output_tokens_per_s /= served_s;
+    }
 }
 
 bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t engines,
@@ -85,6 +97,8 @@ bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t
         score->fates[result->fate]++;
         score->held_share += result->held_s > 0;
         score->held_max_s = MAX(score->held_max_s, result->held_s);
+        score->senders[result->sender].requests++;
+        score->senders[result->sender].unserved += result->fate != FATE_SERVED;
         if (result->fate != FATE_SERVED)
             continue;
 
@@ -98,6 +112,7 @@ bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t
         score->within_ttft += result->ttft_s <= objective->ttft_s;
         score->within_tpot += result->tpot_s <= objective->tpot_s;
         score->within_objective += is_within(objective, result);
+        score->senders[result->sender].within_objective += is_within(objective, result);
     }
 
     double requests = (double)MAX(score->requests, 1);

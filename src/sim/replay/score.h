@@ -1,6 +1,7 @@
 /* What a replay is judged by. */
 #pragma once
 
+#include "sim/replay/senders.h"
 #include "sim/replay/trace.h"
 
 struct objective {
@@ -20,6 +21,7 @@ enum fate {
 /* What became of one request. */
 struct request_result {
     const struct trace_request *request;
+    uint32_t sender;
     enum fate fate;
     double arrived_s;
     double ended_s;
@@ -60,6 +62,15 @@ struct spread {
 /* Sorts the values. All zeros if there are none. */
 struct spread spread_of(double *values, size_t count);
 
+struct sender_score {
+    size_t requests;
+    size_t unserved;
+    double within_objective; /* A share of its requests. */
+    double requests_per_s;
+    double prefill_tokens_per_s;
+    double output_tokens_per_s;
+};
+
 struct score {
     double speed;
     double hit_rate; /* The share of prompt tokens that engines had cached. */
@@ -79,6 +90,7 @@ struct score {
     double good_tokens_per_s;
     size_t conversations;
     struct spread conversation_s;
+    struct sender_score senders[SENDERS_MAX];
 };
 
 /* Leaves `speed` alone. False means out of memory. */

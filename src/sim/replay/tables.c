@@ -46,6 +46,17 @@ static void write_setting(const struct study *study, struct buffer *out)
                       study->findings[0].score.fates[FATE_TOO_LONG]);
 }
 
+static void write_tenant_rows(const struct experiment *experiment, const struct score *score,
+                              struct buffer *out)
+{
+    for (size_t i = 0; experiment_has_tenants(experiment) && i < experiment->sender_count; i++) {
+        const struct sender_score *sender = &score->senders[i];
+        buffer_printf(out, "  %-18.*s%66.1f%% %15.2f %8zu\n",
+                      SLICE_PRINT(experiment->senders[i].name), 100 * sender->within_objective,
+                      sender->requests_per_s, sender->unserved);
+    }
+}
+
 static void write_row(const struct finding *finding, struct buffer *out)
 {
     const struct score *score = &finding->score;
@@ -74,11 +85,13 @@ void study_write_table(const struct study *study, struct buffer *out)
                   study->findings[0].capacity == CAPACITY_NOT_SOUGHT ? "speed" : "capacity", "rate",
                   "mean", "p50", "p90", "p99", "mean", "p90", "scored", "skew", "a second",
                   "served");
-    for (size_t i = 0; i < study->count; i++)
+    for (size_t i = 0; i < study->count; i++) {
         write_row(&study->findings[i], out);
+        write_tenant_rows(&study->experiment, &study->findings[i].score, out);
+    }
 
-    /* These replay the trace in its own order, which a closed loop does not keep. */
-    if (study->experiment.sessions > 0)
+    /* These replay the trace in its own order, which a closed loop and tenants do not keep. */
+    if (study->experiment.sessions > 0 || experiment_has_tenants(&study->experiment))
         return;
     buffer_printf(out, "%-30s%7.1f%%\n%-30s%7.1f%%\n", "one pooled cache",
                   100 * study->pooled_hit_rate, "an endless cache", 100 * study->endless_hit_rate);
@@ -91,6 +104,24 @@ static void write_spread(struct buffer *out, const char *name, const struct spre
                   "\"%s_max_s\":%.6g",
                   name, spread->mean, name, spread->p50, name, spread->p90, name, spread->p99, name,
                   spread->max);
+}
+
+static void write_tenants(const struct experiment *experiment, const struct score *score,
+                          struct buffer *out)
+{
+    for (size_t i = 0; i < experiment->sender_count; i++) {
+        const struct sender_score *sender = &score->senders[i];
+        buffer_append_text(out, i == 0 ? ",\"tenants\":[{\"name\":" : ",{\"name\":");
+        json_write_string(out, experiment->senders[i].name);
+        buffer_printf(out,
+                      ",\"requests\":%zu,\"unserved\":%zu,\"within_objective\":%.6g,"
+                      "\"requests_per_s\":%.6g,\"prefill_tokens_per_s\":%.6g,"
+                      "\"output_tokens_per_s\":%.6g}",
+                      sender->requests, sender->unserved, sender->within_objective,
+                      sender->requests_per_s, sender->prefill_tokens_per_s,
+                      sender->output_tokens_per_s);
+    }
+    buffer_append_byte(out, ']');
 }
 
 static void write_line(const struct study *study, const struct finding *finding, struct buffer *out)
@@ -123,6 +154,8 @@ static void write_line(const struct study *study, const struct finding *finding,
                       score->conversations);
         write_spread(out, "conversation", &score->conversation_s);
     }
+    if (experiment_has_tenants(experiment))
+        write_tenants(experiment, score, out);
     buffer_printf(out,
                   ",\"scored_ttft_s\":%.6g,\"scored_tpot_s\":%.6g,\"pooled_hit_rate\":%.6g,"
                   "\"endless_hit_rate\":%.6g}\n",
