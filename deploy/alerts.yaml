@@ -60,7 +60,7 @@ groups:
         annotations:
           summary: A request has brought down two engines. The router's log has its id.
 
-      # A busy router with objectives always holds a few requests, by design.
+      # The second series counts the requests whose wait is no sign of overload.
       - alert: KvrouteQueueing
         expr: sum by (job) (kvroute_requests_queued - kvroute_requests_held) > 0
         for: 10m

@@ -92,6 +92,37 @@ static void read_balance(struct readings *readings, const struct pool *everyone)
     readings_add(readings, METRIC_FEWEST_RUNNING, NO_LABELS, MIN(fewest, most));
 }
 
+/* vLLM labels its own queue with its first base model, whichever name or adapter was asked for. */
+static const char *engines_model_name(const struct fleet_view *view, const struct pool *pool)
+{
+    const struct pool *base =
+        pool->count > 0 ? fleet_find_base_pool(view, pool->targets[0]->engine) : NULL;
+    return (base ? base : pool)->model->name;
+}
+
+/* Returns how many of the model's held requests are no sign of a lack of engines. */
+static uint32_t read_held(struct readings *readings, const struct fleet_view *view,
+                          const struct pool *pool)
+{
+    const struct model *model = pool->model;
+    bool shows_zeros = pool != &view->unlisted && !model->is_adapter;
+    uint32_t waiting = 0;
+    uint32_t unhurried = 0;
+    for (enum hold_reason reason = HOLD_PLANNED; reason < HOLD_REASON_COUNT; reason++) {
+        uint32_t held = traffic_held(&model->traffic, reason);
+        if (held > 0 || shows_zeros)
+            readings_add(readings, METRIC_MODEL_HELD, LABELS(model->name, hold_reason_name(reason)),
+                         held);
+        waiting += reason != HOLD_BACKGROUND ? held : 0;
+        unhurried += reason == HOLD_BACKGROUND || reason == HOLD_PLANNED ? held : 0;
+    }
+
+    /* A series that stood at zero would lower every average over the engines' series. */
+    if (waiting > 0)
+        readings_add(readings, METRIC_WAITING, LABELS(engines_model_name(view, pool)), waiting);
+    return unhurried;
+}
+
 static void write_page(struct router *router, const struct fleet_view *view, struct buffer *out)
 {
     struct readings readings = {0};
@@ -106,10 +137,12 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     host_read(&readings);
     read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
-    size_t held = router->scheduler.held;
+    size_t unhurried = 0;
+    for (size_t i = 0; i <= view->pool_count; i++)
+        unhurried += read_held(&readings, view, fleet_view_pool(view, i));
+    readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)unhurried);
     readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS,
-                 (double)(router->scheduler.queued + held));
-    readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)held);
+                 (double)(router->scheduler.queued + MAX(router->scheduler.held, unhurried)));
     readings_add(&readings, METRIC_BUFFERED_BYTES, NO_LABELS, (double)router->body_budget.used);
     readings_add(&readings, METRIC_CONTINUATION_BYTES, NO_LABELS,
                  (double)router->continuation_budget.used);

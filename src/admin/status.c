@@ -76,6 +76,27 @@ static void write_target(struct router *router, const struct target *target, str
     buffer_append_byte(out, '}');
 }
 
+static void write_holds(const struct fleet_view *view, struct buffer *out)
+{
+    const char *opening = "{";
+    buffer_append_text(out, ",\"holds\":[");
+    for (size_t i = 0; i <= view->pool_count; i++) {
+        const struct model *model = fleet_view_pool(view, i)->model;
+        for (enum hold_reason reason = HOLD_PLANNED; reason < HOLD_REASON_COUNT; reason++) {
+            uint32_t held = traffic_held(&model->traffic, reason);
+            if (held == 0)
+                continue;
+            buffer_append_text(out, opening);
+            opening = ",{";
+            json_add_text(out, "model", slice_of(model->name));
+            json_add_text(out, "reason", slice_of(hold_reason_name(reason)));
+            json_add_number(out, "value", held);
+            buffer_append_byte(out, '}');
+        }
+    }
+    buffer_append_byte(out, ']');
+}
+
 static void write_status(struct router *router, const struct fleet_view *view, struct buffer *out)
 {
     static const struct summary summaries[] = {
@@ -89,6 +110,7 @@ static void write_status(struct router *router, const struct fleet_view *view, s
     json_add_number(out, "uptime_s", clock_now_s() - router->started_s);
     json_add_number(out, "queued", (double)router->scheduler.queued);
     json_add_number(out, "held", (double)router->scheduler.held);
+    write_holds(view, out);
     metrics_summarise(summaries, COUNT_OF(summaries), out);
 
     buffer_append_text(out, ",\"engines\":[");

@@ -80,6 +80,8 @@ void status_write_text(struct json status, struct buffer *out)
                   number_of(status, "held"), number_of(status, "successes"),
                   number_of(status, "failures"));
     write_engines(status, out);
+    write_shares("Held requests by model, and what they wait for", json_get(status, "holds"),
+                 (const char *const[]){"model", "reason", NULL}, out);
     write_shares("Prompt tokens by cause", json_get(status, "prompt_tokens"),
                  (const char *const[]){"cause", NULL}, out);
     write_shares("Decisions", json_get(status, "decisions"),

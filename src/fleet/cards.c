@@ -249,16 +249,30 @@ void fleet_write_model_names(const struct engine *engine, size_t count_max, stru
     buffer_append_byte(out, ']');
 }
 
-void fleet_write_base_model(const struct engine *engine, struct buffer *out)
+/* Needs the fleet's lock. */
+static const struct model *base_model(const struct engine *engine)
 {
-    pthread_mutex_lock(&engine->fleet->lock);
     const struct model *base = engine->fleet->unknown;
     for (size_t i = engine->card_count; i-- > 0;) {
         if (!engine->cards[i].model->is_adapter)
             base = engine->cards[i].model;
     }
-    json_write_string(out, slice_of(base->name));
+    return base;
+}
+
+void fleet_write_base_model(const struct engine *engine, struct buffer *out)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    json_write_string(out, slice_of(base_model(engine)->name));
     pthread_mutex_unlock(&engine->fleet->lock);
+}
+
+const struct pool *fleet_find_base_pool(const struct fleet_view *view, const struct engine *engine)
+{
+    pthread_mutex_lock(&engine->fleet->lock);
+    const struct pool *pool = fleet_view_find(view, slice_of(base_model(engine)->name));
+    pthread_mutex_unlock(&engine->fleet->lock);
+    return pool;
 }
 
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out)

@@ -67,6 +67,9 @@ void fleet_write_base_model(const struct engine *engine, struct buffer *out);
 /* Appends the card of the model or, for an adapter, NULL or an unlisted model, of a base model. */
 bool fleet_write_base_card(struct engine *engine, const struct model *model, struct buffer *out);
 
+/* The pool of the first base model that the engine lists. May be NULL. */
+const struct pool *fleet_find_base_pool(const struct fleet_view *view, const struct engine *engine);
+
 /* Appends the engine's own card for the model. False means that it has none. */
 bool fleet_write_card(struct engine *engine, const struct model *model, struct buffer *out);
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -20,6 +21,12 @@ enum hold_reason {
     HOLD_BACKGROUND, /* It may use only time that nobody else wants. */
     HOLD_REASON_COUNT,
 };
+
+static inline const char *hold_reason_name(enum hold_reason reason)
+{
+    static const char *const names[] = {NULL, "objective", "cache_room", "turn", "idle_time"};
+    return names[reason];
+}
 
 /* How soon cached tokens are used again. See placement/reuse_pauses.h. */
 struct reuse_pauses {
@@ -63,6 +70,12 @@ struct traffic {
     double next_cold_s;
     double next_background_s;
 
-    /* The scheduler keeps these counts. */
+    /* The scheduler keeps these counts. The second is of requests that only one engine can take. */
     _Atomic uint32_t held[HOLD_REASON_COUNT];
+    _Atomic uint32_t held_apart[HOLD_REASON_COUNT];
 };
+
+static inline uint32_t traffic_held(const struct traffic *traffic, enum hold_reason reason)
+{
+    return traffic->held[reason] + traffic->held_apart[reason];
+}

@@ -43,6 +43,12 @@ struct fleet_view {
 /* NULL if the fleet has never had that model, or has forgotten it. */
 const struct pool *fleet_view_find(const struct fleet_view *view, struct slice model);
 
+/* Each model's pool in turn, and last, at `pool_count`, the one for unlisted models. */
+static inline const struct pool *fleet_view_pool(const struct fleet_view *view, size_t position)
+{
+    return position < view->pool_count ? &view->pools[position] : &view->unlisted;
+}
+
 /* By the text of its parsed URL. May be NULL. */
 struct engine *fleet_view_find_engine(const struct fleet_view *view, const char *url);
 

@@ -48,9 +48,12 @@
     X(REQUESTS_IN_FLIGHT, GAUGE, "kvroute_requests_in_flight", "", \
       "Requests read and not yet finished.") \
     X(REQUESTS_QUEUED, GAUGE, "kvroute_requests_queued", "", \
-      "Those of them that wait for a limit or for an engine, or are held for --ttft-objective.") \
+      "Those of them that wait for a limit or for an engine, or are held.") \
     X(REQUESTS_HELD, GAUGE, "kvroute_requests_held", "", \
-      "Those of the queued that are held for --ttft-objective.") \
+      "Those of the queued that are no backlog: they are held for the moment that suits " \
+      "--ttft-objective, or for idle time.") \
+    X(MODEL_HELD, GAUGE, "kvroute_model_requests_held", "model,reason", \
+      "All held requests, by what they wait for: cache_room, turn, objective or idle_time.") \
     X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", "Time spent in the queue.") \
     X(RELOADS, COUNTER, "kvroute_config_reloads_total", "result", \
       "Attempts to reload the settings: success or failure.") \
@@ -105,6 +108,8 @@
       "The same from the first token, for streams.") \
     X(MEAN_TOKEN_GAP, GAUGE, "vllm:avg_itl", "server", \
       "The same between tokens, for streams that report usage.") \
+    X(WAITING, GAUGE, "vllm:num_requests_waiting", "model_name", \
+      "Held requests that would otherwise wait in an engine. Absent while there are none.") \
     X(ENGINE_SWAPPED, GAUGE, "vllm:num_requests_swapped", "server", \
       "Requests that the engine says it has swapped out, as only old ones do.") \
     X(ENGINE_QUERIES, GAUGE, "vllm:gpu_prefix_cache_queries_total", "server", \

@@ -51,6 +51,12 @@ static inline bool awaited_is_hold(enum awaited awaited)
     return awaited >= AWAITED_OBJECTIVE;
 }
 
+static inline enum hold_reason awaited_hold_reason(enum awaited awaited)
+{
+    return awaited_is_hold(awaited) ? (enum hold_reason)(awaited - AWAITED_OBJECTIVE + HOLD_PLANNED)
+                                    : HOLD_NONE;
+}
+
 /* Embedded in whatever waits. */
 struct waiter {
     struct heap_node node;

@@ -72,7 +72,7 @@ void line_prepare(struct scheduler *scheduler, struct ticket *ticket, double now
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-/* Placement makes newcomers yield to these counts, so they leave out lines for a single engine. */
+/* Placement makes newcomers yield to a model's lines, so those for a single engine count apart. */
 static void count_held(struct scheduler *scheduler, struct ticket *ticket, int change)
 {
     const struct flow_key *flow = ticket_flow(ticket);
@@ -81,6 +81,8 @@ static void count_held(struct scheduler *scheduler, struct ticket *ticket, int c
     flow->model->held += (size_t)change;
     if (flow->kind == FLOW_MODEL)
         flow->model->traffic.held[flow->hold] += (uint32_t)change;
+    else
+        flow->model->traffic.held_apart[flow->hold] += (uint32_t)change;
 }
 
 void line_leave(struct scheduler *scheduler, struct ticket *ticket)

@@ -11,6 +11,7 @@ import { count, drawBars, duration, find, words } from "./view.js";
  * @typedef {{version: string, policy: string, started: number, uptime_s: number,
  *   follows_cache: boolean, tracks_cache: boolean,
  *   shutting_down: boolean, in_flight: number, queued: number, held: number,
+ *   holds: {model: string, reason: string, value: number}[],
  *   successes: number, failures: number,
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
  *   prompt_tokens: {cause: string, value: number}[],
@@ -83,7 +84,9 @@ function drawTotals(status) {
     `up ${duration(status.uptime_s)}`,
     `${count(status.in_flight)} in flight`,
     `${count(status.queued)} queued`,
-    ...(status.held > 0 ? [`${count(status.held)} held`] : []),
+    ...status.holds.map(({ model, reason, value }) =>
+      `${count(value)} of ${model} held for ${words(reason)}`
+    ),
   ].join(" · ");
 
   const causes = CAUSES.map((row) => ({

@@ -2,6 +2,14 @@
 
 import { address, count, duration, find, make, share, words } from "./view.js";
 
+/** @type {Record<string, string>} */
+const HOLDS = {
+  objective: "to meet the objectives",
+  cache_room: "until a cache had room",
+  turn: "until an engine could start it",
+  idle_time: "until an engine was idle",
+};
+
 /**
  * @typedef {{url: string, chosen: boolean, cached_tokens: number | null, source: string | null,
  *   in_flight: number, backlog_tokens: number | null, cost: number | null,
@@ -13,7 +21,7 @@ import { address, count, duration, find, make, share, words } from "./view.js";
  *   failure: string | null, move_cause?: string, continued_after_tokens?: number}} Attempt
  * @typedef {{request_id: string, time: number, route: string, model: string | null,
  *   engine: string | null, provider: string | null, reason: string | null,
- *   waits_for: string | null, queued_s: number, held_s: number,
+ *   waits_for: string | null, queued_s: number, held_s: number, held_for: string | null,
  *   outcome: string, status: number | null, moves: number, not_moved: string | null,
  *   first_token_s: number | null, duration_s: number | null,
  *   predicted_prompt_tokens: number | null, predicted_cached_tokens: number | null,
@@ -111,7 +119,9 @@ function explain(decision) {
         causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
         decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
         decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
-        decision.held_s > 0 ? `Held for ${duration(decision.held_s)}, to meet the objectives.` : "",
+        decision.held_for
+          ? `Held for ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.`
+          : "",
         decision.not_moved ? `The stream could not move: ${words(decision.not_moved)}.` : "",
       ].join(" "),
     ),
@@ -133,7 +143,7 @@ function requestRow(decision) {
   const tone = { success: "good", open: "accent", client_closed: "wary" }[decision.outcome] ??
     "bad";
   const outcome = decision.outcome === "non_retryable_error" ? "refused" : words(decision.outcome);
-  const waiting = decision.waits_for && (decision.waits_for === "objective" ? "held" : "queued");
+  const waiting = decision.waits_for && (decision.waits_for in HOLDS ? "held" : "queued");
   const moved = decision.moves > 0 ? ", moved" : "";
 
   const summary = make(

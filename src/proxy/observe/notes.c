@@ -64,6 +64,8 @@ void note_wait(struct request *request, enum awaited awaited)
     lock(request);
     record->waits = record_waits(record, age_s);
     record->awaited = awaited;
+    if (record->held_for == HOLD_NONE)
+        record->held_for = awaited_hold_reason(awaited);
     record->waiting_since_s = age_s;
     unlock(request);
 }

@@ -41,6 +41,7 @@ struct record {
     bool streamed;
 
     enum awaited awaited;
+    enum hold_reason held_for; /* Why it was first held. */
     double waiting_since_s;
     struct waits waits; /* Those that are over. */
 

@@ -60,10 +60,10 @@ static void write_left_out(const struct explanation *explanation, const char **n
 
 void awaited_write(enum awaited awaited, struct buffer *out)
 {
-    static const char *const names[] = {NULL,         "admission", "engine",
-                                        "engine",     "admission", "objective",
-                                        "cache_room", "turn",      "idle_time"};
-    json_add_text(out, "waits_for", slice_of(names[awaited]));
+    static const char *const queues[] = {NULL, "admission", "engine", "engine", "admission"};
+    json_add_text(out, "waits_for",
+                  slice_of(awaited_is_hold(awaited) ? hold_reason_name(awaited_hold_reason(awaited))
+                                                    : queues[awaited]));
 }
 
 void decision_write(const char *engine, struct decision decision, struct buffer *out)
@@ -166,6 +166,7 @@ void record_write(const struct record *record, struct buffer *out)
     awaited_write(record->awaited, out);
     json_add_number(out, "queued_s", waits.queued_s);
     json_add_number(out, "held_s", waits.held_s);
+    json_add_text(out, "held_for", slice_of(hold_reason_name(record->held_for)));
     write_outcome(record, out);
     json_add_number(out, "attempt_count", record->attempt_count);
     json_add_number(out, "moves", record->moves);
