@@ -66,6 +66,7 @@ def kvroute_settings(site: Site) -> list[str]:
         *("--policy", "least_delay"),
         *("--log-level", "warning"),
         *("--engine-stats-interval", f"{5 / site.time_scale:.3f}"),
+        *("--max-hold", f"{300 / site.time_scale:.3f}"),
     ]
 
 

@@ -5,17 +5,17 @@ A failed request fails the run; a missed goal is only marked.
 """
 
 import argparse
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from downloads import REPOSITORY
 from processes import BenchmarkError, progress, run_benchmark
 from proxies import KVROUTE, PEERS
+from replaying.entrants import add_entrant_arguments, choose_entrants
 from replaying.plot import draw
 from replaying.prompts import PATHS, read_trace, spread
 from replaying.report import render, run_cells
-from replaying.runs import Entrant, Setting, replay, simulate
+from replaying.runs import Setting, replay, simulate
 
 ROUTERS = {proxy.name: proxy for proxy in (KVROUTE, *PEERS)}
 CAPACITY_SHARE = 0.7
@@ -25,9 +25,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("trace", type=Path)
-    add("--routers", nargs="+", choices=ROUTERS, default=list(ROUTERS))
+    add_entrant_arguments(parser, ROUTERS)
     add("--apis", nargs="+", choices=PATHS, default=list(PATHS))
-    add("--replicas", type=int, help="also run this many kvroutes, with and without shared state")
     add("--speed", type=float, help="of arrivals (default: 70%% of kvroute's simulated capacity)")
     add("--time-scale", type=float, default=20, help="model seconds in a real one (default: 20)")
     add("--requests", type=int, help="replay only the first so many")
@@ -36,13 +35,6 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--engines", type=int, default=8, help="(default: 8)")
     add("--kv-tokens", type=int, default=1_000_000, help="each engine's cache (default: 1000000)")
-    add(
-        "--flags",
-        action="append",
-        default=[],
-        metavar="ROUTER='FLAGS'",
-        help="more flags for that router, which override the benchmark's",
-    )
     add("--plot", type=Path, metavar="FILE.svg")
     add("--build", type=Path, default=REPOSITORY / "build", help="holds kvroute (default: build/)")
 
@@ -50,24 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("speed", "time_scale", "requests", "spread", "engines", "kv_tokens"):
         if (value := getattr(arguments, name)) is not None and not value > 0:
             parser.error(f"--{name.replace('_', '-')} must be above zero")
-    if arguments.replicas is not None and arguments.replicas < 2:
-        parser.error("--replicas must be at least 2")
-    if any(entry.partition("=")[0] not in ROUTERS for entry in arguments.flags):
-        parser.error(f"--flags must start with one of {', '.join(ROUTERS)}, and then =")
     return arguments
-
-
-def choose_entrants(arguments: argparse.Namespace) -> list[Entrant]:
-    routers = dict(ROUTERS)
-    for entry in arguments.flags:
-        name, _, flags = entry.partition("=")
-        routers[name] = routers[name].variant(name, *shlex.split(flags))
-
-    entrants = [Entrant(routers[name]) for name in arguments.routers]
-    if arguments.replicas:
-        ours = routers[KVROUTE.name]
-        entrants += [Entrant(ours, arguments.replicas, shares) for shares in (False, True)]
-    return entrants
 
 
 def run(arguments: argparse.Namespace) -> str:
@@ -96,7 +71,7 @@ def run(arguments: argparse.Namespace) -> str:
     progress(f"speed {setting.speed:g}: each run's arrivals take {duration_s:.0f} s")
     runs = []
     for api in arguments.apis:
-        for entrant in choose_entrants(arguments):
+        for entrant in choose_entrants(arguments, ROUTERS):
             runs.append(replay(setting, entrant, api))
             progress(" | ".join(run_cells(runs[-1])))
 

@@ -82,14 +82,20 @@ def simulate(setting: Setting, *flags: str) -> tuple[float, Score]:
     return row["speed"], Score(row["hit_rate"], row["ttft_mean_s"], row["ttft_p90_s"])
 
 
-def start_engines(setting: Setting, cleanup: ExitStack) -> Fleet:
-    command = [f"{setting.build}/kvroute", "engines", *setting.fleet_flags]
-    command += [f"--engine-speeds={setting.time_scale}", f"--stream-interval={TOKENS_PER_WRITE}"]
+def serve_engines(build: Path, flags: list[str], cleanup: ExitStack) -> list[int]:
+    """Returns their ports."""
+    command = [f"{build}/kvroute", "engines", *flags]
     process = cleanup.enter_context(running(command, stdout=subprocess.PIPE))
     assert process.stdout is not None
     ports = [int(url.rpartition(":")[2]) for url in process.stdout.readline().split()]
-    if len(ports) != setting.engines:
+    if not ports:
         raise BenchmarkError("the engines did not start")
+    return ports
+
+
+def start_engines(setting: Setting, cleanup: ExitStack) -> Fleet:
+    flags = [f"--engine-speeds={setting.time_scale}", f"--stream-interval={TOKENS_PER_WRITE}"]
+    ports = serve_engines(setting.build, [*setting.fleet_flags, *flags], cleanup)
     return Fleet(ports, setting.cache_tokens, setting.time_scale)
 
 

@@ -1,0 +1,114 @@
+"""The closed loop: each agent sends its next turn when the last has ended and a pause has passed."""
+
+import asyncio
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from looping.client import Client, Reply
+from looping.conversations import Conversation, message
+from processes import BenchmarkError
+
+PAUSE_AFTER_REFUSAL_S = 1
+OVERTIME_MAX_S = 1200  # The measured turns must end within this time of the window's end.
+
+
+@dataclass(frozen=True)
+class Window:
+    """The time that is measured, in the engine model's seconds."""
+
+    start_s: float
+    end_s: float
+
+    def holds(self, time_s: float) -> bool:
+        return self.start_s <= time_s < self.end_s
+
+
+@dataclass(frozen=True)
+class Score:
+    turns_per_s: float
+    hit_rate: float
+    first_token_p50_s: float
+    first_token_p99_s: float
+    refused: int
+
+
+def score_of(replies: list[Reply], window: Window) -> Score:
+    measured = [reply for reply in replies if window.holds(reply.sent_s)]
+    served = [reply for reply in measured if reply.is_served]
+    if not served:
+        raise BenchmarkError("no turn was served in the measured time")
+    ended = sum(reply.is_served and window.holds(reply.ended_s) for reply in replies)
+    waits_s = sorted(reply.first_token_s for reply in served)
+    return Score(
+        ended / (window.end_s - window.start_s),
+        sum(reply.cached_tokens for reply in served) / sum(reply.prompt_tokens for reply in served),
+        waits_s[math.ceil(0.5 * len(waits_s)) - 1],
+        waits_s[math.ceil(0.99 * len(waits_s)) - 1],
+        len(measured) - len(served),
+    )
+
+
+class Agents:
+    """An agent that ends a conversation takes the next from `source`.
+
+    Every play has a text of its own, so that it finds nothing in caches that an earlier play used.
+    """
+
+    def __init__(
+        self, client: Client, source: Iterator[Conversation], window: Window, names_sessions: bool
+    ) -> None:
+        self.client = client
+        self.source = source
+        self.window = window
+        self.names_sessions = names_sessions
+        self.lots = random.Random()
+        self.system_message = ""
+        self.replies: list[Reply] = []
+        self.measured_open = 0
+
+    async def play(self, agents: int) -> Score:
+        """The load stays on until every measured turn has ended, so the last are not favoured."""
+        tasks = [asyncio.create_task(self.work()) for _ in range(agents)]
+        try:
+            while self.client.now_s() < self.window.end_s or self.measured_open:
+                if self.client.now_s() > self.window.end_s + OVERTIME_MAX_S:
+                    raise BenchmarkError(f"{self.measured_open} turns never ended")
+                failed, _ = await asyncio.wait(tasks, timeout=0.2)
+                for task in failed:
+                    task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        return score_of(self.replies, self.window)
+
+    async def work(self) -> None:
+        for conversation in self.source:
+            await self.converse(conversation)
+
+    async def converse(self, conversation: Conversation) -> None:
+        if not self.system_message:
+            self.system_message = message("system", conversation.system_tokens, self.lots)
+        messages = [self.system_message]
+        for turn in conversation.turns:
+            await self.client.pause(turn.pause_s)
+            messages.append(message("user", turn.new_tokens, self.lots))
+            hint = {
+                "session_id": f"agent-{conversation.number}",
+                "expected_resume": turn is not conversation.turns[-1],
+                "blocks_parent": False,
+            }
+            fields: dict[str, object] = {"agent_hint": hint} if self.names_sessions else {}
+            while not (await self.send(messages, turn.output_tokens, fields)).is_served:
+                await self.client.pause(PAUSE_AFTER_REFUSAL_S)
+            messages.append(message("assistant", turn.output_tokens, self.lots))
+
+    async def send(self, messages: list[str], tokens: int, fields: dict[str, object]) -> Reply:
+        is_measured = self.window.holds(self.client.now_s())
+        self.measured_open += is_measured
+        reply = await self.client.chat(messages, tokens, fields)
+        self.measured_open -= is_measured
+        self.replies.append(reply)
+        return reply
