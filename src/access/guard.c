@@ -4,6 +4,7 @@
 #include "http/headers.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <stdio.h>
 
 enum {
@@ -38,19 +39,33 @@ static bool read_network(struct slice rest, struct network *network)
     return true;
 }
 
-bool guard_init(struct guard *guard, const struct options *options, struct problem *problem)
+static bool read_networks(struct networks *networks, const struct strings *given, const char *flag,
+                          struct problem *problem)
 {
-    for (size_t i = 0; i < options->admin_networks.count; i++) {
-        for (struct slice rest = slice_of(options->admin_networks.items[i]); rest.length > 0;) {
+    for (size_t i = 0; i < given->count; i++) {
+        for (struct slice rest = slice_of(given->items[i]); rest.length > 0;) {
             struct slice text = slice_trim(slice_cut(&rest, ','));
-            if (guard->network_count == NETWORKS_MAX ||
-                !read_network(text, &guard->networks[guard->network_count++]))
+            if (networks->count == NETWORKS_MAX ||
+                !read_network(text, &networks->items[networks->count++]))
                 return problem_set(problem,
-                                   "--admin-allow cannot be '%.*s': give up to %d networks such "
-                                   "as 10.0.0.0/8",
-                                   SLICE_PRINT(text), NETWORKS_MAX);
+                                   "%s cannot be '%.*s': give up to %d networks such as 10.0.0.0/8",
+                                   flag, SLICE_PRINT(text), NETWORKS_MAX);
         }
     }
+    return true;
+}
+
+bool guard_init(struct guard *guard, const struct options *options, struct problem *problem)
+{
+    if (!read_networks(&guard->admins, &options->admin_networks, "--admin-allow", problem) ||
+        !read_networks(&guard->gateways, &options->gateway_networks, "--tenant-header-allow",
+                       problem))
+        return false;
+    if (!options->tenant_header != (guard->gateways.count == 0))
+        return problem_set(problem, "--tenant-header and --tenant-header-allow need each other, "
+                                    "since any client could send the header");
+    if (options->tenant_header && !slice_has_only(slice_of(options->tenant_header), isalnum, "-_."))
+        return problem_set(problem, "--tenant-header takes a header's name, such as x-tenant");
 
     if (!options->admin_key)
         return true;
@@ -117,14 +132,19 @@ bool guard_is_local(struct http_exchange *exchange)
     return is_loopback(&address);
 }
 
-static bool is_from_allowed_network(const struct guard *guard, struct http_exchange *exchange)
+static bool is_from(const struct networks *networks, struct http_exchange *exchange)
 {
     struct in6_addr address = peer_address(exchange);
-    for (size_t i = 0; i < guard->network_count; i++) {
-        if (is_within(&address, &guard->networks[i]))
+    for (size_t i = 0; i < networks->count; i++) {
+        if (is_within(&address, &networks->items[i]))
             return true;
     }
     return false;
+}
+
+bool guard_is_gateway(const struct guard *guard, struct http_exchange *exchange)
+{
+    return is_from(&guard->gateways, exchange);
 }
 
 int guard_judge(const struct guard *guard, const struct options *options,
@@ -135,7 +155,7 @@ int guard_judge(const struct guard *guard, const struct options *options,
     if (browser_is_cross_site(request))
         return 403;
 
-    bool is_allowed = is_from_allowed_network(guard, exchange);
+    bool is_allowed = is_from(&guard->admins, exchange);
     if (is_allowed && !browser_uses_unlisted_name(options, request))
         return 0;
 
@@ -150,5 +170,5 @@ int guard_judge(const struct guard *guard, const struct options *options,
     }
     *cause = "this route needs --admin-key or a source in --admin-allow; with neither, it answers "
              "only a direct request to a loopback address";
-    return guard->network_count == 0 && guard_is_local(exchange) ? 0 : 403;
+    return guard->admins.count == 0 && guard_is_local(exchange) ? 0 : 403;
 }

@@ -4,7 +4,7 @@
 #include "config/variables.h"
 #include "http/headers.h"
 
-#include <errno.h>
+#include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
@@ -18,6 +18,24 @@ bool key_digests_equal(const struct key_digest *left, const struct key_digest *r
     return CRYPTO_memcmp(left->bytes, right->bytes, sizeof left->bytes) == 0;
 }
 
+struct key_digest_text key_digest_write(const struct key_digest *digest)
+{
+    struct key_digest_text hex = {0};
+    for (size_t i = 0; i < sizeof hex.text - 1; i++)
+        hex.text[i] = "0123456789abcdef"[digest->bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return hex;
+}
+
+bool key_digest_read(struct slice text, struct key_digest *digest)
+{
+    if (text.length != 2 * sizeof digest->bytes || !slice_has_only(text, isxdigit, ""))
+        return false;
+    for (size_t i = 0; i < sizeof digest->bytes; i++)
+        digest->bytes[i] = (unsigned char)(hex_digit_value(text.data[2 * i]) * 16 +
+                                           hex_digit_value(text.data[2 * i + 1]));
+    return true;
+}
+
 bool keys_equal(struct slice left, struct slice right)
 {
     struct key_digest one;
@@ -26,7 +44,7 @@ bool keys_equal(struct slice left, struct slice right)
            key_digests_equal(&one, &other);
 }
 
-bool key_set_add(struct key_set *set, struct slice key, struct problem *problem)
+bool key_check(struct slice key, struct problem *problem)
 {
     if (key.length == 0)
         return problem_set(problem, "a key is empty");
@@ -37,6 +55,13 @@ bool key_set_add(struct key_set *set, struct slice key, struct problem *problem)
         if (key.data[i] <= ' ' || key.data[i] > '~')
             return problem_set(problem, "a key must be one word of printable ASCII");
     }
+    return true;
+}
+
+bool key_set_add(struct key_set *set, struct slice key, struct problem *problem)
+{
+    if (!key_check(key, problem))
+        return false;
 
     struct key_digest digest;
     set->digests.failed |= !key_digest_make(key, &digest);
@@ -82,7 +107,7 @@ bool key_set_salvage_file(struct key_set *set, const char *path)
     struct buffer text = {0};
     struct problem unused;
     bool is_readable = document_read_file(path, &text, &unused);
-    bool is_starved = errno == EMFILE || errno == ENFILE || errno == ENOMEM || text.failed;
+    bool is_starved = document_was_starved(&text);
     for (struct slice rest = buffer_slice(&text); is_readable && rest.length > 0;)
         key_set_add(set, cut_key(&rest), &unused);
     buffer_free(&text);

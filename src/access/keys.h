@@ -12,6 +12,16 @@ struct key_digest {
 bool key_digest_make(struct slice key, struct key_digest *digest);
 bool key_digests_equal(const struct key_digest *left, const struct key_digest *right);
 
+/* As 64 hexadecimal digits. */
+struct key_digest_text {
+    char text[2 * sizeof(struct key_digest) + 1];
+};
+struct key_digest_text key_digest_write(const struct key_digest *digest);
+bool key_digest_read(struct slice text, struct key_digest *digest);
+
+/* Whether the text is fit to be a key. */
+bool key_check(struct slice key, struct problem *problem);
+
 bool keys_equal(struct slice left, struct slice right);
 
 /* Starts as all zeros. Only read once it is filled. */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "proxy/clients.h"
 #include "proxy/respond.h"
 
 static bool has_healthy_engine(const struct pool *pool)
@@ -41,6 +42,10 @@ static void write_provided_card(const struct provided_model *model, struct buffe
 
 void admin_models(struct proxy *proxy, struct http_exchange *exchange)
 {
+    struct tenant *tenant;
+    if (!client_find_tenant(proxy, exchange, &tenant))
+        return;
+
     const struct providers *providers = proxy->router->providers;
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     struct buffer body = {.failed = !view};
@@ -48,8 +53,9 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
 
     size_t listed = 0;
     for (size_t i = 0; view && i < view->pool_count; i++) {
-        if (!has_healthy_engine(&view->pools[i]) ||
-            providers_find(providers, slice_of(view->pools[i].model->name)))
+        struct slice name = slice_of(view->pools[i].model->name);
+        if (!has_healthy_engine(&view->pools[i]) || providers_find(providers, name) ||
+            !tenant_may_use(tenant, name))
             continue;
         if (listed++ > 0)
             buffer_append_byte(&body, ',');
@@ -60,13 +66,14 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
     size_t count;
     const struct provided_model *provided = providers_models(providers, &count);
     for (size_t i = 0; i < count; i++) {
-        if (provided[i].withdrawn)
+        if (provided[i].withdrawn || !tenant_may_use(tenant, slice_of(provided[i].name)))
             continue;
         if (listed++ > 0)
             buffer_append_byte(&body, ',');
         write_provided_card(&provided[i], &body);
     }
 
+    tenant_release(tenant);
     buffer_append_text(&body, "]}");
     respond(proxy, exchange, 200, "application/json", &body);
 }
@@ -75,6 +82,16 @@ bool admin_model(struct proxy *proxy, struct http_exchange *exchange)
 {
     char storage[PATH_BYTES_MAX];
     struct slice name = path_parameter(http_exchange_request(exchange)->target, 2, storage);
+
+    struct tenant *tenant;
+    if (!client_find_tenant(proxy, exchange, &tenant))
+        return true;
+    bool may_use = tenant_may_use(tenant, name);
+    tenant_release(tenant);
+    if (!may_use) {
+        respond_error(proxy, exchange, 404, "this tenant has no model of that name");
+        return true;
+    }
 
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     const struct pool *pool = view ? fleet_view_find(view, name) : NULL;

@@ -16,6 +16,7 @@ int command_demo(int count, const char *const *arguments);
 int command_simulate(int count, const char *const *arguments);
 int command_status(int count, const char *const *arguments);
 int command_engines(int count, const char *const *arguments);
+int command_keygen(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);
 
 extern const struct subcommand commands[];

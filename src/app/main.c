@@ -31,6 +31,8 @@ const struct subcommand commands[] = {
      "Asks the router at URL, or else at http://127.0.0.1:30000. One that has\n"
      "an admin key needs it in KVROUTE_ADMIN_KEY.\n\n"
      "  --json  Print the router's own answer, and no table.\n"},
+    {"keygen", command_keygen, "                          Print a new key and its digest.",
+     "Give the key to a client, and put the digest in --tenants-file.\n"},
     {"reference", command_reference,
      "options|metrics|routes|man|bash|zsh|fish  Print a page or script.",
      "  options, metrics  The list of each, in Markdown.\n"

@@ -16,7 +16,8 @@ static void exchange(const struct running *running, struct options *live, struct
 static bool check_stays_guarded(const struct router *router, const struct router *draft,
                                 struct problem *problem)
 {
-    return !router->client_keys.is_required || draft->client_keys.is_required ||
+    bool was_guarded = router->client_keys.is_required || router->tenants->listing.is_given;
+    return !was_guarded || draft->client_keys.is_required || draft->unused_listing.is_given ||
            router->validators ||
            problem_set(problem, "no client key is left, and opening the router to everyone needs "
                                 "a restart");

@@ -25,9 +25,14 @@ static uint64_t hash_file(const char *path)
     return hash;
 }
 
+static uint64_t hash_key_files(const struct options *options)
+{
+    return hash_file(options->client_keys_path) + hash_file(options->tenants_path);
+}
+
 static uint64_t hash_files(const struct options *options)
 {
-    return hash_file(options_path(options)) + hash_file(options->client_keys_path);
+    return hash_file(options_path(options)) + hash_key_files(options);
 }
 
 static void count(bool failed)
@@ -114,10 +119,10 @@ bool reloader_start(struct reloader *reloader, struct loop *loop, struct problem
 {
     const struct options *options = reloader->options;
     reload_report_none_failed();
-    if (!options_path(options) && !options->client_keys_path)
+    if (!options_path(options) && !options->client_keys_path && !options->tenants_path)
         return true;
 
-    reloader->tried = reloader->seen = options->file_hash + hash_file(options->client_keys_path);
+    reloader->tried = reloader->seen = options->file_hash + hash_key_files(options);
     reloader->alarm = alarm_create(loop, look, reloader);
     if (!reloader->alarm)
         return problem_set(problem, "out of memory");

@@ -1,6 +1,7 @@
 #include "app/revocation.h"
 
 #include "base/log.h"
+#include "config/document.h"
 #include "config/key_options.h"
 
 #include <unistd.h>
@@ -16,6 +17,48 @@ static void take_key_options(struct options *live, int argument_count, const cha
     key_options_exchange(live, &fresh, is_known);
     key_options_drop_erased(live, is_known);
     options_free(&fresh);
+}
+
+/* A sound tenants file is taken whole. Of a broken or missing one, only what it takes away is. */
+static void follow_tenants_file(const struct running *running, const struct options *live,
+                                struct slice bytes, struct slice stripped)
+{
+    struct router *router = running->router;
+    struct tenant_listing fresh = {0};
+    struct problem unused;
+    bool is_sound = tenant_listing_parse(&fresh, bytes, live->tenants_path, &unused);
+
+    size_t revoked = 0;
+    pthread_rwlock_wrlock(&router->settings_lock);
+    workers_pause(running->workers, running->worker_count, running->barrier);
+    if (is_sound)
+        tenants_exchange(router->tenants, &fresh, live->tenant_header);
+    else
+        revoked = tenant_listing_revoke(&router->tenants->listing, &fresh, stripped);
+    workers_resume(running->barrier);
+    pthread_rwlock_unlock(&router->settings_lock);
+
+    if (revoked > 0)
+        log_warning("the keys follow the files even if a reload is refused; tenants and their keys "
+                    "now revoked: %zu",
+                    revoked);
+    tenant_listing_free(&fresh);
+}
+
+static bool revoke_tenants(const struct running *running, const struct options *live)
+{
+    struct buffer bytes = {0};
+    struct buffer stripped = {0};
+    struct problem unused;
+    bool is_conclusive =
+        document_read_file(live->tenants_path, &bytes, &unused) || !document_was_starved(&bytes);
+    document_strip(buffer_slice(&bytes), &stripped);
+    is_conclusive &= !stripped.failed;
+    if (is_conclusive)
+        follow_tenants_file(running, live, buffer_slice(&bytes), buffer_slice(&stripped));
+    buffer_free(&bytes);
+    buffer_free(&stripped);
+    return is_conclusive;
 }
 
 bool revocation_apply(const struct running *running, struct options *live, int argument_count,
@@ -51,5 +94,5 @@ bool revocation_apply(const struct running *running, struct options *live, int a
     }
     key_set_free(&clients);
     key_set_free(&admins);
-    return is_conclusive;
+    return (!live->tenants_path || revoke_tenants(running, live)) && is_conclusive;
 }

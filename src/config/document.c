@@ -305,6 +305,36 @@ bool document_read_file(const char *path, struct buffer *bytes, struct problem *
     return !fault;
 }
 
+bool document_was_starved(const struct buffer *bytes)
+{
+    return errno == EMFILE || errno == ENFILE || errno == ENOMEM || bytes->failed;
+}
+
+static struct slice without_comment(struct slice line)
+{
+    for (size_t i = 0; i < line.length; i++) {
+        if (line.data[i] == '#' && (i == 0 || is_white_space(line.data[i - 1])))
+            return slice_first(line, i);
+    }
+    return line;
+}
+
+void document_strip(struct slice bytes, struct buffer *text)
+{
+    /* Without its zero bytes, ASCII that was saved as UTF-16 reads as it should. */
+    struct buffer narrowed = {0};
+    while (bytes.length > 0)
+        buffer_append(&narrowed, slice_cut(&bytes, '\0'));
+
+    struct problem unused;
+    for (struct slice rest = buffer_slice(&narrowed); rest.length > 0;) {
+        variables_expand(without_comment(slice_cut(&rest, '\n')), text, &unused);
+        buffer_append_byte(text, '\n');
+    }
+    text->failed |= narrowed.failed;
+    buffer_free(&narrowed);
+}
+
 bool document_load(struct document *document, const char *path, struct problem *problem)
 {
     struct buffer bytes = {0};

@@ -7,8 +7,8 @@
 #define DOCUMENT_BYTES_MAX (4 * MIB)
 
 enum {
-    DOCUMENT_NODES_MAX = 65536, /* Counting what an alias stands for each time that it is used. */
-    DOCUMENT_KEYS_MAX = 4096,   /* In one map. */
+    DOCUMENT_NODES_MAX = 1 << 19, /* Counting what an alias stands for each time that it is used. */
+    DOCUMENT_KEYS_MAX = 4096,     /* In one map. */
     DOCUMENT_DEPTH_MAX = 32
 };
 
@@ -58,6 +58,12 @@ void document_free(struct document *document);
 bool document_read_file(const char *path, struct buffer *bytes, struct problem *problem);
 bool document_parse(struct document *document, struct slice bytes, const char *name,
                     struct problem *problem);
+
+/* Just after reading: whether the process, and not the file, was short of something. */
+bool document_was_starved(const struct buffer *bytes);
+
+/* Appends a file that may not parse, without its comments and with its variables expanded. */
+void document_strip(struct slice bytes, struct buffer *text);
 
 /* A map's member, or NULL. */
 const struct node *node_find(const struct node *map, const char *key);

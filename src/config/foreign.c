@@ -54,7 +54,7 @@ static bool names_validators(struct slice rest)
 static bool check_dotenv(const struct options *options, struct problem *problem)
 {
     if (options->dialect != DIALECT_VLLM_ROUTER || options->validation_urls.count > 0 ||
-        options->client_keys.count > 0 || options->client_keys_path)
+        options->client_keys.count > 0 || options->client_keys_path || options->tenants_path)
         return true;
 
     struct buffer text = {0};

@@ -2,7 +2,6 @@
 
 #include "config/document.h"
 #include "config/spec.h"
-#include "config/variables.h"
 
 static const enum option key_options[] = {OPTION_client_keys, OPTION_client_keys_path,
                                           OPTION_admin_key};
@@ -34,25 +33,13 @@ void key_options_exchange(struct options *live, struct options *other,
     }
 }
 
-static struct slice without_comment(struct slice line)
-{
-    for (size_t i = 0; i < line.length; i++) {
-        if (line.data[i] == '#' && (i == 0 || is_white_space(line.data[i - 1])))
-            return slice_first(line, i);
-    }
-    return line;
-}
-
 /* False if the file cannot be read, or says nothing. */
 static bool read_unparsed(const char *path, struct buffer *text)
 {
     struct buffer bytes = {0};
     struct problem unused;
-    bool is_readable = document_read_file(path, &bytes, &unused);
-    for (struct slice rest = buffer_slice(&bytes); is_readable && rest.length > 0;) {
-        variables_expand(without_comment(slice_cut(&rest, '\n')), text, &unused);
-        buffer_append_byte(text, '\n');
-    }
+    if (document_read_file(path, &bytes, &unused))
+        document_strip(buffer_slice(&bytes), text);
     buffer_free(&bytes);
     return !text->failed && slice_trim(buffer_slice(text)).length > 0;
 }

@@ -465,8 +465,15 @@
     X(list, client_keys, "client-api-keys", NULL, \
       "Or one of these. Prefer the variable, since other users can read a command line.", \
       .environment = "KVROUTE_CLIENT_API_KEYS", .is_secret = true, .is_guard = true) \
+    X(text, tenants_path, "tenants-file", NULL, \
+      "Or a key of a tenant in this YAML or JSON file, which gives each its share and quotas.", \
+      .is_guard = true) \
+    X(text, tenant_header, "tenant-header", NULL, \
+      "A header in which a gateway names each request's tenant.", .is_guard = true) \
+    X(words, gateway_networks, "tenant-header-allow", NULL, \
+      "The networks, such as 10.0.0.0/8, from which that header is believed.", .is_guard = true) \
     X(words, validation_urls, "api-key-validation-urls", NULL, \
-      "Or a key for which a GET of one of these URLs, with that key, gives 200.", \
+      "A key is good too if a GET of one of these URLs, with that key, gives 200.", \
       .environment = "API_KEY_VALIDATION_URLS", .is_guard = true, .needs_restart = true) \
     X(seconds, validation_lifetime_s, "api-key-cache-lifetime", "60", \
       "How long such a verdict stands. A refusal stands for a tenth of that.", \

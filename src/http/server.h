@@ -21,6 +21,7 @@ struct http_request {
     struct budget *budget;   /* Charged with the body's capacity. */
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
     bool is_stranger;        /* It has shown no right to the engines' key, and goes without it. */
+    bool is_from_tenant;     /* As the screen found. */
     bool is_websocket;       /* It is a WebSocket's handshake. */
 };
 

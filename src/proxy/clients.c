@@ -15,9 +15,14 @@ struct applicant {
     struct validation *validation;
 };
 
-static bool checks_keys(const struct router *router)
+static bool has_plain_keys(const struct router *router)
 {
     return router->client_keys.is_required || router->validators;
+}
+
+static bool checks_keys(const struct router *router)
+{
+    return has_plain_keys(router) || router->tenants->listing.is_given;
 }
 
 static bool has_engines_key(const struct options *options)
@@ -68,26 +73,84 @@ bool client_is_known(const struct router *router, const struct http_request *req
     if (!checks_keys(router))
         return client_screen_page(router, request, &unused) == 0;
 
+    bool has_expired;
     struct slice key = key_shown_in(request->head.headers);
-    return key_set_has(&router->client_keys, key) ||
+    struct tenant *tenant = tenants_find_by_key(router->tenants, key, &has_expired);
+    tenant_release(tenant);
+    return tenant || key_set_has(&router->client_keys, key) ||
            (router->validators && validators_recall(router->validators, key) == KEY_ACCEPTED);
+}
+
+/* Absent unless a gateway names a tenant. Of two such headers one is its client's, so none is good.
+ */
+static struct slice find_tenant_name(const struct router *router, struct http_exchange *exchange)
+{
+    const char *wanted = router->options->tenant_header;
+    struct slice headers = http_exchange_request(exchange)->head.headers;
+    struct slice name = NO_SLICE;
+    for (struct http_header header; wanted && http_next_header(&headers, &header);) {
+        if (slice_is_caseless(header.name, wanted))
+            name = name.data ? SLICE("") : header.value;
+    }
+    return name.data && guard_is_gateway(&router->guard, exchange) ? name : NO_SLICE;
+}
+
+static int screen_key(struct router *router, struct http_request *request, bool is_from_gateway,
+                      const char **cause)
+{
+    bool has_expired;
+    struct slice key = key_shown_in(request->head.headers);
+    struct tenant *tenant = tenants_find_by_key(router->tenants, key, &has_expired);
+    tenant_release(tenant);
+    request->is_from_tenant = tenant;
+    request->credential_is_ours = tenant || key_set_has(&router->client_keys, key);
+
+    *cause = has_expired ? "the API key has expired" : refusal;
+    if (has_expired)
+        return 401;
+    if (request->credential_is_ours)
+        return 0;
+    if (is_from_gateway && !has_plain_keys(router))
+        return client_screen_page(router, request, cause);
+    return router->validators && validators_recall(router->validators, key) != KEY_REFUSED ? 0
+                                                                                           : 401;
 }
 
 int client_screen(struct router *router, struct http_exchange *exchange, const char **cause)
 {
     struct http_request *request = http_exchange_request(exchange);
-    if (!checks_keys(router)) {
-        request->is_stranger = is_stranger(router->options, exchange);
-        return client_screen_page(router, request, cause);
-    }
+    struct slice name = find_tenant_name(router, exchange);
+    request->is_stranger =
+        !checks_keys(router) && !name.data && is_stranger(router->options, exchange);
+    int status = checks_keys(router) ? screen_key(router, request, name.data, cause)
+                                     : client_screen_page(router, request, cause);
+    if (status != 0 || !name.data)
+        return status;
 
-    struct slice key = key_shown_in(request->head.headers);
-    request->credential_is_ours = key_set_has(&router->client_keys, key);
-    *cause = refusal;
-    bool may_pass =
-        request->credential_is_ours ||
-        (router->validators && validators_recall(router->validators, key) != KEY_REFUSED);
-    return may_pass ? 0 : 401;
+    struct tenant *tenant = tenants_find(router->tenants, name);
+    tenant_release(tenant);
+    request->is_from_tenant = true;
+    *cause = "--tenant-header must come once, and name a tenant that --tenants-file allows, in one "
+             "word of at most 64 bytes";
+    return tenant ? 0 : 403;
+}
+
+bool client_find_tenant(struct proxy *proxy, struct http_exchange *exchange, struct tenant **tenant)
+{
+    const struct http_request *request = http_exchange_request(exchange);
+    *tenant = NULL;
+    if (!request->is_from_tenant)
+        return true;
+
+    bool has_expired;
+    struct tenants *tenants = proxy->router->tenants;
+    struct slice name = find_tenant_name(proxy->router, exchange);
+    *tenant = name.data
+                  ? tenants_find(tenants, name)
+                  : tenants_find_by_key(tenants, key_shown_in(request->head.headers), &has_expired);
+    if (!*tenant)
+        respond_error(proxy, exchange, 401, refusal);
+    return *tenant;
 }
 
 void client_write_credential(const struct options *options, const struct http_request *request,

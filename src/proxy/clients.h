@@ -10,6 +10,13 @@ int client_screen(struct router *router, struct http_exchange *exchange, const c
 int client_screen_page(const struct router *router, const struct http_request *request,
                        const char **cause);
 
+/*
+ * For a request that passed. Gives a reference to its tenant, or NULL if it has none. False means
+ * that the tenant's key was revoked while the body came, and the request has been refused.
+ */
+bool client_find_tenant(struct proxy *proxy, struct http_exchange *exchange,
+                        struct tenant **tenant);
+
 /* For a route that answers anyone: whether the caller may be told what clients are told. */
 bool client_is_known(const struct router *router, const struct http_request *request);
 

@@ -1,6 +1,7 @@
 /* Joins a connection's exchange to a request, as the request's client. */
 #include "proxy/request.h"
 
+#include "proxy/clients.h"
 #include "proxy/respond.h"
 
 static void write_head(void *exchange, const struct client_head *head)
@@ -37,12 +38,17 @@ void proxy_serve(struct proxy *proxy, struct http_exchange *exchange,
 {
     static const struct http_exchange_events events = {request_client_left, request_client_drained,
                                                        request_expire};
+    struct tenant *tenant;
+    if (!client_find_tenant(proxy, exchange, &tenant))
+        return;
     struct request *request = request_create(proxy, http_client(exchange), endpoint, is_dry_run);
     if (!request) {
+        tenant_release(tenant);
         respond_error(proxy, exchange, 503, "the router is out of memory");
         return;
     }
 
+    request->tenant = tenant;
     struct http_request incoming = http_exchange_take_request(exchange);
     if (proxy->router->access_log)
         request->observed.access_line =

@@ -134,8 +134,10 @@ static enum step proceed(const struct keying *keying)
     if (!view)
         return request_out_of_memory(request);
     struct slice name = keying->is_renamed ? inspection->model : model_resolve_name(request, view);
-    enum step step = slice_equal(name, inspection->model) ? model_settle(request, view)
-                                                          : rename_model(request, name);
+    enum step step = keying->is_renamed ? STEP_GO_ON : tenancy_check_model(request, name);
+    if (step == STEP_GO_ON)
+        step = slice_equal(name, inspection->model) ? model_settle(request, view)
+                                                    : rename_model(request, name);
     fleet_view_release(view);
     return step;
 }

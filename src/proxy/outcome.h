@@ -7,6 +7,7 @@
     X(ENGINE_REFUSAL, "non_retryable_error", 0) \
     X(CLIENT_LEFT, "client_closed", 0) \
     X(INVALID, "invalid_request", 400) \
+    X(FORBIDDEN, "denied", 403) \
     X(UNKNOWN_MODEL, "model_not_found", 404) \
     X(TOO_LARGE, "invalid_request", 413) \
     X(UNSUPPORTED, "invalid_request", 415) \

@@ -13,6 +13,9 @@ static bool read_access(struct router *router, const struct options *options,
     if (options->client_keys_path &&
         !key_set_add_file(&router->client_keys, options->client_keys_path, problem))
         return problem_set(problem, "--client-api-keys-file: %s", problem->message);
+    if (options->tenants_path &&
+        !tenant_listing_load(&router->unused_listing, options->tenants_path, problem))
+        return problem_set(problem, "--tenants-file: %s", problem->message);
 
     return guard_init(&router->guard, options, problem);
 }
@@ -28,6 +31,10 @@ bool router_read_settings(struct router *router, const struct options *options,
     if (options->recording_path || options->explain_misses)
         router->needs |= NEEDS_PROMPT;
 
+    /* A tenant is charged for its uncached tokens under every policy, and its bodies are edited. */
+    if (options->tenants_path || options->tenant_header)
+        router->needs |= NEEDS_PROMPT | NEEDS_CACHE | NEEDS_OUTLINE;
+
     return read_access(router, options, problem) &&
            policy_selection_read(&router->policies, options, problem) &&
            policy_selection_check(&router->policies, options, problem);
@@ -42,6 +49,7 @@ void router_exchange_settings(struct router *router, struct router *draft)
     SWAP(router->policies, draft->policies);
 
     const struct options *options = router->options;
+    tenants_exchange(router->tenants, &draft->unused_listing, options->tenant_header);
     router->retry_budget.share = options->retry_share;
     router->body_budget.limit = options->buffered_bytes_max;
     router->continuation_budget.limit = options->continuation_bytes_max;
@@ -52,6 +60,7 @@ void router_free_settings(struct router *router)
 {
     key_set_free(&router->client_keys);
     guard_free(&router->guard);
+    tenant_listing_free(&router->unused_listing);
 }
 
 bool router_init(struct router *router, const struct options *options, struct problem *problem)
@@ -63,6 +72,10 @@ bool router_init(struct router *router, const struct options *options, struct pr
     if (!router_read_settings(router, options, problem) ||
         !validators_create(options, &router->validators, problem))
         return false;
+    router->tenants = tenants_create();
+    if (!router->tenants)
+        return problem_set(problem, "out of memory");
+    tenants_exchange(router->tenants, &router->unused_listing, options->tenant_header);
     if (options->lmcache_coordinator &&
         !url_parse(slice_of(options->lmcache_coordinator), &router->coordinator, problem))
         return false;
@@ -107,6 +120,7 @@ void router_free(struct router *router)
     token_memory_destroy(router->token_memory);
     placement_destroy(router->placement);
     fleet_destroy(router->fleet);
+    tenants_destroy(router->tenants);
 }
 
 static void on_fleet_change(struct task *task)

@@ -20,6 +20,7 @@
 #include "proxy/retry_budget.h"
 #include "proxy/tokenizer.h"
 #include "scheduler/scheduler.h"
+#include "tenants/registry.h"
 
 /* What all loops share. */
 struct router {
@@ -41,6 +42,8 @@ struct router {
     struct key_set client_keys;
     struct validators *validators; /* May be NULL. */
     struct guard guard;
+    struct tenants *tenants;
+    struct tenant_listing unused_listing; /* Only in a draft: the next listing, or the last. */
 
     struct journal journal;
     struct access_log *access_log; /* May be NULL. */

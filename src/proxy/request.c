@@ -127,6 +127,7 @@ static void finish(struct request *request, bool has_failed)
     usage_reader_free(&reply->usage);
     buffer_free(&request->leg.failed);
     model_release(request->model);
+    tenant_release(request->tenant);
     free(request);
 }
 

@@ -128,6 +128,7 @@ struct request {
     struct request_id id;
     double arrived_s;
     bool is_dry_run;
+    struct tenant *tenant; /* A reference, set before it starts. NULL for a plain key, or none. */
 
     enum phase phase;
     bool is_on_helper; /* A helper thread is reading the request, so nothing else may touch it. */

@@ -16,6 +16,10 @@ enum step model_settle(struct request *request, const struct fleet_view *view);
 /* The targets for the model that the request names. NULL means that the model is unknown. */
 const struct pool *request_pool(const struct request *request, const struct fleet_view *view);
 
+/* tenancy.c. `meant` is what the name that the client asked for stands for. */
+enum step tenancy_check_model(struct request *request, struct slice meant);
+void tenancy_fill_ticket(struct request *request);
+
 /* wait.c. A wait ends by repeating the step, except in the retry phase, which then goes on. */
 enum step step_admit(struct request *request);
 enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited);

@@ -185,6 +185,7 @@ enum step step_admit(struct request *request)
     if (inspection->streamed && request->endpoint->output_limit != LIMIT_NONE)
         heartbeat_start(request);
 
+    tenancy_fill_ticket(request);
     request->ticket.priority = inspection->key.priority;
     request->ticket.fingerprint = request->input.fingerprint;
     double now_s = request->ticket.waiter.lane ? clock_now_s() : request->arrived_s;
