@@ -11,7 +11,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from processes import BenchmarkError, free_port, running
-from proxies import PEERS, Proxy, Site
+from proxies import PEERS, TOKENS_PER_RENDERED_ID, Proxy, Site
 
 READY_TIMEOUT_S = 60
 
@@ -21,6 +21,7 @@ class Fleet:
     ports: list[int]
     cache_tokens: int
     time_scale: float = 1
+    tokens_per_rendered_id: int = TOKENS_PER_RENDERED_ID
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,14 @@ def launch(
     """`wrapper` is a command that replaces itself with the proxy's, as taskset does."""
     program, version = proxy.locate(build)
     directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-    site = Site(free_port(), directory, fleet.ports, fleet.cache_tokens, fleet.time_scale)
+    site = Site(
+        free_port(),
+        directory,
+        fleet.ports,
+        fleet.cache_tokens,
+        fleet.time_scale,
+        fleet.tokens_per_rendered_id,
+    )
     arguments = [*proxy.configure(site), *proxy.flags]
     command = ["env", *proxy.environment, *wrapper, program, *arguments]
     process = cleanup.enter_context(running(command, stdout=subprocess.DEVNULL))

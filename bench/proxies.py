@@ -11,7 +11,7 @@ from downloads import PEER_VERSIONS, install_peer
 from processes import free_port
 
 BYTES_PER_TOKEN = 4
-TOKENS_PER_RENDERED_ID = 16  # In the replies of both kinds of engine to the render routes.
+TOKENS_PER_RENDERED_ID = 16  # In the replies of both kinds of fake engine to the render routes.
 CHARACTERS_PER_RENDERED_ID = 8  # In vllm-router's tree, as found by watching what it evicts.
 
 
@@ -24,6 +24,7 @@ class Site:
     engine_ports: list[int]
     cache_tokens: int  # Of each engine.
     time_scale: float  # How many times faster than life the engines are.
+    tokens_per_rendered_id: int
 
     @property
     def engine_urls(self) -> list[str]:
@@ -112,7 +113,7 @@ def peer_settings(site: Site) -> list[str]:
 
 # Each peer's tree is given the size of the engines' caches, which kvroute reads from their metrics.
 def configure_vllm_router(site: Site) -> list[str]:
-    characters = site.cache_tokens // TOKENS_PER_RENDERED_ID * CHARACTERS_PER_RENDERED_ID
+    characters = site.cache_tokens // site.tokens_per_rendered_id * CHARACTERS_PER_RENDERED_ID
     return [
         *peer_settings(site),
         *("--max-tree-size", str(characters)),

@@ -1,4 +1,4 @@
-"""The closed loop: each agent sends its next turn when the last has ended and a pause has passed."""
+"""The closed loop: each agent waits for its reply, pauses, and then sends its next turn."""
 
 import asyncio
 import math
@@ -34,6 +34,10 @@ class Score:
     refused: int
 
 
+def hit_rate(replies: list[Reply]) -> float:
+    return sum(one.cached_tokens for one in replies) / sum(one.prompt_tokens for one in replies)
+
+
 def score_of(replies: list[Reply], window: Window) -> Score:
     measured = [reply for reply in replies if window.holds(reply.sent_s)]
     served = [reply for reply in measured if reply.is_served]
@@ -43,7 +47,7 @@ def score_of(replies: list[Reply], window: Window) -> Score:
     waits_s = sorted(reply.first_token_s for reply in served)
     return Score(
         ended / (window.end_s - window.start_s),
-        sum(reply.cached_tokens for reply in served) / sum(reply.prompt_tokens for reply in served),
+        hit_rate(served),
         waits_s[math.ceil(0.5 * len(waits_s)) - 1],
         waits_s[math.ceil(0.99 * len(waits_s)) - 1],
         len(measured) - len(served),

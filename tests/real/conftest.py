@@ -12,10 +12,9 @@ import whole_vllm
 from cluster import Cluster
 from huggingface_hub import snapshot_download
 from llama_server import LlamaServer
+from whole_vllm import CHECKPOINT
 
 from downloads import CACHE
-
-CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def conda_program(folder, packages, name):
@@ -85,8 +84,7 @@ def start_llamas(llama_program, weights, cleanup, tmp_path):
 def launch_vllms(tmp_path_factory):
     """Starts whole vLLMs side by side, which last until `stack` closes."""
     program = whole_vllm.install()
-    files = whole_vllm.CHECKPOINT_FILES
-    checkpoint = snapshot_download(CHECKPOINT, allow_patterns=files, cache_dir=CACHE / "hub")
+    checkpoint = whole_vllm.download_checkpoint()
 
     def launch(stack, number, **options):
         engines = []

@@ -14,11 +14,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from huggingface_hub import snapshot_download
+
 from downloads import CACHE
 from harness import Client, Metrics, Process, reserve_port
 
 VERSION = "0.36.0"  # The plug-in uses vLLM's inner interfaces, which change between releases.
 INSTALLATION = CACHE / f"whole-vllm-{VERSION}"
+CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHECKPOINT_FILES = ["*.json", "model.safetensors", "merges.txt"]
 HOST = "127.0.0.1"
 MODEL = "smollm2"
@@ -70,6 +73,10 @@ def install():
         subprocess.run([*pip, "--no-compile", f"vllm=={VERSION}"], check=True)
         (INSTALLATION / "ready").touch()
     return INSTALLATION / "bin" / "vllm"
+
+
+def download_checkpoint():
+    return snapshot_download(CHECKPOINT, allow_patterns=CHECKPOINT_FILES, cache_dir=CACHE / "hub")
 
 
 def kv_event_flags(*engines):
