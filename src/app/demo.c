@@ -1,9 +1,11 @@
 /*
- * `kvroute demo`: plays the same chats through the real router under two policies, and compares.
- * Each round has its own router and engines, so that neither inherits a warm cache. The engines and
- * the chats run on the main loop. With --split, half of the engines prefill and half decode.
+ * `kvroute demo`: plays the rounds of `demo_agents.h` through the real router, and then the same
+ * chats under two policies, and compares. Each round has its own router and engines, so that
+ * neither inherits a warm cache. The engines and the chats run on the main loop. With --split, half
+ * of the engines prefill and half decode.
  */
 #include "app/commands.h"
+#include "app/demo_agents.h"
 #include "app/demo_chats.h"
 #include "app/process.h"
 #include "app/reload.h"
@@ -32,6 +34,8 @@ struct demo {
     struct simulation_options flags;
 
     struct task next_round;
+    size_t agent_round; /* These all come before the first round of chats. */
+    double hold_max_s;
     size_t round;
     struct demo_score scores[ROUNDS];
 
@@ -40,6 +44,11 @@ struct demo {
     struct service *service;
     struct demo_chats *chats;
 };
+
+static bool plays_agents(const struct demo *demo)
+{
+    return !demo->flags.no_agents && !demo->flags.split && demo->agent_round < AGENT_ROUNDS;
+}
 
 static void print_introduction(const struct demo *demo)
 {
@@ -50,8 +59,23 @@ static void print_introduction(const struct demo *demo)
         printf("%d of them prefill and %d decode. Each request goes to one of each, by NIXL's pull "
                "flow.\n\n",
                ENGINES_PER_ROLE, ENGINES_PER_ROLE);
-    printf("%d chats of %d turns share %d system prompts. Each policy starts with empty caches.\n",
-           DEMO_CHATS, DEMO_TURNS, DEMO_SYSTEM_PROMPTS);
+}
+
+static void announce_round(const struct demo *demo)
+{
+    if (demo->round == 0 && demo->agent_round == 0)
+        print_introduction(demo);
+    if (plays_agents(demo)) {
+        if (demo->agent_round == 0)
+            agents_print_introduction();
+        return;
+    }
+
+    if (demo->round == 0)
+        printf("%zu chats of %zu turns share %zu system prompts. Each policy starts with empty "
+               "caches.\n",
+               demo_people.chats, demo_people.turns, demo_people.system_prompts);
+    printf("Playing them under %s...\n", demo->options.policy);
 }
 
 static void print_scores(const struct demo *demo)
@@ -60,7 +84,7 @@ static void print_scores(const struct demo *demo)
     for (size_t i = 0; i < ROUNDS; i++) {
         const struct demo_score *score = &demo->scores[i];
         printf("%-12s %8.0f%% %8.0f ms %7.0f ms\n", policies[i], 100 * score->hit_rate,
-               1000 * score->first_token_mean_s, 1000 * score->first_token_p90_s);
+               1000 * score->first_token_s.mean, 1000 * score->first_token_s.p90);
     }
     printf("\nHit rate is the share of prompt tokens that the simulated %s had cached.\n"
            "TTFT is the time to first token.\n",
@@ -102,6 +126,12 @@ static void on_played(void *owner, const struct problem *problem)
         return;
     }
 
+    if (plays_agents(demo)) {
+        agents_print_score(demo->agent_round++, demo_chats_score(demo->chats));
+        queue_round(demo);
+        return;
+    }
+
     demo->scores[demo->round] = demo_chats_score(demo->chats);
     if (++demo->round < ROUNDS) {
         queue_round(demo);
@@ -137,13 +167,12 @@ static void on_opened(void *owner, const struct problem *refusal)
         return;
     }
 
-    if (demo->round == 0)
-        print_introduction(demo);
-    printf("Playing them under %s...\n", demo->options.policy);
-
+    announce_round(demo);
+    struct demo_script script =
+        plays_agents(demo) ? agent_round(demo->agent_round).script : demo_people;
     struct problem problem;
-    demo->chats = demo_chats_start(&demo->process.loop, service_url(demo->service), on_played, demo,
-                                   &problem);
+    demo->chats = demo_chats_start(&demo->process.loop, service_url(demo->service), &script,
+                                   on_played, demo, &problem);
     if (!demo->chats)
         process_exit(&demo->process, &problem);
 }
@@ -183,8 +212,18 @@ static void begin_round(struct task *task)
     metrics_reset();
     reload_report_none_failed();
 
+    struct sim_settings engine = sim_default_settings;
+    demo->options.policy = policies[demo->round];
+    demo->options.hold_max_s = demo->hold_max_s;
+    if (plays_agents(demo)) {
+        struct agent_round round = agent_round(demo->agent_round);
+        engine = round.engine;
+        demo->options.policy = policies[ROUNDS - 1];
+        demo->options.hold_max_s = round.holds ? demo->hold_max_s : 0;
+    }
+
     for (size_t i = 0; i < ENGINES; i++) {
-        demo->engines[i] = sim_server_start(loop, &sim_default_settings, &problem);
+        demo->engines[i] = sim_server_start(loop, &engine, &problem);
         if (!demo->engines[i]) {
             process_exit(&demo->process, &problem);
             return;
@@ -193,7 +232,6 @@ static void begin_round(struct task *task)
     }
 
     name_engines(demo);
-    demo->options.policy = policies[demo->round];
     demo->service = service_start(loop, &demo->options, on_opened, demo, &problem);
     if (!demo->service)
         on_not_opened(demo, &problem);
@@ -202,6 +240,7 @@ static void begin_round(struct task *task)
 static int run(const struct options *options, struct simulation_options flags)
 {
     struct demo demo = {.options = *options, .flags = flags, .next_round.run = begin_round};
+    demo.hold_max_s = options->hold_max_s;
 
     /* Progress should show through a pipe too. */
     setlinebuf(stdout);

@@ -6,30 +6,25 @@
 #include "base/random.h"
 #include "http/call.h"
 #include "sim/completion.h"
-#include "sim/replay/score.h"
 #include "sim/tokenizer.h"
 
 #include <stdlib.h>
 
-enum {
-    REQUESTS = DEMO_CHATS * DEMO_TURNS
-};
-
-struct range {
-    double least;
-    double most;
-};
-
 /*
- * Sized so that round robin keeps up too. Starts and pauses are random, so that turns reach the
- * router in no order that could work for or against a rotation.
+ * Starts and pauses are random, so that turns reach the router in no order that could work for or
+ * against a rotation.
  */
-static const struct range system_tokens = {1000, 2000};
-static const struct range opening_tokens = {500, 1500};
-static const struct range follow_up_tokens = {100, 500};
-static const struct range reply_tokens = {8, 24};
-static const struct range start_s = {0, 1.2};
-static const struct range think_s = {0.1, 0.6};
+const struct demo_script demo_people = {
+    .chats = 16,
+    .turns = 5,
+    .system_prompts = 3,
+    .system_tokens = {1000, 2000},
+    .opening_tokens = {500, 1500},
+    .follow_up_tokens = {100, 500},
+    .reply_tokens = {8, 24},
+    .start_s = {0, 1.2},
+    .think_s = {0.1, 0.6},
+};
 
 /* Once the scores are in, people think this much longer, and the load is light. */
 static const double leisure = 10;
@@ -54,18 +49,21 @@ struct chat {
 struct demo_chats {
     struct url url;
     struct http_pool pool;
-    struct chat chats[DEMO_CHATS];
+    struct demo_script script;
     demo_chats_done *done; /* NULL once called. */
     void *owner;
     bool is_endless;
 
     uint64_t prompt_tokens;
     uint64_t cached_tokens;
-    double first_token_s[REQUESTS];
+    double began_s;
+    double *first_token_s; /* One for each turn of the script. */
     size_t answered;
+
+    struct chat chats[];
 };
 
-static double draw(struct random *random, struct range range)
+static double draw(struct random *random, struct demo_range range)
 {
     return range.least + (range.most - range.least) * random_fraction(random);
 }
@@ -76,7 +74,7 @@ static void begin_message(struct buffer *messages, const char *role)
 }
 
 static void add_made_up_message(struct buffer *messages, const char *role, struct random *random,
-                                struct range tokens)
+                                struct demo_range tokens)
 {
     static const char *const words[] = {
         "the ",   "river ", "map ",    "shows ", "a ",     "winter ", "road ", "past ",
@@ -110,20 +108,20 @@ static void add_streamed_message(struct buffer *messages, struct slice events)
 
 static void open_chat(struct chat *chat)
 {
-    struct random shared = {random_next(&chat->random) % DEMO_SYSTEM_PROMPTS};
+    struct random shared = {random_next(&chat->random) % chat->all->script.system_prompts};
     buffer_clear(&chat->messages);
-    add_made_up_message(&chat->messages, "system", &shared, system_tokens);
+    add_made_up_message(&chat->messages, "system", &shared, chat->all->script.system_tokens);
     chat->turns_taken = 0;
 }
 
 /* A failure is no matter now: someone may be draining engines to see what happens. */
 static void chat_on(struct chat *chat, bool succeeded)
 {
-    if (succeeded && ++chat->turns_taken < DEMO_TURNS)
+    if (succeeded && ++chat->turns_taken < chat->all->script.turns)
         add_streamed_message(&chat->messages, buffer_slice(&chat->reply));
     else
         open_chat(chat);
-    alarm_set(chat->thinking, leisure * draw(&chat->random, think_s));
+    alarm_set(chat->thinking, leisure * draw(&chat->random, chat->all->script.think_s));
 }
 
 static void finish(struct demo_chats *all, const struct problem *problem)
@@ -170,9 +168,9 @@ static void end_turn(struct chat *chat)
     all->first_token_s[all->answered++] = chat->first_token_s;
     add_streamed_message(&chat->messages, reply);
 
-    if (++chat->turns_taken < DEMO_TURNS)
-        alarm_set(chat->thinking, draw(&chat->random, think_s));
-    else if (all->answered == REQUESTS)
+    if (++chat->turns_taken < chat->all->script.turns)
+        alarm_set(chat->thinking, draw(&chat->random, chat->all->script.think_s));
+    else if (all->answered == all->script.chats * all->script.turns)
         finish(all, NULL);
 }
 
@@ -202,12 +200,14 @@ static void on_failed(void *owner, enum call_failure failure, const char *cause)
 static void write_request(struct chat *chat)
 {
     add_made_up_message(&chat->messages, "user", &chat->random,
-                        chat->turns_taken == 0 ? opening_tokens : follow_up_tokens);
+                        chat->turns_taken == 0 ? chat->all->script.opening_tokens
+                                               : chat->all->script.follow_up_tokens);
     buffer_clear(&chat->request);
     buffer_printf(&chat->request,
                   "{\"model\":\"" SIM_MODEL "\",\"messages\":[%.*s],\"max_tokens\":%d,"
                   "\"stream\":true,\"stream_options\":{\"include_usage\":true}}",
-                  SLICE_PRINT(chat->messages), (int)draw(&chat->random, reply_tokens));
+                  SLICE_PRINT(chat->messages),
+                  (int)draw(&chat->random, chat->all->script.reply_tokens));
     chat->body = buffer_slice(&chat->request);
 }
 
@@ -237,8 +237,12 @@ static void begin_turn(void *owner)
 
 static bool begin_chats(struct demo_chats *all, struct loop *loop, struct problem *problem)
 {
+    all->first_token_s = calloc(all->script.chats * all->script.turns, sizeof(double));
+    if (!all->first_token_s)
+        return problem_set(problem, "out of memory");
+
     struct random seeds = {0};
-    for (size_t i = 0; i < DEMO_CHATS; i++) {
+    for (size_t i = 0; i < all->script.chats; i++) {
         /* Each has its own generator, so that the order of replies changes no script. */
         struct chat *chat = &all->chats[i];
         *chat = (struct chat){all, {random_next(&seeds)}, alarm_create(loop, begin_turn, chat)};
@@ -246,22 +250,25 @@ static bool begin_chats(struct demo_chats *all, struct loop *loop, struct proble
             return problem_set(problem, "out of memory");
 
         open_chat(chat);
-        alarm_set(chat->thinking, draw(&chat->random, start_s));
+        alarm_set(chat->thinking, draw(&chat->random, chat->all->script.start_s));
     }
     return true;
 }
 
-struct demo_chats *demo_chats_start(struct loop *loop, const char *url, demo_chats_done *done,
+struct demo_chats *demo_chats_start(struct loop *loop, const char *url,
+                                    const struct demo_script *script, demo_chats_done *done,
                                     void *owner, struct problem *problem)
 {
-    struct demo_chats *chats = calloc(1, sizeof *chats);
+    struct demo_chats *chats = calloc(1, sizeof *chats + script->chats * sizeof(struct chat));
     if (!chats) {
         problem_set(problem, "out of memory");
         return NULL;
     }
+    chats->script = *script;
+    chats->began_s = clock_now_s();
     chats->done = done;
     chats->owner = owner;
-    http_pool_init(&chats->pool, loop, 2 * think_s.most);
+    http_pool_init(&chats->pool, loop, 2 * script->think_s.most);
 
     if (!url_parse(slice_of(url), &chats->url, problem) || !begin_chats(chats, loop, problem)) {
         demo_chats_stop(chats);
@@ -272,18 +279,17 @@ struct demo_chats *demo_chats_start(struct loop *loop, const char *url, demo_cha
 
 struct demo_score demo_chats_score(struct demo_chats *chats)
 {
-    struct spread first_token_s = spread_of(chats->first_token_s, REQUESTS);
     return (struct demo_score){
         .hit_rate = (double)chats->cached_tokens / (double)chats->prompt_tokens,
-        .first_token_mean_s = first_token_s.mean,
-        .first_token_p90_s = first_token_s.p90,
+        .turns_per_s = (double)chats->answered / (clock_now_s() - chats->began_s),
+        .first_token_s = spread_of(chats->first_token_s, chats->answered),
     };
 }
 
 void demo_chats_continue(struct demo_chats *chats)
 {
     chats->is_endless = true;
-    for (size_t i = 0; i < DEMO_CHATS; i++)
+    for (size_t i = 0; i < chats->script.chats; i++)
         chat_on(&chats->chats[i], false);
 }
 
@@ -291,7 +297,7 @@ void demo_chats_stop(struct demo_chats *chats)
 {
     if (!chats)
         return;
-    for (size_t i = 0; i < DEMO_CHATS; i++) {
+    for (size_t i = 0; i < chats->script.chats; i++) {
         struct chat *chat = &chats->chats[i];
         http_call_cancel(chat->call);
         alarm_destroy(chat->thinking);
@@ -300,5 +306,6 @@ void demo_chats_stop(struct demo_chats *chats)
         buffer_free(&chat->reply);
     }
     http_pool_empty(&chats->pool);
+    free(chats->first_token_s);
     free(chats);
 }

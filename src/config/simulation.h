@@ -86,7 +86,8 @@
 
 #define DEMO_OPTIONS(X) \
     X(toggle, once, "once", NULL, "Exit after the comparison.") \
-    X(toggle, split, "split", NULL, "Two engines prefill and two decode.") \
+    X(toggle, split, "split", NULL, "Two engines prefill and two decode. No agents are played.") \
+    X(toggle, no_agents, "no-agents", NULL, "Skip the agents, and play only the chats.") \
     X(toggle, no_traffic, "no-traffic", NULL, "Send no more chats after the comparison.")
 
 #define SIMULATION_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X) DEMO_OPTIONS(X)

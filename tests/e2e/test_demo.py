@@ -17,7 +17,7 @@ HELLO = {"model": "simulated", "messages": [{"role": "user", "content": "Hello"}
 
 @contextmanager
 def serving_demo(log_path, *flags):
-    router = Router(log_path, ["demo", *flags], log_level="info")
+    router = Router(log_path, ["demo", "--no-agents", *flags], log_level="info")
     try:
         serving = router.wait_for_output(r"(?s)Still serving on \S+:(\d+) .*/metrics", DEMO_SECS)
         router.port = int(serving[1])
@@ -50,13 +50,17 @@ def hit_rates(output):
     return {policy: int(rate) for policy, rate in rows}
 
 
-def test_the_comparison_shows_more_hits_than_round_robin():
+def test_the_comparisons_show_what_holding_and_placement_gain():
     result = run_kvroute("demo", "--once", "--host", "127.0.0.1", "--port", 0, timeout=DEMO_SECS)
     assert result.returncode == 0, result.stderr
     assert result.stderr == ""
     assert "simulated" in result.stdout
     rates = hit_rates(result.stdout)
     assert 0 <= rates["roundrobin"] < rates["least_delay"] <= 100
+
+    rows = re.findall(r"(sends at once|waits for cache room)\s+\d+\s+(\d+)%", result.stdout)
+    fitting, overflowing, held = (int(rate) for _, rate in rows)
+    assert min(fitting, held) > overflowing + 25, result.stdout
 
 
 def test_the_printed_curl_line_works(demo):

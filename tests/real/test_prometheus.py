@@ -37,7 +37,7 @@ def start_prometheus(cleanup, tmp_path):
 def test_the_dashboard_and_the_alerts_work_on_the_demo(
     start_router, start_engines, start_prometheus
 ):
-    demo = start_router(["demo"], wait=False)
+    demo = start_router(["demo", "--no-agents"], wait=False)
     demo.port = int(demo.wait_for_output(r"Still serving on \S+:(\d+) ", timeout=120)[1])
     engines = start_engines(2)
     troubled = start_router(worker_urls(*engines), policy="roundrobin")
