@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from html import escape
 
 from proxies import KVROUTE
 from replaying.runs import Run, Score
+from svg import OTHERS, OURS, SIMULATED, picture, text
 
 LABEL_WIDTH = 270
 PANEL_WIDTH = 210
 BAR_WIDTH_MAX = 145
 ROW_HEIGHT = 24
 TOP = 64
-OURS, OTHERS, SIMULATED = "#1f6feb", "#6e7781", "#2da44e"
 LEGEND = (
     "Times are those spent in engines. The pale part adds the time on the way, scaled up alike."
 )
@@ -30,10 +29,6 @@ class Row:
     colour: str
     in_engines: Score
     at_client: Score
-
-
-def text(x: float, y: float, words: str, weight: str = "normal") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" font-weight="{weight}">{escape(words)}</text>'
 
 
 def bar(x: float, y: float, width: float, colour: str, opacity: float) -> str:
@@ -65,9 +60,4 @@ def draw(title: str, simulated: Score, runs: list[Run]) -> str:
         rows.append(Row(f"{run.entrant.name}, {run.api}", colour, run.in_engines, run.score))
 
     width, height = LABEL_WIDTH + len(PANELS) * PANEL_WIDTH, TOP + len(rows) * ROW_HEIGHT + 30
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="13">'
-    )
-    background = '<rect width="100%" height="100%" fill="white"/>'
-    return "\n".join([opening, background, *shapes(title, rows), "</svg>\n"])
+    return picture(width, height, shapes(title, rows)) + "\n"
