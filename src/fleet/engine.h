@@ -47,6 +47,7 @@ struct pace {
     struct estimate step_s;  /* Between a reply's tokens, while nothing is being prefilled. */
     struct estimate stall_s; /* The same, during a prefill. */
 
+    bool has_timed_streams;
     double sample_tokens; /* Prefill that is not yet enough to count. */
     double sample_s;
     uint64_t sampled_at; /* In leases granted. */

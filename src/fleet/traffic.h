@@ -69,6 +69,7 @@ struct traffic {
     /* When a request of each kind is next sent although no engine has room for it. */
     double next_cold_s;
     double next_background_s;
+    double foreground_s; /* When a request that is not in the background was last sent. */
 
     /* The scheduler keeps these counts. The second is of requests that only one engine can take. */
     _Atomic uint32_t held[HOLD_REASON_COUNT];

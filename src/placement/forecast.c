@@ -62,7 +62,8 @@ static double risk(const struct stall *stall, double tokens, double age_s, doubl
 /* A request that has missed one objective cannot be made to miss by the other. */
 static bool is_lost(struct objectives objectives, const struct lease *lease, double first_token_s)
 {
-    return objectives.ttft_s > 0 && first_token_s - lease->arrived_s > objectives.ttft_s;
+    return lease->is_background ||
+           (objectives.ttft_s > 0 && first_token_s - lease->arrived_s > objectives.ttft_s);
 }
 
 /* These replies will begin with no slack, and be stalled already by the prompts behind them. */

@@ -6,10 +6,9 @@
  * The cache always counts. Time counts only where the order of the waiting matters: with an
  * objective, among tenants, and while clients time out.
  */
-#include "placement/survey.h"
+#include "placement/time_room.h"
 
 #include "placement/patience.h"
-#include "placement/window.h"
 
 #include <math.h>
 
@@ -41,93 +40,14 @@ static const double length_penalty = 20;
 /* A few late requests are treated like others after this share of --queue-timeout-secs. */
 static const double owed_after = 0.5;
 
-/* This time, and those below, are shares of the first-token objective. */
+/* The first of the other lines looks for room after this share of the first-token objective. */
 static const double busy_look = 0.02;
-
-/* When an engine has room for a request. */
-struct room {
-    double work; /* The most prefill that may have been sent there or planned. */
-    double harm; /* The most replies that the request may push past the per-token objective. */
-};
-
-static const struct room usual_room = {0.2, INFINITY};
-static const struct room spare_room = {0.02, 0.5};
-static const struct room background_room = {0.001, 0.05};
-
-/* A request is tied to its engine by a cached prefix that saves this much. */
-static const double tie_min = 0.02;
-
-/* A policy that ignores queues may choose an engine this many times as full as room allows. */
-static const double chosen_fullness_max = 3;
 
 /* A client that has waited this many times the usual timeout has a longer one. */
 static const double proven_patience = 1.2;
 
 /* Far more than any time or priority, to set whole groups apart in a line. */
 static const double turn_gap_s = 1e10;
-
-/* One decision in progress. */
-struct holding {
-    const struct survey *survey;
-    const struct placement_request *request;
-    struct hold *hold;
-    struct traffic *traffic;
-    double objective_s;
-    double patience_s;
-    double prefill_s;
-    double refill_s;
-    bool is_told;
-};
-
-void survey_windows(struct survey *survey, const struct placement_request *request)
-{
-    if (!request->hold)
-        return;
-    bool is_strict = request->hold->is_shared || objectives_scale_s(survey->query.objectives) > 0;
-    if (!is_strict && patience_s(&request->pool->model->traffic.patience, request->now_s) == 0)
-        return;
-
-    for (size_t i = 0; i < survey->query.count; i++) {
-        const struct target *target = survey->targets[i];
-        survey->candidates[i].window_share =
-            MAX(window_fullness(target, request->hold->is_shared),
-                is_strict ? window_silence(&target->load, request->now_s) : 0);
-    }
-}
-
-/* One means that the candidate has just no room. */
-static double fullness(const struct holding *holding, size_t position, struct room room)
-{
-    const struct candidate *candidate = &holding->survey->candidates[position];
-    if (!holding->is_told && !holding->hold->is_shared)
-        return candidate->window_share;
-    double work_s =
-        candidate->wait_s + candidate->held_s - candidate->failure_tokens * candidate->token_s;
-    return MAX(candidate->window_share, work_s / (room.work * holding->objective_s));
-}
-
-/*
- * A request that is tied to a busy engine would hold up the whole line. So it goes once any engine
- * has room, and the next request takes that room. Other policies' choices all count as ties.
- */
-static bool has_room(const struct holding *holding, struct room room)
-{
-    const struct survey *survey = holding->survey;
-    bool plans = holding->request->policy->plans;
-    double chosen_fullness = fullness(holding, survey->chosen, room);
-    if (survey->candidates[survey->chosen].harm > room.harm ||
-        (!plans && chosen_fullness > chosen_fullness_max))
-        return false;
-
-    for (size_t i = 0; i < survey->query.count && chosen_fullness >= 1; i++) {
-        const struct candidate *other = &survey->candidates[i];
-        double saved_s = candidate_prefill_s(&survey->query, other) - holding->prefill_s;
-        if ((!plans || saved_s >= tie_min * holding->objective_s) && other->failure_requests == 0 &&
-            fullness(holding, i, room) < 1)
-            return true;
-    }
-    return chosen_fullness < 1;
-}
 
 /* Requests for one engine alone have a line of their own. */
 static bool is_behind(const struct holding *holding, enum hold_reason line)
@@ -162,8 +82,16 @@ static bool background_may_go(const struct holding *holding)
         return true;
     return holding->traffic->held[HOLD_BUSY] == 0 && holding->traffic->held[HOLD_CACHE] == 0 &&
            !(holding->survey->is_cold && !holding->survey->has_cache_room) &&
-           holding->survey->candidates[holding->survey->chosen].harm <= background_room.harm &&
-           fullness(holding, holding->survey->chosen, background_room) < 1;
+           background_has_room(holding);
+}
+
+/* A tenant's flood may use what is left over, and its backlog only what costs others nothing. */
+static enum room room_wanted(const struct holding *holding)
+{
+    const struct hold *hold = holding->hold;
+    if (hold->is_flooding && holding->request->now_s - hold->arrived_s > holding->objective_s)
+        return ROOM_IDLE;
+    return hold->is_flooding || is_excess(holding) ? ROOM_SPARE : ROOM_USUAL;
 }
 
 static enum hold_reason find_line(const struct holding *holding)
@@ -185,10 +113,10 @@ static enum hold_reason find_line(const struct holding *holding)
 
     /* Whoever has waited for the cache does not start again at the end of another line. */
     if (is_cold && hold->reason == HOLD_CACHE)
-        return has_room(holding, usual_room) ? HOLD_NONE : HOLD_CACHE;
+        return has_room(holding, ROOM_USUAL) ? HOLD_NONE : HOLD_CACHE;
     if (is_behind(holding, HOLD_BUSY))
         return HOLD_BUSY;
-    return has_room(holding, is_excess(holding) ? spare_room : usual_room) ? HOLD_NONE : HOLD_BUSY;
+    return has_room(holding, room_wanted(holding)) ? HOLD_NONE : HOLD_BUSY;
 }
 
 /* The newest request has the most time left. Clients that prove patient keep their order. */
@@ -228,6 +156,11 @@ static void join_line(const struct holding *holding)
     hold->until_s = hold->first_in == hold->reason ? now_s + look_s : (double)INFINITY;
     hold->turn = hold->arrived_s;
     hold->is_late = now_s >= late_s(holding);
+
+    /* Nobody leaves an engine's line for the model's, or the whole line would follow each time. */
+    uint64_t chosen_id = engine_id(holding->survey->targets[holding->survey->chosen]->engine);
+    bool is_bound = is_stuck(holding) || hold->engine_id == chosen_id;
+    hold->engine_id = hold->reason == HOLD_BUSY && is_bound ? chosen_id : 0;
     hold->engine_count = (uint32_t)holding->request->pool->count;
 
     if (hold->reason == HOLD_BUSY && holding->is_told)
@@ -254,7 +187,7 @@ static void use_share(const struct holding *holding)
     }
 }
 
-bool survey_hold(const struct survey *survey, const struct placement_request *request)
+bool survey_hold(struct survey *survey, const struct placement_request *request)
 {
     const struct options *options = survey->query.options;
     struct hold *hold = request->hold;
@@ -269,6 +202,11 @@ bool survey_hold(const struct survey *survey, const struct placement_request *re
     holding.patience_s = patience_s(&holding.traffic->patience, request->now_s);
     holding.prefill_s = candidate_prefill_s(&survey->query, chosen);
     holding.refill_s = survey->targets[survey->chosen]->capacity.tokens * chosen->token_s;
+
+    if (hold->is_background && !background_has_room(&holding))
+        divert(survey, &holding, ROOM_IDLE);
+    else if (is_overfull(&holding))
+        divert(survey, &holding, ROOM_USUAL);
 
     if (hold->reason != HOLD_PLANNED) {
         hold->reason = hold->must_go ? HOLD_NONE : find_line(&holding);

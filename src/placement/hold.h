@@ -24,12 +24,14 @@ struct hold {
     /* The scheduler sets these before each placement. */
     enum hold_reason first_in; /* The line that it heads, if any. */
     bool must_go;
+    bool is_flooding; /* Its tenant has many requests held, while others use the fleet too. */
 
     /* These say how the latest placement held it. */
     enum hold_reason reason;
-    double until_s; /* When to place it again; zero if it has never been held. */
-    double turn;    /* Smaller goes first. */
-    bool is_late;   /* It can no longer meet the objective. */
+    double until_s;     /* When to place it again; zero if it has never been held. */
+    double turn;        /* Smaller goes first. */
+    bool is_late;       /* It can no longer meet the objective. */
+    uint64_t engine_id; /* Zero unless it waits for that one engine. */
     uint32_t engine_count;
 
     /* Only while it is planned. */

@@ -157,6 +157,7 @@ static void time_prefill(struct load *load, const struct lease *lease, double no
         lease->has_doubtful_size)
         return;
 
+    load->pace.has_timed_streams |= lease->streamed && load->pace.token_s.evidence > 0;
     if (lease->streamed && tokens == lease->backlog_tokens)
         pace_learn_length(&lease->model->traffic, lease->cached_tokens, lease->prompt_tokens,
                           MIN(busy_s, 2 * tokens * load->token_s));

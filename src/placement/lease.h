@@ -64,6 +64,9 @@ struct lease {
     uint32_t company;        /* The requests in flight there when it was granted, and itself. */
     uint64_t prefilled_before_tokens; /* The part of `granted_tokens` that was done by then. */
     bool is_shared;                   /* It is a tenant's. */
+    bool
+        keeps_order; /* It is shared, or has an objective, so that engines' queues must be short. */
+    bool is_background; /* No objective applies to it. */
     bool prefilling;
     bool is_trial;
     bool counts_as_adapter;

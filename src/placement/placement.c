@@ -154,6 +154,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     }
 
     survey->chosen = choice.candidate;
+    survey->keeps_session = choice.reason == REASON_SESSION_AFFINITY;
     survey_note_return(survey, request);
     if (survey_hold(survey, request)) {
         pthread_mutex_unlock(&lease_table->lock);
@@ -161,12 +162,12 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         return PLACEMENT_HELD;
     }
 
-    struct target *target = survey->targets[choice.candidate];
+    struct target *target = survey->targets[survey->chosen];
     bool granted =
         target_has_room(placement->options, target) &&
         (survey->ignores_breakers || breaker_admits(&target->engine->breaker, request->now_s));
     if (granted) {
-        const struct candidate *chosen = &survey->candidates[choice.candidate];
+        const struct candidate *chosen = &survey->candidates[survey->chosen];
         *lease = (struct lease){
             .target = target,
             .decision = explain(request, choice),
@@ -177,6 +178,8 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .role = request->role,
             .fingerprint = request->fingerprint,
             .is_pinned = request->is_pinned,
+            .keeps_order = placement_keeps_order(placement->options, request->hold),
+            .is_background = request->hold && request->hold->is_background,
             .is_timed =
                 request->streamed && (survey->query.objectives.tpot_s > 0 || survey->is_near_limit),
             .is_shared = request->hold && request->hold->is_shared,
@@ -193,6 +196,8 @@ static enum placement_result choose_and_reserve(struct placement *placement,
                                     (uint32_t)prefill_work_tokens(&survey->query, uncached),
                                     request->now_s};
         lease_table_grant(lease_table, lease, &terms);
+        if (!lease->is_background && request->hold)
+            lease->model->traffic.foreground_s = request->now_s;
         if (policy->plans)
             duty_add(&lease->model->traffic.duty,
                      terms.prefill_tokens * target->load.token_s / (double)request->pool->count,

@@ -117,6 +117,12 @@ static inline struct objectives placement_objectives(const struct options *optio
     return (struct objectives){options->ttft_objective_s, options->tpot_objective_s};
 }
 
+/* Whether the order of waiting matters, so that the request is held until an engine has time. */
+static inline bool placement_keeps_order(const struct options *options, const struct hold *hold)
+{
+    return hold && (hold->is_shared || objectives_scale_s(placement_objectives(options, hold)) > 0);
+}
+
 enum placement_result {
     PLACEMENT_MADE,
     PLACEMENT_NO_CANDIDATE,

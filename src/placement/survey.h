@@ -18,6 +18,7 @@ struct survey {
     bool has_cache_room;      /* Then: whether it fits somewhere. */
     bool is_near_limit;       /* The engines prefill for most of the time. */
     size_t chosen;
+    bool keeps_session;    /* That is why the policy chose so. */
     bool ignores_breakers; /* No engine whose breaker admits the request is available. */
 };
 
@@ -79,8 +80,8 @@ void survey_cache_room(struct survey *survey, struct history *history,
                        const struct placement_request *request);
 void survey_note_return(const struct survey *survey, const struct placement_request *request);
 
-/* Holds the request, if that is better than going to the chosen candidate now. */
-bool survey_hold(const struct survey *survey, const struct placement_request *request);
+/* Holds the request, if that is better than going now. It may also change a tenant's choice. */
+bool survey_hold(struct survey *survey, const struct placement_request *request);
 
 /* Its last part, for a request that has room: whether a later moment would suit the objectives. */
 bool survey_plan(const struct survey *survey, const struct placement_request *request);

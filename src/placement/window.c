@@ -85,6 +85,21 @@ static void learn_from_patience(const struct lease *lease, double limit_s, doubl
     widen(lease, taken_s, patience_share * limit_s);
 }
 
+/*
+ * Without streams the speed of prefill is a guess, and too slow a guess would keep requests from an
+ * engine that is half idle. A reply that was hardly delayed by all that prefill corrects it.
+ */
+static void correct_slow_guess(const struct lease *lease, double taken_s)
+{
+    struct load *load = &lease->target->load;
+    double delay_s = taken_s - load->window.least_token_s * lease->output_tokens;
+    double forecast_s = prefill_s(lease);
+    if (!load->pace.has_timed_streams && forecast_s > taken_s / 2 && delay_s < forecast_s / 1.5)
+        pace_learn_prefill(&load->pace, forecast_s / load->token_s / lease->company,
+                           MAX(delay_s, forecast_s / 2) / lease->company,
+                           lease->lease_table->grants);
+}
+
 static void learn_from_whole_reply(const struct lease *lease, double now_s)
 {
     struct request_window *window = &lease->target->load.window;
@@ -96,11 +111,14 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
     else if (lease->company <= requests_min)
         window->least_token_s += (token_s - window->least_token_s) / 4;
 
+    if (lease->keeps_order && lease->output_tokens > 0)
+        correct_slow_guess(lease, taken_s);
+
     double allowed_token_s = MAX(batch_slowdown * window->least_token_s, options->tpot_objective_s);
     double allowed_s = short_queue_s + prefill_s(lease) + allowed_token_s * lease->output_tokens;
     if (taken_s <= allowed_s)
         widen(lease, taken_s, allowed_s);
-    else if (lease->output_tokens > 0 && (lease->is_shared || options->ttft_objective_s > 0))
+    else if (lease->output_tokens > 0 && lease->keeps_order)
         narrow(lease, MAX(allowed_s / taken_s, 0.5));
 }
 

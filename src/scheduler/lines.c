@@ -56,7 +56,8 @@ void line_prepare(struct scheduler *scheduler, struct ticket *ticket, double now
                                              is_short_of_memory(scheduler->bodies));
     hold->must_go = !hold->is_batch && (ticket->is_overdue || scheduler->is_stopping);
     hold->first_in = HOLD_NONE;
-    if (!ticket->waiter.lane && !(ticket->is_overdue && ticket->share))
+    hold->is_flooding = false;
+    if (!ticket->waiter.lane && !(ticket->share && scheduler->held > harmless_held))
         return;
 
     pthread_mutex_lock(&scheduler->lock);
@@ -65,9 +66,10 @@ void line_prepare(struct scheduler *scheduler, struct ticket *ticket, double now
         hold->first_in = flow->hold;
 
     /* A flood that went on to the engines would hold up every other tenant there. */
-    if (ticket->share && ticket->share->held > harmless_held && hold->reason != HOLD_CACHE &&
-        hold->reason != HOLD_PLANNED && !scheduler->is_stopping &&
-        sharing_is_contested(&scheduler->sharing, ticket->share, now_s))
+    hold->is_flooding = ticket->share && ticket->share->held > harmless_held &&
+                        sharing_is_contested(&scheduler->sharing, ticket->share, now_s);
+    if (hold->is_flooding && hold->reason != HOLD_CACHE && hold->reason != HOLD_PLANNED &&
+        !scheduler->is_stopping && scheduler->options->hold_max_s > 0)
         hold->must_go = false;
     pthread_mutex_unlock(&scheduler->lock);
 }
@@ -181,6 +183,10 @@ enum wait line_wait(struct scheduler *scheduler, struct ticket *ticket, struct f
     struct hold *hold = &ticket->hold;
     flow.hold = hold->reason;
     flow.is_batch = hold->is_batch;
+    if (hold->reason == HOLD_BUSY && hold->engine_id != 0) {
+        flow.kind = FLOW_ENGINE;
+        flow.id = hold->engine_id;
+    }
     if (ticket->is_overdue || now_s >= refusal_s(scheduler, ticket)) {
         refuse(scheduler, ticket, now_s);
         if (ticket->waiter.lane)
