@@ -14,6 +14,15 @@ static bool has_healthy_engine(const struct pool *pool)
     return false;
 }
 
+static void write_plain_card(const char *name, const char *owner, struct buffer *body)
+{
+    buffer_append_text(body, "{\"id\":");
+    json_write_string(body, slice_of(name));
+    buffer_printf(body, ",\"object\":\"model\",\"created\":%.0f,\"owned_by\":", clock_unix_s());
+    json_write_string(body, slice_of(owner));
+    buffer_append_text(body, ",\"root\":null,\"parent\":null}");
+}
+
 static void write_card(const struct pool *pool, struct buffer *body)
 {
     for (size_t i = 0; i < pool->count; i++) {
@@ -23,21 +32,7 @@ static void write_card(const struct pool *pool, struct buffer *body)
     }
 
     /* The model was declared, and no engine describes it under that name. */
-    buffer_append_text(body, "{\"id\":");
-    json_write_string(body, slice_of(pool->model->name));
-    buffer_printf(body,
-                  ",\"object\":\"model\",\"created\":%.0f,\"owned_by\":\"vllm\",\"root\":null,"
-                  "\"parent\":null}",
-                  clock_unix_s());
-}
-
-static void write_provided_card(const struct provided_model *model, struct buffer *body)
-{
-    buffer_append_text(body, "{\"id\":");
-    json_write_string(body, slice_of(model->name));
-    buffer_printf(body, ",\"object\":\"model\",\"created\":%.0f,\"owned_by\":", clock_unix_s());
-    json_write_string(body, slice_of(model->provider->name));
-    buffer_append_text(body, ",\"root\":null,\"parent\":null}");
+    write_plain_card(pool->model->name, "vllm", body);
 }
 
 void admin_models(struct proxy *proxy, struct http_exchange *exchange)
@@ -51,11 +46,20 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
     struct buffer body = {.failed = !view};
     buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
 
+    const struct model_routes *routes = &proxy->router->options->model_routes;
     size_t listed = 0;
+    for (size_t i = 0; i < routes->count; i++) {
+        if (!tenant_may_use(tenant, slice_of(routes->items[i].name)))
+            continue;
+        if (listed++ > 0)
+            buffer_append_byte(&body, ',');
+        write_plain_card(routes->items[i].name, "kvroute", &body);
+    }
+
     for (size_t i = 0; view && i < view->pool_count; i++) {
         struct slice name = slice_of(view->pools[i].model->name);
         if (!has_healthy_engine(&view->pools[i]) || providers_find(providers, name) ||
-            !tenant_may_use(tenant, name))
+            model_routes_find(routes, name) || !tenant_may_use(tenant, name))
             continue;
         if (listed++ > 0)
             buffer_append_byte(&body, ',');
@@ -66,11 +70,13 @@ void admin_models(struct proxy *proxy, struct http_exchange *exchange)
     size_t count;
     const struct provided_model *provided = providers_models(providers, &count);
     for (size_t i = 0; i < count; i++) {
-        if (provided[i].withdrawn || !tenant_may_use(tenant, slice_of(provided[i].name)))
+        struct slice name = slice_of(provided[i].name);
+        if (provided[i].withdrawn || model_routes_find(routes, name) ||
+            !tenant_may_use(tenant, name))
             continue;
         if (listed++ > 0)
             buffer_append_byte(&body, ',');
-        write_provided_card(&provided[i], &body);
+        write_plain_card(provided[i].name, provided[i].provider->name, &body);
     }
 
     tenant_release(tenant);
@@ -96,11 +102,15 @@ bool admin_model(struct proxy *proxy, struct http_exchange *exchange)
     struct fleet_view *view = fleet_view(proxy->router->fleet);
     const struct pool *pool = view ? fleet_view_find(view, name) : NULL;
     const struct provided_model *provided = providers_find(proxy->router->providers, name);
-    bool known = provided || (pool && has_healthy_engine(pool));
+    const struct model_route *route =
+        model_routes_find(&proxy->router->options->model_routes, name);
+    bool known = route || provided || (pool && has_healthy_engine(pool));
     if (known) {
         struct buffer body = {0};
-        if (provided)
-            write_provided_card(provided, &body);
+        if (route)
+            write_plain_card(route->name, "kvroute", &body);
+        else if (provided)
+            write_plain_card(provided->name, provided->provider->name, &body);
         else
             write_card(pool, &body);
         respond(proxy, exchange, 200, "application/json", &body);

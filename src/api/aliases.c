@@ -43,6 +43,22 @@ struct slice alias_resolve(const struct strings *aliases, struct slice name,
     return NO_SLICE;
 }
 
+static bool is_route(const void *routes, struct slice name)
+{
+    return model_routes_find(routes, name) != NULL;
+}
+
+const struct model_route *alias_find_route(const struct options *options, struct slice name)
+{
+    const struct model_routes *routes = &options->model_routes;
+    if (routes->count == 0 || name.length == 0)
+        return NULL;
+    const struct model_route *route = model_routes_find(routes, name);
+    return route ? route
+                 : model_routes_find(routes,
+                                     alias_resolve(&options->aliases, name, is_route, routes));
+}
+
 static bool replace(struct buffer *body, struct budget *budget, struct slice old, struct slice new)
 {
     size_t start = (size_t)(old.data - body->data);

@@ -22,6 +22,9 @@ struct slice alias_resolve(const struct strings *aliases, struct slice name,
                            bool (*is_known)(const void *context, struct slice model),
                            const void *context);
 
+/* The model route that `name` stands for, by itself or as an alias; or NULL. */
+const struct model_route *alias_find_route(const struct options *options, struct slice name);
+
 /*
  * Replaces the model's name where `inspection` found it, and no other byte. The inspection is of no
  * use afterwards. `budget` is charged with the body's growth; false means that there is no room.

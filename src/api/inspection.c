@@ -1,5 +1,6 @@
 #include "api/inspection.h"
 
+#include "api/aliases.h"
 #include "api/core_fields.h"
 #include "api/multipart.h"
 #include "api/objects.h"
@@ -91,6 +92,31 @@ static uint32_t read_output_limit(const struct fields *fields)
     return 0;
 }
 
+/*
+ * The body is read again once it has the chosen model's name, so this reading is free to hash the
+ * prompt with the seed that all processes share.
+ */
+static enum inspection_status read_conversation(const struct inspection_input *input,
+                                                struct json root, const struct fields *fields,
+                                                struct inspection *result)
+{
+    result->is_partial = true;
+    result->conversation = session_find_conversation(input, root, fields);
+    if (result->conversation != 0)
+        return INSPECTION_OK;
+
+    struct key_builder builder;
+    struct routing_key key = {0};
+    key_builder_init(&builder, KEY_SEED_FIXED);
+    if (!prompt_add_fields(&builder, fields, input->endpoint->prompt_fields))
+        add_bytes(&builder, input->body);
+    if (!key_builder_finish(&builder, &key))
+        return INSPECTION_NO_MEMORY;
+    result->conversation = key.count > 0 ? key.blocks[key.opening_count - 1].hash : 0;
+    routing_key_free(&key);
+    return INSPECTION_OK;
+}
+
 static enum inspection_status inspect_json(const struct inspection_input *input,
                                            struct key_builder *builder, struct inspection *result,
                                            struct problem *problem)
@@ -117,6 +143,9 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     result->streamed = json_is_true(fields.values[FIELD_STREAM]);
     result->is_background =
         input->endpoint->creates == OBJECT_RESPONSE && json_is_true(json_get(root, "background"));
+    if (input->may_name_route && alias_find_route(input->options, result->model))
+        return read_conversation(input, root, &fields, result);
+
     read_policy_inputs(input, root, &fields, &result->key);
     if (reads_prompt(input))
         read_prompt(input, &fields, builder, result);
@@ -195,6 +224,9 @@ enum inspection_status inspect_body(const struct inspection_input *input, struct
     }
     if (input->format != BODY_JSON)
         read_policy_inputs(input, (struct json){0}, &(struct fields){0}, &result->key);
+    if (input->format != BODY_JSON && input->options->model_routes.count > 0)
+        result->conversation =
+            session_find_conversation(input, (struct json){0}, &(struct fields){0});
 
     if (!key_builder_finish(&builder, &result->key) || result->storage[0].failed ||
         result->storage[1].failed || result->storage[2].failed || result->storage[3].failed)

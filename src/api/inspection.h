@@ -29,6 +29,7 @@ struct inspection_input {
     const struct options *options;
     uint64_t seed;
     unsigned needs;
+    bool may_name_route; /* Otherwise the body already has the name of a real model. */
     bool wants_token_ids;
     bool wants_session_text;
 };
@@ -44,6 +45,8 @@ struct inspection {
     bool streamed;
     bool is_beyond_tokens; /* Feeds go by token ids, which would not identify this prompt. */
     bool is_background;    /* The client has asked to be answered before the work is done. */
+    bool is_partial;       /* It names a model route, so it was read only for what follows here. */
+    uint64_t conversation; /* For a model route; the same in every process. Zero if unknown. */
     struct routing_key key;
     struct buffer token_ids; /* Of uint32_t, if wanted and the prompt is given as ids. */
     struct outline outline;  /* Has members only if needed, and the body is JSON. */

@@ -70,9 +70,8 @@ bool object_id_is_form_part(const struct endpoint *endpoint, struct slice part_n
     return endpoint->creates == OBJECT_VOICE && slice_is(part_name, "name");
 }
 
-struct slice object_id_in_reply(enum object_kind kind, struct slice text)
+static struct slice string_after(struct slice text, struct slice member)
 {
-    struct slice member = slice_of(object_types[kind].reply_member);
     const char *found = slice_find(text, member);
     if (!found)
         return NO_SLICE;
@@ -80,8 +79,18 @@ struct slice object_id_in_reply(enum object_kind kind, struct slice text)
     struct slice rest = slice_trim(slice_between(found + member.length, slice_end(text)));
     if (!slice_skip(&rest, "\""))
         return NO_SLICE;
-    struct slice id = slice_cut(&rest, '"');
-    return rest.data ? id : NO_SLICE;
+    struct slice value = slice_cut(&rest, '"');
+    return rest.data ? value : NO_SLICE;
+}
+
+struct slice object_id_in_reply(enum object_kind kind, struct slice text)
+{
+    return string_after(text, slice_of(object_types[kind].reply_member));
+}
+
+struct slice object_model_in_reply(struct slice text)
+{
+    return text.length > 0 ? string_after(text, SLICE("\"model\":")) : NO_SLICE;
 }
 
 uint64_t object_hash(enum object_kind kind, struct slice id)

@@ -43,6 +43,9 @@ bool object_id_is_form_part(const struct endpoint *endpoint, struct slice part_n
 /* The id of the object that a reply has created, from the start of that reply; or absent. */
 struct slice object_id_in_reply(enum object_kind kind, struct slice text);
 
+/* The model that wrote a stored response, from the start of a reply that shows it; or absent. */
+struct slice object_model_in_reply(struct slice text);
+
 /* The same in every replica. Objects of different kinds do not share ids. */
 uint64_t object_hash(enum object_kind kind, struct slice id);
 

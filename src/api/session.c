@@ -38,16 +38,21 @@ static struct slice header_text(struct slice value, struct buffer *storage)
     return buffer_slice(storage);
 }
 
-static void find_named(const struct inspection_input *input, struct json root,
-                       struct session *session)
+static struct slice find_named_id(const struct inspection_input *input, struct json root,
+                                  struct buffer *storage)
 {
     const char *name = input->options->session_key;
     if (!name)
-        return;
-
-    struct buffer storage = {0};
+        return NO_SLICE;
     struct slice id = input->find_header(input->headers, name);
-    id = id.data ? header_text(id, &storage) : python_text(json_get(root, name), &storage);
+    return id.data ? header_text(id, storage) : python_text(json_get(root, name), storage);
+}
+
+static void find_named(const struct inspection_input *input, struct json root,
+                       struct session *session)
+{
+    struct buffer storage = {0};
+    struct slice id = find_named_id(input, root, &storage);
     session->has_named = id.data != NULL;
     if (id.data)
         session->named_point = ring_hash_md5(id);
@@ -137,6 +142,28 @@ void session_find(const struct inspection_input *input, struct json root,
         !write_key(session, "request:", chat, PLAIN_TEXT_BYTES_MAX))
         find_body_key(fields, &storage, session);
     buffer_free(&storage);
+}
+
+/*
+ * The hash policies read more ids than these. A request's or a trace's id changes at every turn,
+ * and one user's or tenant's id may be on all of an application's conversations.
+ */
+uint64_t session_find_conversation(const struct inspection_input *input, struct json root,
+                                   const struct fields *fields)
+{
+    struct json parameters = fields->values[FIELD_SESSION_PARAMS];
+    const struct json members[] = {json_get(parameters, "session_id"), json_get(parameters, "id"),
+                                   fields->values[FIELD_SESSION_ID]};
+    struct buffer storage = {0};
+    struct slice id = find_named_id(input, root, &storage);
+    if (id.length == 0)
+        id = input->find_header(input->headers, "x-session-id");
+    for (size_t i = 0; i < COUNT_OF(members) && id.length == 0; i++)
+        id = python_text(members[i], &storage);
+
+    uint64_t hash = id.length > 0 ? session_id_hash(id) : 0;
+    buffer_free(&storage);
+    return hash;
 }
 
 static bool read_integer(struct slice text, int64_t *value)

@@ -53,15 +53,41 @@ static bool is_known_to_fleet(const struct survey *survey, struct slice model)
     return fleet_view_find(survey->view, model) != NULL;
 }
 
-static bool is_known(const void *context, struct slice model)
+static bool is_model(const struct survey *survey, struct slice name)
 {
-    const struct survey *survey = context;
-    return is_known_to_fleet(survey, model) || providers_find(survey->router->providers, model);
+    return is_known_to_fleet(survey, name) || providers_find(survey->router->providers, name);
+}
+
+static bool is_route(const struct survey *survey, struct slice name)
+{
+    return model_routes_find(&survey->router->options->model_routes, name) != NULL;
+}
+
+static bool is_known(const void *survey, struct slice name)
+{
+    return is_model(survey, name) || is_route(survey, name);
+}
+
+static void audit_route(struct survey *survey, const struct model_route *route)
+{
+    bool hides_model = is_model(survey, slice_of(route->name));
+    for (size_t i = 0; i < route->count; i++) {
+        const char *model = route->models[i].name;
+        hides_model &= strcmp(model, route->name) != 0;
+        if (!is_model(survey, slice_of(model)))
+            warn(survey, "the model route '%s' leads to '%s', which no engine or provider lists",
+                 route->name, model);
+    }
+    if (hides_model)
+        warn(survey, "the model route '%s' hides the model of that name", route->name);
 }
 
 static void audit_alias(struct survey *survey, const char *entry)
 {
     struct alias alias = alias_read(slice_of(entry), is_known, survey);
+    if (alias.name.data && is_route(survey, alias.name))
+        warn(survey, "--static-aliases: '%s' has no effect, since a model route has that name",
+             entry);
     if (!alias.name.data || !is_known(survey, alias.model))
         warn(survey, "--static-aliases: '%s' leads to a model that no engine or provider lists",
              entry);
@@ -113,6 +139,8 @@ void name_audit_run(struct name_audit *audit)
     struct survey survey = {router, view, buffer_slice(&audit->warnings)};
     for (size_t i = 0; i < router->options->aliases.count; i++)
         audit_alias(&survey, router->options->aliases.items[i]);
+    for (size_t i = 0; i < router->options->model_routes.count; i++)
+        audit_route(&survey, &router->options->model_routes.items[i]);
     audit_providers(&survey);
     audit_model_policies(&survey);
 

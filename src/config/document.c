@@ -363,6 +363,26 @@ const struct node *node_find(const struct node *map, const char *key)
     return NULL;
 }
 
+bool node_check_keys(const struct node *map, const char *keys, size_t *line,
+                     struct problem *problem)
+{
+    *line = map->line;
+    if (map->kind != NODE_MAP)
+        return problem_set(problem, "expected a map, with these keys: %s", keys);
+
+    NODE_EACH (member, map) {
+        struct slice rest = slice_of(keys);
+        bool known = false;
+        while (rest.data && !known)
+            known = slice_is(slice_trim(slice_cut(&rest, ',')), member->key);
+        *line = member->line;
+        if (!known)
+            return problem_set(problem, "unknown key '%s'; the keys here are: %s", member->key,
+                               keys);
+    }
+    return true;
+}
+
 bool problem_locate(struct problem *problem, const char *name, size_t line)
 {
     return problem_set(problem, "%s, line %zu: %s", name, line, problem->message);

@@ -68,5 +68,12 @@ void document_strip(struct slice bytes, struct buffer *text);
 /* A map's member, or NULL. */
 const struct node *node_find(const struct node *map, const char *key);
 
+/*
+ * Fails unless the node is a map whose keys are all among `keys`, which has a comma between each
+ * two. `line` is then that of the fault.
+ */
+bool node_check_keys(const struct node *map, const char *keys, size_t *line,
+                     struct problem *problem);
+
 /* Puts "NAME, line N: " before the problem's message. Always returns false. */
 bool problem_locate(struct problem *problem, const char *name, size_t line);

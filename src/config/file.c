@@ -193,6 +193,9 @@ static bool read_member(struct reading *reading, const struct node *member)
     const struct option_kind *kind = option_specs[reading->option].kind;
     if (reading->option == OPTION_static_models && member->kind == NODE_MAP)
         return add_models(reading, member);
+    if (kind == &option_kind_routes)
+        return model_routes_read(&reading->options->model_routes, member, &reading->line,
+                                 reading->problem);
     if (kind == &option_kind_list || kind == &option_kind_words)
         return add_items(reading, member);
     if (!member->text)

@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/problem.h"
+#include "config/model_routes.h"
 #include "config/table.h"
 
 struct strings {
@@ -23,6 +24,7 @@ typedef char *option_text;
 typedef char *option_choice;
 typedef struct strings option_list;  /* One argument, split at commas. */
 typedef struct strings option_words; /* Any number of arguments; the flag may be repeated. */
+typedef struct model_routes option_routes;
 
 #define NO_SECTION(title)
 

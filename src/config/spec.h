@@ -24,7 +24,7 @@ struct option_kind {
 
 extern const struct option_kind option_kind_toggle, option_kind_integer, option_kind_number,
     option_kind_size, option_kind_seconds, option_kind_text, option_kind_choice, option_kind_list,
-    option_kind_words;
+    option_kind_words, option_kind_routes;
 
 struct option_spec {
     const struct option_kind *kind;
@@ -94,6 +94,12 @@ void option_release(struct options *options, enum option option);
 void option_unset(struct options *options, enum option option);
 
 bool toggle_read(struct slice text, bool *value);
+
+/* model_routes.c. On failure, `line` is that of the fault. */
+
+struct node;
+bool model_routes_read(struct model_routes *routes, const struct node *list, size_t *line,
+                       struct problem *problem);
 
 /* names.c */
 

@@ -100,6 +100,9 @@
     SECTION("Routes") \
     X(list, aliases, "static-aliases", NULL, \
       "ALIAS:MODEL: other names for models. Either name may hold colons.", .joiner = ':') \
+    X(routes, model_routes, "model-routes", NULL, \
+      "Names that divide conversations among models by weight, and fall back to other models: " \
+      "[{name: NAME, targets: [{model: MODEL, weight: N}], fallback: [MODEL]}].") \
     X(text, providers_path, "external-providers-config", NULL, \
       "A YAML file of outside services that serve some models.", .needs_restart = true) \
     X(text, root_path, "root-path", NULL, \

@@ -43,8 +43,9 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
     if (last)
         fetch->call = NULL;
 
-    if (!fetch->discards_reply)
-        buffer_append(&fetch->reply, body);
+    if (fetch->discards_reply)
+        body = slice_first(body, fetch->reply_bytes_max - fetch->reply.length);
+    buffer_append(&fetch->reply, body);
     if (fetch->reply.failed)
         finish(fetch, (struct http_fetched){.failure = CALL_FAILURE_LOCAL, "out of memory"});
     else if (fetch->reply.length > fetch->reply_bytes_max)

@@ -12,7 +12,7 @@ struct http_fetch_plan {
     const char *content_type; /* If NULL: JSON. */
     struct slice headers;     /* Further lines, each with its ending. */
     size_t reply_bytes_max;
-    bool discards_reply; /* Only its status is wanted, however long it is. */
+    bool discards_reply; /* What goes beyond `reply_bytes_max` is dropped, and is no failure. */
     double timeout_s;
 };
 

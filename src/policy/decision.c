@@ -19,9 +19,10 @@ bool decision_is_legal(struct decision decision)
 {
 #define AS_DECISIONS(name, decisions) [ALGORITHM_##name] = (decisions),
     static const uint64_t own[ALGORITHM_COUNT] = {POLICIES(AS_DECISIONS)};
-    static const uint64_t anyones = PRIMARY(PREFILL) | PRIMARY(DECODE) | FALLBACK(PREFILL) |
-                                    FALLBACK(DECODE) | PRIMARY(REQUESTED_ENDPOINT) |
-                                    BIT_OF(DECISION_RETRY, REASON_BACKEND_ERROR);
+    static const uint64_t anyones =
+        PRIMARY(PREFILL) | PRIMARY(DECODE) | FALLBACK(PREFILL) | FALLBACK(DECODE) |
+        PRIMARY(REQUESTED_ENDPOINT) | PRIMARY(MODEL_WEIGHT) | FALLBACK(MODEL_UNAVAILABLE) |
+        FALLBACK(MODEL_OVERLOADED) | BIT_OF(DECISION_RETRY, REASON_BACKEND_ERROR);
 
     return decision.algorithm > ALGORITHM_UNKNOWN && decision.algorithm < ALGORITHM_COUNT &&
            decision.kind > DECISION_UNKNOWN && decision.kind < DECISION_KIND_COUNT &&

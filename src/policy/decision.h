@@ -29,6 +29,9 @@
     X(PREFILL, "prefill") \
     X(DECODE, "decode") \
     X(REQUESTED_ENDPOINT, "requested_endpoint") \
+    X(MODEL_WEIGHT, "model_weight") \
+    X(MODEL_UNAVAILABLE, "model_unavailable") \
+    X(MODEL_OVERLOADED, "model_overloaded") \
     X(BACKEND_ERROR, "backend_error")
 
 #define AS_ALGORITHM(name, decisions) ALGORITHM_##name,

@@ -1,6 +1,7 @@
 /*
  * Every policy: its name, for which a file in this folder defines `policy_NAME`, and the decisions
- * that it may give. Besides those, any policy's dispatch may be a leg, a pin or a retry.
+ * that it may give. Besides those, any policy's dispatch may be a leg, a pin, a retry or a
+ * model route's choice.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include "proxy/steps.h"
 
 #include "base/json.h"
+#include "proxy/model_route.h"
 #include "proxy/respond.h"
 #include "proxy/split.h"
 
@@ -26,10 +27,11 @@ static enum placement_result place_legs(struct request *request, const struct po
     return result;
 }
 
-static void write_answer(const struct request *request, enum placement_result result,
-                         struct buffer *body)
+static void write_answer(struct request *request, enum placement_result result, struct buffer *body)
 {
-    const struct leg *leg = &request->leg;
+    struct leg *leg = &request->leg;
+    const struct model_route *route = model_route_of(request);
+    model_route_amend_decision(leg);
     bool has_choice = result == PLACEMENT_MADE || result == PLACEMENT_HELD;
     struct attempt_record *choice = has_choice ? leg->noted : NULL;
     if (choice)
@@ -41,7 +43,9 @@ static void write_answer(const struct request *request, enum placement_result re
     json_add_text(body, "model",
                   slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX));
     json_add_text(body, "provider", slice_of(request->provider ? request->provider->name : NULL));
-    decision_write(choice ? choice->names : NULL, leg->lease.decision, body);
+    model_choice_write(route ? route->name : NULL, request->route.choice, body);
+    decision_write(choice ? choice->names : NULL,
+                   choice || request->provider ? leg->lease.decision : (struct decision){0}, body);
     bool would_wait = result == PLACEMENT_FULL || result == PLACEMENT_HELD;
     awaited_write(would_wait ? awaited_after(&request->ticket, result) : AWAITED_NOTHING, body);
     reuse_write(&request->reuse, &(struct usage){0}, body);

@@ -3,6 +3,7 @@
 
 #include "api/aliases.h"
 #include "proxy/continuation/continuation.h"
+#include "proxy/model_route.h"
 
 #include <stdlib.h>
 
@@ -114,6 +115,27 @@ static enum step rename_model(struct request *request, struct slice name)
     return read_body(request, true);
 }
 
+static enum step resolve_name(struct request *request, const struct fleet_view *view)
+{
+    struct inspection *inspection = &request->input.inspection;
+    struct slice name = model_resolve_name(request, view);
+    const struct model_route *route = model_route_of(request);
+    if (tenancy_check_model(request, route ? slice_of(route->name) : name) == STEP_FAIL)
+        return STEP_FAIL;
+    if (route && name.length == 0)
+        return request_fail(request, OUTCOME_FORBIDDEN,
+                            "the route '%s' leads only to providers' models that the tenant %s may "
+                            "not use",
+                            route->name, request->tenant->name);
+
+    if (!slice_equal(name, inspection->model))
+        return rename_model(request, name);
+    if (!inspection->is_partial)
+        return model_settle(request, view);
+    inspection_free(inspection);
+    return read_body(request, true);
+}
+
 static enum step proceed(const struct keying *keying)
 {
     struct request *request = keying->request;
@@ -133,11 +155,7 @@ static enum step proceed(const struct keying *keying)
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     if (!view)
         return request_out_of_memory(request);
-    struct slice name = keying->is_renamed ? inspection->model : model_resolve_name(request, view);
-    enum step step = keying->is_renamed ? STEP_GO_ON : tenancy_check_model(request, name);
-    if (step == STEP_GO_ON)
-        step = slice_equal(name, inspection->model) ? model_settle(request, view)
-                                                    : rename_model(request, name);
+    enum step step = keying->is_renamed ? model_settle(request, view) : resolve_name(request, view);
     fleet_view_release(view);
     return step;
 }
@@ -216,6 +234,7 @@ static enum step read_body(struct request *request, bool is_renamed)
         .input.options = router->options,
         .input.seed = router->hash_seed,
         .input.needs = find_needs(request),
+        .input.may_name_route = !is_renamed,
         .input.wants_token_ids = request->routing.may_ask_feeds,
         .input.wants_session_text = routing_log_is_on(router->options),
     };
@@ -230,4 +249,20 @@ enum step step_key(struct request *request)
 {
     /* The body that is kept for a continuation has the model's real name. */
     return read_body(request, request_move(request) != NULL);
+}
+
+enum step step_change_model(struct request *request)
+{
+    struct leg *leg = &request->leg;
+    leg_end_attempt(leg, VERDICT_NONE);
+    wait_start_over(request);
+    request_forget_routing(request);
+    buffer_free(&leg->failed);
+    *leg = (struct leg){.request = request};
+    request->reuse = (struct reuse){0};
+    request->route.is_change_due = false;
+    request->route.has_changed = true;
+    model_release(request->model);
+    request->model = NULL;
+    return rename_model(request, model_adopt(request, model_route_chosen(request)));
 }

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "proxy/continuation/continuation.h"
+#include "proxy/model_route.h"
 #include "proxy/split.h"
 
 #include <inttypes.h>
@@ -27,6 +28,7 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
     struct request *request = leg->request;
     const struct inspection *inspection = &request->input.inspection;
     request->routing.is_vetted = false;
+    model_route_amend_decision(leg);
     leg->attempts++;
     leg->attempt.sent_rank = leg->lease.target ? target_rank_number(leg->lease.target) : NO_RANK;
     leg->attempt.started_s = clock_now_s();

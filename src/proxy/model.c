@@ -3,6 +3,7 @@
 
 #include "api/aliases.h"
 #include "proxy/continuation/continuation.h"
+#include "proxy/model_route.h"
 
 struct catalogue {
     const struct fleet_view *view;
@@ -16,13 +17,20 @@ static bool is_in_catalogue(const void *context, struct slice model)
 }
 
 /* With the provider's key, any other path or method could manage its account. */
-static const struct provided_model *find_provided(const struct request *request, struct slice name)
+const struct provided_model *model_find_provided(const struct request *request, struct slice name)
 {
     const struct providers *providers = request->proxy->router->providers;
     if (!providers || !request->endpoint->is_strict ||
         !slice_is(request->input.http.method, "POST"))
         return NULL;
     return providers_find(providers, name);
+}
+
+struct slice model_adopt(struct request *request, struct slice name)
+{
+    const struct provided_model *provided = model_find_provided(request, name);
+    request->provider = provided ? provided->provider : NULL;
+    return provided ? slice_of(provided->id) : name;
 }
 
 struct slice model_resolve_name(struct request *request, const struct fleet_view *view)
@@ -32,13 +40,12 @@ struct slice model_resolve_name(struct request *request, const struct fleet_view
     if (name.length == 0)
         return name;
 
+    const struct model_route *route = alias_find_route(router->options, name);
+    if (route)
+        return model_adopt(request, model_route_begin(request, route, view));
     struct slice meant = alias_resolve(&router->options->aliases, name, is_in_catalogue,
                                        &(struct catalogue){view, router->providers});
-    name = meant.data ? meant : name;
-
-    const struct provided_model *provided = find_provided(request, name);
-    request->provider = provided ? provided->provider : NULL;
-    return provided ? slice_of(provided->id) : name;
+    return model_adopt(request, meant.data ? meant : name);
 }
 
 struct model_names {
@@ -51,9 +58,8 @@ struct model_names {
  * engine that ignores names must not answer for an unknown "llama3:70b" because it serves "llama3".
  */
 static struct model_names find_names(const struct inspection *inspection,
-                                     const struct fleet_view *view)
+                                     const struct fleet_view *view, struct slice name)
 {
-    struct slice name = inspection->model;
     struct model_names names = {name, inspection->adapter};
     if (name.length == 0 || !memchr(name.data, ':', name.length) || fleet_view_find(view, name))
         return names;
@@ -71,6 +77,15 @@ static struct model_names find_names(const struct inspection *inspection,
     return names;
 }
 
+static bool do_all_list_a_model(const struct fleet_view *view)
+{
+    for (size_t i = 0; i < view->pool_count; i++) {
+        if (view->pools[i].count > 0 && view->pools[i].count == view->everyone.count)
+            return true;
+    }
+    return false;
+}
+
 static const struct pool *find_pool(const struct request *request, const struct fleet_view *view,
                                     struct slice name)
 {
@@ -80,7 +95,10 @@ static const struct pool *find_pool(const struct request *request, const struct 
     const struct pool *pool = fleet_view_find(view, name);
     bool learns_models = request->proxy->router->options->learns_models;
     bool is_unlisted = !pool || (pool->count == 0 && !pool->model->is_expected);
-    if (is_unlisted && learns_models && view->unlisted.count > 0)
+
+    /* Once a route's model has lost its last engine, those of another model cannot stand in. */
+    if (is_unlisted && learns_models && view->unlisted.count > 0 &&
+        !(request->route.name_hash != 0 && do_all_list_a_model(view)))
         return &view->unlisted;
 
     /* With no engine to learn from, a model is unavailable rather than unknown. */
@@ -98,12 +116,10 @@ static bool is_within(const struct pool *part, const struct pool *whole)
     return true;
 }
 
-const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+const struct pool *model_find_pool(const struct request *request, const struct fleet_view *view,
+                                   struct slice name)
 {
-    if (request_move(request))
-        return move_pool(request, view);
-
-    struct model_names names = find_names(&request->input.inspection, view);
+    struct model_names names = find_names(&request->input.inspection, view, name);
     const struct pool *pool = find_pool(request, view, names.base);
     if (!pool || names.adapter.length == 0)
         return pool;
@@ -111,6 +127,12 @@ const struct pool *request_pool(const struct request *request, const struct flee
     /* SGLang does not check the base's name, so another model's adapter would answer unnoticed. */
     const struct pool *adapted = fleet_view_find(view, names.adapter);
     return adapted && adapted->count > 0 && is_within(adapted, pool) ? adapted : pool;
+}
+
+const struct pool *request_pool(const struct request *request, const struct fleet_view *view)
+{
+    return request_move(request) ? move_pool(request, view)
+                                 : model_find_pool(request, view, request->input.inspection.model);
 }
 
 /* A known model that has no engine may be tried on the others, but the demand is still its own. */
@@ -134,12 +156,16 @@ enum step model_settle(struct request *request, const struct fleet_view *view)
     }
 
     const struct pool *pool = request_pool(request, view);
+    if (!pool && request->route.seeks_response)
+        pool = &view->everyone; /* The pin step has yet to find the model. */
     if (!pool)
-        return request_fail(request, OUTCOME_UNKNOWN_MODEL, "no engine serves the model '%.*s'",
+        return request_fail(request,
+                            request->route.name_hash ? OUTCOME_NO_ENGINE : OUTCOME_UNKNOWN_MODEL,
+                            "no engine serves the model '%.*s'",
                             SLICE_PRINT(slice_first(name, QUOTED_MODEL_BYTES_MAX)));
     if (!request_move(request))
         request->model = model_retain(pool->model);
-    struct slice base = find_names(inspection, view).base;
+    struct slice base = find_names(inspection, view, name).base;
     request->leg.policy =
         policy_select(&router->policies, base, router->connector ? STAGE_DECODE : STAGE_WHOLE);
     routing->needs = router->needs | request->leg.policy->needs;

@@ -7,6 +7,7 @@
 #include "proxy/steps.h"
 
 #include "api/objects.h"
+#include "proxy/model_route.h"
 #include "proxy/search.h"
 
 #include <inttypes.h>
@@ -48,6 +49,13 @@ static struct slice followed_id(const struct request *request)
     return id.data ? id : request->input.inspection.object_id;
 }
 
+struct engine *pin_queried_engine(const struct request *request)
+{
+    char storage[PATH_BYTES_MAX];
+    struct slice id = query_find(request->input.http.target, "id", storage);
+    return id.length > 0 ? fleet_find_by_id(request->proxy->router->fleet, id) : NULL;
+}
+
 enum step pin_by_query(struct request *request, const struct pool *pool)
 {
     const struct router *router = request->proxy->router;
@@ -57,7 +65,7 @@ enum step pin_by_query(struct request *request, const struct pool *pool)
         return STEP_GO_ON;
 
     /* Clients of vllm-project/router have been free to mean something else by it. */
-    struct engine *engine = request->routing.pin.engine = fleet_find_by_id(router->fleet, id);
+    struct engine *engine = request->routing.pin.engine = pin_queried_engine(request);
     if (engine ? pool_narrow(pool, engine).count > 0 : !router->options->refuses_unknown_engine_id)
         return STEP_GO_ON;
     if (!engine)
@@ -93,12 +101,14 @@ static void on_searched(struct request *request, struct search_result result)
     const struct object_type *type = &object_types[kind];
     if (result.holder && !result.is_everywhere)
         pin->engine = engine_retain(result.holder);
+    bool may_be_hidden = pin->has_lost_holder || (result.is_in_doubt && !type->is_listed_by_name);
+    if (request->route.seeks_response && (pin->engine || !may_be_hidden))
+        model_route_follow(request, pin->engine, result.model);
     search_destroy(pin->search);
     pin->search = NULL;
 
     /* Some engines accept any name, so one that is found nowhere may still be served anywhere. */
     bool is_found = pin->engine || result.is_everywhere;
-    bool may_be_hidden = pin->has_lost_holder || (result.is_in_doubt && !type->is_listed_by_name);
     if (!is_found && may_be_hidden) {
         request_advance(request,
                         request_fail(request, OUTCOME_NO_ENGINE,
@@ -215,6 +225,35 @@ static enum step pin_within(struct request *request, const struct pool *pool)
     return step;
 }
 
+/* Asks the engines of all of a route's models, since any of those may have written the response. */
+static enum step search_route(struct request *request, const struct fleet_view *view)
+{
+    struct pin *pin = &request->routing.pin;
+    struct slice id = followed_id(request);
+    uint64_t name = object_holders_find(request->proxy->router->object_holders,
+                                        note_key(request, OBJECT_RESPONSE, id));
+    bool has_room = true;
+    for (size_t i = 0; i < view->everyone.count && has_room; i++) {
+        struct engine *engine = possible_holder(request, &view->everyone, i);
+        if (!engine || !model_route_includes(request, view, engine))
+            continue;
+        pin->has_lost_holder |= !engine->healthy && holder_name(engine) == name;
+        if (!pin->search)
+            pin->search = search_create(request, id, on_searched);
+        has_room = pin->search && (!engine->healthy || search_ask(pin->search, engine));
+    }
+    if (pin->search || !has_room)
+        return has_room ? STEP_WAIT : request_out_of_memory(request);
+    model_route_follow(request, NULL, NO_SLICE);
+    return STEP_GO_ON;
+}
+
+static bool should_search_route(const struct request *request)
+{
+    return request->route.seeks_response && !request->is_dry_run && !request->routing.pin.engine &&
+           object_can_be_asked_for(OBJECT_RESPONSE, followed_id(request));
+}
+
 enum step step_pin(struct request *request)
 {
     request->routing.pin.is_follow_up = followed_id(request).length > 0;
@@ -223,7 +262,11 @@ enum step step_pin(struct request *request)
 
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     const struct pool *pool = view ? request_pool(request, view) : NULL;
-    enum step step = pool ? pin_within(request, pool) : STEP_GO_ON;
+    enum step step = STEP_GO_ON;
+    if (view && should_search_route(request))
+        step = search_route(request, view);
+    else if (pool)
+        step = pin_within(request, pool);
     fleet_view_release(view);
     return step;
 }
@@ -240,6 +283,8 @@ void pin_note_holder(struct request *request, struct slice reply)
 {
     enum object_kind kind = request->endpoint->creates;
     struct slice id = object_id_in_reply(kind, reply);
-    if (id.length > 0)
+    if (id.length > 0 && kind == OBJECT_RESPONSE)
+        model_route_note_response(request, id);
+    if (id.length > 0 && !request->provider)
         note_holder(request, kind, id, holder_name(request->leg.lease.target->engine));
 }

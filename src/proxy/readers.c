@@ -130,7 +130,8 @@ void readers_choose(struct request *request, const struct http_head *head)
         [READER_USAGE] = is_json,
         [READER_EVENTS] = reply->events,
         [READER_BYTES] = !reply->events && !is_early,
-        [READER_HOLDER] = is_json && is_live && !reply->join && head->status / 100 == 2 &&
+        [READER_HOLDER] = is_json && (is_live || request->provider) && !reply->join &&
+                          head->status / 100 == 2 &&
                           object_types[request->endpoint->creates].reply_member,
     };
     reply->readers = 0;

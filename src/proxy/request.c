@@ -8,6 +8,8 @@
  * A stream that breaks off, or has to leave its engine, goes on to the resume phase. That makes a
  * request for the rest of the reply, which goes through the key and then on from the look-up.
  *
+ * A request that a model route moves to another model is keyed again, and goes on from there.
+ *
  * A compressed body is decompressed before the key, and a WebSocket has a tunnel for its relay.
  *
  * Each phase has one step, which returns "go on", "wait" or "fail". Whatever a step waits for comes
@@ -30,11 +32,12 @@ static enum step (*const steps[])(struct request *request) = {
     [PHASE_PLACE] = step_place,           /* Chooses an engine, or waits for one. */
     [PHASE_SEND] = step_send,             /* Makes an attempt, up to its first output. */
     [PHASE_RETRY] = step_retry,           /* Judges a failed attempt, and backs off or gives up. */
-    [PHASE_RELAY] = step_relay,           /* Passes the reply on to the client. */
-    [PHASE_RESUME] = step_resume,         /* Makes the request that continues a stream. */
-    [PHASE_TUNNEL] = step_tunnel,         /* Passes a WebSocket's frames both ways. */
-    [PHASE_RECALL] = step_recall,         /* Pins and looks up without asking anyone. */
-    [PHASE_EXPLAIN] = step_explain,       /* Answers with where the request would go. */
+    [PHASE_CHANGE_MODEL] = step_change_model, /* Turns to another model of a route. */
+    [PHASE_RELAY] = step_relay,               /* Passes the reply on to the client. */
+    [PHASE_RESUME] = step_resume,             /* Makes the request that continues a stream. */
+    [PHASE_TUNNEL] = step_tunnel,             /* Passes a WebSocket's frames both ways. */
+    [PHASE_RECALL] = step_recall,             /* Pins and looks up without asking anyone. */
+    [PHASE_EXPLAIN] = step_explain,           /* Answers with where the request would go. */
 };
 
 static enum phase next_phase(const struct request *request)
@@ -44,6 +47,8 @@ static enum phase next_phase(const struct request *request)
     const struct move *move = request_move(request);
     if (move && move->is_request_due)
         return PHASE_RESUME;
+    if (request->route.is_change_due)
+        return PHASE_CHANGE_MODEL;
 
     switch (request->phase) {
     case PHASE_DECOMPRESS:
@@ -53,10 +58,12 @@ static enum phase next_phase(const struct request *request)
         if (move)
             return PHASE_LOOK_UP;
         return request->is_dry_run ? PHASE_RECALL : PHASE_ADMIT;
+    case PHASE_CHANGE_MODEL:
+        return PHASE_ADMIT;
     case PHASE_ADMIT:
-        return request->provider ? PHASE_SEND : PHASE_PIN;
+        return request->provider && !request->route.seeks_response ? PHASE_SEND : PHASE_PIN;
     case PHASE_PIN:
-        return PHASE_LOOK_UP;
+        return request->provider ? PHASE_SEND : PHASE_LOOK_UP;
     case PHASE_LOOK_UP:
         return PHASE_PLACE;
     case PHASE_PLACE:
@@ -77,7 +84,7 @@ static enum phase next_phase(const struct request *request)
     }
 }
 
-void request_release_input(struct request *request)
+void request_forget_routing(struct request *request)
 {
     struct routing *routing = &request->routing;
     list_remove(&request->reply.silent);
@@ -88,8 +95,12 @@ void request_release_input(struct request *request)
     alarm_destroy(routing->alarm);
     held_reply_destroy(routing->setback.refusal);
     *routing = (struct routing){0};
-
     splice_free(&request->leg.body);
+}
+
+void request_release_input(struct request *request)
+{
+    request_forget_routing(request);
     inspection_free(&request->input.inspection);
     decompressing_free(request->input.decompressing);
     request->input.decompressing = NULL;

@@ -24,6 +24,7 @@ enum phase {
     PHASE_PLACE,
     PHASE_SEND,
     PHASE_RETRY,
+    PHASE_CHANGE_MODEL,
     PHASE_RELAY,
     PHASE_RESUME,
     PHASE_TUNNEL,
@@ -56,6 +57,7 @@ struct setback {
     enum call_failure failure;
     const char *cause;
     uint32_t retries;   /* Those that count against the limit. */
+    bool is_for_load;   /* The refusal says that its sender has no room. */
     bool blamed_engine; /* So the latest retry was allowed to overdraw the budget. */
 };
 
@@ -87,6 +89,20 @@ struct routing {
     struct flow_key flow; /* In which it last waited for an engine. */
     enum awaited awaited; /* As the observers were last told. */
     double waiting_since_s;
+};
+
+/* How far a request has come through the models of a route. All zeros if it names no route. */
+struct route_progress {
+    uint64_t name_hash;
+    uint64_t conversation;
+    bool is_divided; /* More than one of the route's targets has a weight. */
+
+    uint64_t model_hash; /* Of the name of the model that was chosen last. */
+    enum model_choice choice;
+    uint32_t tried;      /* A bit for each position in the route. */
+    bool seeks_response; /* The model of the stored response that it follows is not yet known. */
+    bool is_change_due;  /* The body still names the model before. */
+    bool has_changed;    /* So the request has been admitted already. */
 };
 
 /* What the client gets. */
@@ -137,6 +153,7 @@ struct request {
 
     const struct provider *provider; /* NULL unless the model is served outside the fleet. */
     struct model *model;
+    struct route_progress route;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     struct reuse reuse;
     struct ticket ticket;
@@ -173,6 +190,9 @@ void request_return_from_helper(struct request *request, enum step (*rest)(struc
 enum step request_fail(struct request *request, enum outcome outcome, const char *format, ...)
     PRINTF_LIKE(3);
 enum step request_out_of_memory(struct request *request);
+
+/* Leaves the request with its input, and as if no engine had been looked for. */
+void request_forget_routing(struct request *request);
 
 /* Frees the input and the routing. */
 void request_release_input(struct request *request);

@@ -8,6 +8,7 @@
 #include "placement/judge.h"
 #include "placement/quarantine.h"
 #include "proxy/continuation/continuation.h"
+#include "proxy/model_route.h"
 #include "proxy/split.h"
 
 #include <math.h>
@@ -91,9 +92,21 @@ enum outcome end_abandoned_attempt(struct request *request)
     return OUTCOME_CLIENT_LEFT;
 }
 
+/* A request that an engine has failed on may be at fault, so it is kept from other models. */
+static bool fall_back(struct request *request)
+{
+    const struct setback *setback = &request->routing.setback;
+    if (setback->refusal)
+        return setback->is_for_load && model_route_fall_back(request, CHOICE_OVERLOAD);
+    return call_failed_to_connect(setback->failure) &&
+           model_route_fall_back(request, CHOICE_NO_ENGINE);
+}
+
 enum step report_setback(struct request *request)
 {
     struct setback *setback = &request->routing.setback;
+    if (fall_back(request))
+        return STEP_GO_ON;
     if (setback->refusal && request_move(request))
         return request_fail(
             request, OUTCOME_ENGINE_FAILURE,
@@ -305,8 +318,10 @@ static void note_setback(struct setback *setback, struct attempt *attempt)
     /* An engine's own word is worth more to the client than a later failure to reach another. */
     if (!call_failed_to_connect(attempt->failure))
         held_reply_destroy(held_reply_take(&setback->refusal));
-    if (attempt->failure == CALL_FAILURE_NONE)
+    if (attempt->failure == CALL_FAILURE_NONE) {
         setback->refusal = held_reply_take(&attempt->held);
+        setback->is_for_load = verdict_of(attempt) == VERDICT_BUSY;
+    }
     setback->failure = attempt->failure;
     setback->cause = attempt->cause;
 }

@@ -12,6 +12,7 @@ struct search {
     enum object_kind kind;
     struct slice id;
     struct buffer path;
+    struct buffer model;
     struct fanout *fanout;
     struct search_result result; /* Holds a reference to its holder. */
     bool was_denied;
@@ -43,6 +44,10 @@ static bool on_heard(void *owner, struct engine *engine, const char *path,
 
     if (!result->is_confirmed && (answer == OBJECT_HELD || answer == OBJECT_MAYBE_HELD))
         set_holder(search, engine);
+    if (!result->is_confirmed && answer == OBJECT_HELD && search->request->route.seeks_response) {
+        buffer_append(&search->model, object_model_in_reply(reply->body));
+        result->model = buffer_slice(&search->model);
+    }
     result->is_confirmed |= answer == OBJECT_HELD;
     result->is_everywhere = answer == OBJECT_BUILT_IN;
     result->is_in_doubt |= answer == OBJECT_UNANSWERED;
@@ -98,6 +103,7 @@ void search_destroy(struct search *search)
     fanout_destroy(search->fanout);
     set_holder(search, NULL);
     buffer_free(&search->path);
+    buffer_free(&search->model);
     free(search);
 }
 

@@ -5,6 +5,7 @@
 
 struct search_result {
     struct engine *holder; /* Borrowed from the search, or NULL. */
+    struct slice model;    /* As the holder names it, or empty. Borrowed from the search. */
     bool is_confirmed;     /* The holder has shown the object, and not only an error about it. */
     bool is_everywhere;    /* The object is built in, or every engine has a copy. */
     bool is_in_doubt;      /* An engine that could hold the object has not answered. */

@@ -10,7 +10,17 @@ void decompressing_free(struct decompressing *job); /* Accepts NULL. */
 
 /* key.c and model.c */
 enum step step_key(struct request *request);
+enum step step_change_model(struct request *request);
+
+/* These two set the request's provider, and return the name that its body must have. */
 struct slice model_resolve_name(struct request *request, const struct fleet_view *view);
+struct slice model_adopt(struct request *request, struct slice name);
+
+/* Each is NULL if the request could not go to a provider, or to engines, under that name. */
+const struct provided_model *model_find_provided(const struct request *request, struct slice name);
+const struct pool *model_find_pool(const struct request *request, const struct fleet_view *view,
+                                   struct slice name);
+
 enum step model_settle(struct request *request, const struct fleet_view *view);
 
 /* The targets for the model that the request names. NULL means that the model is unknown. */
@@ -26,14 +36,18 @@ enum step wait_for(struct request *request, struct flow_key flow, enum awaited a
 enum step wait_for_alarm(struct request *request, double wait_s);
 void wait_stop(struct request *request);
 
-/* For a stream whose head is due. True means that the request has been refused, and freed. */
+/* For a stream whose head is due. True means that it has been refused, or has changed models. */
 bool wait_refuse_if_futile(struct request *request);
 void wait_note_departure(struct request *request);
 void wait_init(struct request *request);
 void wait_end(struct request *request);
 
+/* Ends any wait, and gives the request new patience for another model. */
+void wait_start_over(struct request *request);
+
 /* pin.c. A dry run uses what the router remembers, and asks no engine. */
 enum step step_pin(struct request *request);
+struct engine *pin_queried_engine(const struct request *request); /* A reference, or NULL. */
 enum step pin_by_query(struct request *request, const struct pool *pool);
 void pin_edit_body(const struct request *request, struct edits *edits);
 void pin_note_holder(struct request *request, struct slice reply);

@@ -23,6 +23,8 @@ bool tunnel_rename_model(struct request *request, struct slice model)
 {
     struct input *input = &request->input;
     struct buffer *target = &input->renamed_target;
+    struct buffer earlier = *target; /* A fallback renames the model a second time. */
+    *target = (struct buffer){0};
     struct slice query = input->http.target;
     buffer_append(target, slice_cut(&query, '?'));
     for (char separator = '?'; query.length > 0; separator = '&') {
@@ -36,6 +38,7 @@ bool tunnel_rename_model(struct request *request, struct slice model)
         }
     }
     input->http.target = buffer_slice(target);
+    buffer_free(&earlier);
     return !target->failed;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "metrics/metrics.h"
+#include "proxy/model_route.h"
 
 static struct scheduler *scheduler_of(const struct request *request)
 {
@@ -107,6 +108,11 @@ static enum step give_up(struct request *request, enum role role, enum awaited a
                              : "the request waited too long (--queue-timeout-secs)";
     if (wait == WAIT_NO_MEMORY)
         return request_out_of_memory(request);
+
+    /* The router's own limits would refuse the request under any model. */
+    if ((awaited == AWAITED_ROOM || awaited_is_hold(awaited)) &&
+        model_route_fall_back(request, CHOICE_OVERLOAD))
+        return STEP_GO_ON;
     if (wait == WAIT_OVER_SHARE)
         return request_fail(request, OUTCOME_THROTTLED,
                             "this tenant sends more than its share of the engines can serve, and "
@@ -125,6 +131,9 @@ static enum step give_up(struct request *request, enum role role, enum awaited a
 
 enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited)
 {
+    if (awaited == AWAITED_ENGINE && model_route_fall_back(request, CHOICE_NO_ENGINE))
+        return STEP_GO_ON;
+
     double now_s = clock_now_s();
     enum wait wait = scheduler_wait(scheduler_of(request), &request->ticket, flow, awaited, now_s);
     if (wait != WAIT_BEGUN)
@@ -138,12 +147,17 @@ enum step wait_for(struct request *request, struct flow_key flow, enum awaited a
 
 bool wait_refuse_if_futile(struct request *request)
 {
-    if (request->reply.has_early_head ||
+    /* After its head has gone, a stream gains nothing from being refused early. */
+    if (request->phase != PHASE_PLACE ||
+        (request->reply.has_early_head && !model_route_has_fallback(request)) ||
         !scheduler_foresees_refusal(scheduler_of(request), &request->ticket, clock_now_s()))
         return false;
-    request_advance(request, request_fail(request, OUTCOME_OVERLOADED,
-                                          "the engines are overloaded, and the request could not "
-                                          "get its turn within --queue-timeout-secs"));
+    request_advance(request,
+                    model_route_fall_back(request, CHOICE_OVERLOAD)
+                        ? STEP_GO_ON
+                        : request_fail(request, OUTCOME_OVERLOADED,
+                                       "the engines are overloaded, and the request could not "
+                                       "get its turn within --queue-timeout-secs"));
     return true;
 }
 
@@ -179,6 +193,27 @@ void wait_end(struct request *request)
     forget_wait(request);
 }
 
+void wait_start_over(struct request *request)
+{
+    struct ticket *ticket = &request->ticket;
+    wait_end(request);
+    ticket->hold.arrived_s = clock_now_s();
+    ticket->hold.reason = HOLD_NONE;
+    ticket->hold.until_s = ticket->hold.planned_s = 0;
+    ticket->head_start_s = ticket->retry_after_s = 0;
+    ticket->hold.is_late = ticket->is_overdue = false;
+}
+
+/* A request that has changed models has paid the rate limit once, and needs only its slot back. */
+static enum step admit_again(struct request *request)
+{
+    struct flow_key flow = {FLOW_RETRY, request->leg.role, request->model, (uintptr_t)request};
+    if (!scheduler_regain_slot(scheduler_of(request), &request->ticket))
+        return wait_for(request, flow, AWAITED_SLOT);
+    wait_stop(request);
+    return STEP_GO_ON;
+}
+
 enum step step_admit(struct request *request)
 {
     const struct inspection *inspection = &request->input.inspection;
@@ -188,6 +223,9 @@ enum step step_admit(struct request *request)
     tenancy_fill_ticket(request);
     request->ticket.priority = inspection->key.priority;
     request->ticket.fingerprint = request->input.fingerprint;
+    if (request->route.has_changed)
+        return admit_again(request);
+
     double now_s = request->ticket.waiter.lane ? clock_now_s() : request->arrived_s;
     if (!scheduler_admit(scheduler_of(request), &request->ticket, now_s))
         return wait_for(request, (struct flow_key){FLOW_ADMISSION}, AWAITED_ADMISSION);

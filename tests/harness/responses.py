@@ -36,7 +36,8 @@ class Store:
             return self._refuse(exchange, previous)
         text = {"type": "output_text", "text": "Hello", "annotations": []}
         item = {"id": "msg_1", "type": "message", "role": "assistant", "content": [text]}
-        response = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "model": MODEL}
+        response = {"id": f"resp_{uuid.uuid4().hex}", "object": "response"}
+        response["model"] = request.get("model", MODEL)
         response |= {"status": "completed", "output": [item], "previous_response_id": previous}
         self.responses[response["id"]] = response
         return self._send(exchange, response, request.get("stream"))

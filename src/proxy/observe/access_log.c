@@ -150,6 +150,8 @@ void access_log_end(struct access_log *log, struct buffer *line, const struct re
     add_text(log, line, "request_id", record->id);
     add_text(log, line, "outcome", slice_of(record->outcome));
     add_text(log, line, "model", record->model.length > 0 ? record->model : NO_SLICE);
+    if (record->model_route)
+        add_text(log, line, "model_route", slice_of(record->model_route));
     if (record->provider)
         add_text(log, line, "provider", slice_of(record->provider));
     add_placement(log, line, record);

@@ -2,6 +2,7 @@
 #include "proxy/observe/observers.h"
 
 #include "base/clock.h"
+#include "proxy/model_route.h"
 
 #include <stdlib.h>
 
@@ -42,6 +43,25 @@ void note_request(struct request *request)
     lock(request);
     journal_shard_begin(&request->proxy->shard, record);
     unlock(request);
+}
+
+void note_routed_model(struct request *request)
+{
+    struct record *record = request->observed.record;
+    const struct model_route *route = model_route_of(request);
+    struct slice model = slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX);
+    char *names;
+    if (asprintf(&names, "%s%c%.*s", route ? route->name : "", '\0', SLICE_PRINT(model)) < 0)
+        return;
+
+    lock(request);
+    SWAP(record->model_route, names);
+    record->model = slice_of(record->model_route + strlen(record->model_route) + 1);
+    record->model_choice = request->route.choice;
+    record->provider = request->provider ? request->provider->name : NULL;
+    record->reuse = request->reuse;
+    unlock(request);
+    free(names);
 }
 
 /* The one that the leg's next takes the place of: one that was never sent, or one too many. */
@@ -93,6 +113,8 @@ void note_attempt(struct leg *leg)
     lock(request);
     request->observed.record->attempt_count++;
     request->observed.record->reuse = request->reuse;
+    if (request->provider)
+        request->observed.record->provider_decision = leg->lease.decision;
     if (leg->noted) {
         leg->noted->was_sent = true;
         leg->noted->sent_s = leg->attempt.started_s - request->arrived_s;

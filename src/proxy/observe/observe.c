@@ -23,10 +23,18 @@ void observe_demand(struct request *request, const char *model)
 
     count_demand(model);
     note_request(request);
-    if (recorder && !request->provider && request->endpoint->kind == ROUTE_INFERENCE &&
-        endpoint_knows_prompt(request->endpoint))
+    if (request->observed.record && request->route.name_hash != 0)
+        note_routed_model(request);
+    if (recorder && !request->route.has_changed && !request->provider &&
+        request->endpoint->kind == ROUTE_INFERENCE && endpoint_knows_prompt(request->endpoint))
         request->observed.recording =
             recording_begin(recorder, &request->input.inspection.key, request->arrived_s);
+}
+
+void observe_passed_over(const struct request *request, const char *model)
+{
+    if (!request->is_dry_run)
+        count_demand(model);
 }
 
 void observe_wait(struct request *request, enum awaited awaited)
@@ -50,6 +58,8 @@ void observe_attempt(struct leg *leg)
     if (request->observed.trace)
         trace_attempt(leg);
     if (request->provider) {
+        if (request->route.name_hash != 0)
+            decision_count(lease->decision);
         log_debug("request %s goes to provider %s", request->id.text, request->provider->name);
         return;
     }

@@ -37,6 +37,9 @@ void observe_arrival(struct request *request);
 /* Its body has been read. `model` is a metric label: the one for which it counts as demand. */
 void observe_demand(struct request *request, const char *model);
 
+/* A model route would have given it this model, if the model had an engine. */
+void observe_passed_over(const struct request *request, const char *model);
+
 /* It has joined the queue, or with AWAITED_NOTHING left it. */
 void observe_wait(struct request *request, enum awaited awaited);
 

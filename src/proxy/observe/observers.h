@@ -18,6 +18,7 @@ void count_end(const struct request *request, struct ending ending, int status);
 /* notes.c. The first makes the record, if it is wanted; the others need one. */
 
 void note_request(struct request *request);
+void note_routed_model(struct request *request);
 void note_wait(struct request *request, enum awaited awaited);
 void note_placement(struct leg *leg, const struct explanation *explanation);
 void note_attempt(struct leg *leg);

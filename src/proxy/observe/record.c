@@ -56,6 +56,7 @@ void record_destroy(struct record *record)
 {
     LIST_EACH (link, &record->attempts)
         free(CONTAINER_OF(link, struct attempt_record, link));
+    free(record->model_route);
     free(record);
 }
 
@@ -74,7 +75,7 @@ const struct attempt_record *record_main_attempt(const struct record *record)
 {
     static const enum role order[] = {ROLE_WHOLE, ROLE_DECODE, ROLE_PREFILL};
     const struct attempt_record *attempt = NULL;
-    for (size_t i = 0; i < COUNT_OF(order) && !attempt; i++)
+    for (size_t i = 0; i < COUNT_OF(order) && !attempt && !record->provider; i++)
         attempt = record_last_sent(record, order[i]);
     return attempt;
 }

@@ -7,6 +7,16 @@
 #include "placement/reuse.h"
 #include "scheduler/flows.h"
 
+/* Why a model route gave a request its model. */
+enum model_choice {
+    CHOICE_NONE,
+    CHOICE_WEIGHT,
+    CHOICE_STORED_RESPONSE,
+    CHOICE_REQUESTED_ENGINE,
+    CHOICE_NO_ENGINE,
+    CHOICE_OVERLOAD,
+};
+
 struct waits {
     double queued_s; /* For admission or an engine. */
     double held_s;
@@ -39,6 +49,12 @@ struct record {
     struct slice model;
     const char *provider; /* NULL unless the model is served outside the fleet. */
     bool streamed;
+
+    /* NULL unless it named a model route. The route's name is followed by the one `model` borrows.
+     */
+    char *model_route;
+    enum model_choice model_choice;
+    struct decision provider_decision; /* All zeros unless a route has sent it to a provider. */
 
     enum awaited awaited;
     enum hold_reason held_for; /* Why it was first held. */
@@ -82,7 +98,8 @@ void record_write_headers(const struct record *record, struct buffer *headers);
 
 void record_write(const struct record *record, struct buffer *out);
 
-/* These add members to an object. `engine` is NULL if none was chosen. */
+/* These add members to an object. `engine` is NULL, and `decision` zeros, if none was made. */
+void model_choice_write(const char *route, enum model_choice choice, struct buffer *out);
 void awaited_write(enum awaited awaited, struct buffer *out);
 void decision_write(const char *engine, struct decision decision, struct buffer *out);
 void attempt_record_write_placement(const struct attempt_record *attempt, struct buffer *out);

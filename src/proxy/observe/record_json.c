@@ -66,12 +66,21 @@ void awaited_write(enum awaited awaited, struct buffer *out)
                                                     : queues[awaited]));
 }
 
+void model_choice_write(const char *route, enum model_choice choice, struct buffer *out)
+{
+    static const char *const names[] = {
+        NULL, "weight", "stored_response", "requested_engine", "no_engine", "overload"};
+    json_add_text(out, "model_route", slice_of(route));
+    json_add_text(out, "model_chosen_by", slice_of(names[choice]));
+}
+
 void decision_write(const char *engine, struct decision decision, struct buffer *out)
 {
+    bool is_made = decision.kind != DECISION_UNKNOWN;
     json_add_text(out, "engine", slice_of(engine));
-    json_add_text(out, "algorithm", slice_of(engine ? algorithm_name(decision.algorithm) : NULL));
-    json_add_text(out, "decision", slice_of(engine ? decision_kind_name(decision.kind) : NULL));
-    json_add_text(out, "reason", slice_of(engine ? reason_name(decision.reason) : NULL));
+    json_add_text(out, "algorithm", slice_of(is_made ? algorithm_name(decision.algorithm) : NULL));
+    json_add_text(out, "decision", slice_of(is_made ? decision_kind_name(decision.kind) : NULL));
+    json_add_text(out, "reason", slice_of(is_made ? reason_name(decision.reason) : NULL));
 }
 
 static void write_decision(const struct attempt_record *attempt, struct buffer *out)
@@ -162,7 +171,11 @@ void record_write(const struct record *record, struct buffer *out)
     json_add_text(out, "model", record->model.length > 0 ? record->model : NO_SLICE);
     json_add_text(out, "provider", slice_of(record->provider));
     buffer_printf(out, ",\"streamed\":%s", record->streamed ? "true" : "false");
-    write_decision(record_main_attempt(record), out);
+    model_choice_write(record->model_route, record->model_choice, out);
+    if (record->provider)
+        decision_write(NULL, record->provider_decision, out);
+    else
+        write_decision(record_main_attempt(record), out);
     awaited_write(record->awaited, out);
     json_add_number(out, "queued_s", waits.queued_s);
     json_add_number(out, "held_s", waits.held_s);

@@ -47,26 +47,6 @@ static const char *take_text(struct reader *reader, const struct node *map, cons
     return NULL;
 }
 
-/* `keys` is as the message gives them. */
-static bool check_keys(struct reader *reader, const struct node *map, const char *keys)
-{
-    reader->line = map->line;
-    if (map->kind != NODE_MAP)
-        return problem_set(reader->problem, "expected a map, with these keys: %s", keys);
-
-    NODE_EACH (member, map) {
-        struct slice rest = slice_of(keys);
-        bool known = false;
-        while (rest.data && !known)
-            known = slice_is(slice_trim(slice_cut(&rest, ',')), member->key);
-        reader->line = member->line;
-        if (!known)
-            return problem_set(reader->problem, "unknown key '%s'; the keys here are: %s",
-                               member->key, keys);
-    }
-    return true;
-}
-
 static bool add_name(struct reader *reader, const struct provider *provider, const char *id,
                      const struct node *name)
 {
@@ -94,7 +74,7 @@ static bool read_model(struct reader *reader, const struct provider *provider,
     if (model->kind == NODE_TEXT)
         return add_name(reader, provider, model->text, model);
 
-    const char *id = check_keys(reader, model, "id, type, aliases")
+    const char *id = node_check_keys(model, "id, type, aliases", &reader->line, reader->problem)
                          ? take_text(reader, model, "id", NULL)
                          : NULL;
     if (!id || !add_name(reader, provider, id, node_find(model, "id")))
@@ -204,9 +184,11 @@ static bool read_address(struct reader *reader, const struct node *item, struct 
 static bool read_provider(struct reader *reader, const struct node *item)
 {
     struct providers *providers = reader->providers;
-    if (!check_keys(reader, item,
-                    "name, type, api_base, api_key_env_var, timeout, max_retries, custom_headers, "
-                    "models"))
+    if (!node_check_keys(
+            item,
+            "name, type, api_base, api_key_env_var, timeout, max_retries, custom_headers, "
+            "models",
+            &reader->line, reader->problem))
         return false;
     if (providers->count == PROVIDERS_MAX)
         return problem_set(reader->problem, "there are over %d providers", PROVIDERS_MAX);
