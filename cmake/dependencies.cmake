@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 # From the cache, the same flags come in another order, and a second run would rebuild everything.
 unset(LIBRARIES_FOUND CACHE)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libuv libxxhash simdjson libzmq libcrypto libssl
-                  libnghttp2 yaml-0.1 hiredis zlib libzstd)
+                  libnghttp2 yaml-0.1 hiredis zlib libzstd sqlite3>=3.38)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
 add_library(kvroute_dependencies INTERFACE)

@@ -4,7 +4,7 @@
 
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkgconf libuv1-dev libsimdjson-dev
     libnghttp2-dev libxxhash-dev libssl-dev libzmq3-dev libmsgpack-dev libyaml-dev
-    libhiredis-dev zlib1g-dev libzstd-dev llhttp)
+    libhiredis-dev zlib1g-dev libzstd-dev libsqlite3-dev llhttp)
 test_packages=(libcmocka-dev clang-format clang-tidy python3-venv openssl curl git redis-tools
     zsh fish mandoc shellcheck)
 

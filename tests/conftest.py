@@ -42,6 +42,8 @@ def no_inherited_settings(monkeypatch, tmp_path):
 
     for name in ("VLLM_API_KEY", "OPENAI_API_KEY", "RUST_LOG", "KVROUTE_SHARED_STATE"):
         monkeypatch.delenv(name, raising=False)
+    for name in "STATE_DIRECTORY", "XDG_STATE_HOME":
+        monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
 

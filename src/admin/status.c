@@ -4,6 +4,7 @@
 #include "admin/report.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "batch/batches.h"
 #include "metrics/metrics.h"
 #include "placement/feed.h"
 #include "placement/judge.h"
@@ -112,6 +113,9 @@ static void write_status(struct router *router, const struct fleet_view *view, s
     json_add_number(out, "held", (double)router->scheduler.held);
     write_holds(view, out);
     metrics_summarise(summaries, COUNT_OF(summaries), out);
+
+    buffer_append_text(out, ",\"batches\":");
+    batches_write_progress(router->batches, out);
 
     buffer_append_text(out, ",\"engines\":[");
     for (size_t i = 0; i < view->everyone.count; i++) {

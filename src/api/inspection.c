@@ -173,7 +173,7 @@ static enum inspection_status inspect_form(const struct inspection_input *input,
 
     multipart_open(&form, input->content_type, input->body);
     while (multipart_next(&form, &part)) {
-        if (part.is_file) {
+        if (part.filename.data) {
             if (reads_prompt(input))
                 key_add_media(builder, hash_bytes(part.content, input->seed));
         } else if (slice_is(part.name, "model")) {

@@ -2,6 +2,7 @@
 
 #include "access/cors.h"
 #include "admin/admin.h"
+#include "batch/batches.h"
 #include "metrics/metrics.h"
 #include "proxy/clients.h"
 #include "proxy/respond.h"
@@ -24,11 +25,16 @@ enum audience {
     {                                                     \
         method, {path, sizeof(path) - 1}, audience, serve \
     }
+#define BATCH_ROUTE(method, path, serve)                           \
+    {                                                              \
+        method, {path, sizeof(path) - 1}, FOR_CLIENTS, serve, true \
+    }
 static const struct route {
     const char *method;
     struct slice path;
     enum audience audience;
     void (*serve)(struct proxy *proxy, struct http_exchange *exchange);
+    bool needs_batches;
 } routes[] = {
     ROUTE("GET", "/health", FOR_ANYONE, admin_health),
     ROUTE("GET", "/liveness", FOR_ANYONE, admin_liveness),
@@ -58,6 +64,17 @@ static const struct route {
     ROUTE("GET", "/health_generate", FOR_CLIENTS, admin_health_generate),
     ROUTE("GET", "/scheduling/diagnostics", FOR_CLIENTS, admin_scheduling),
     ROUTE("POST", "/finish_session", FOR_CLIENTS, admin_finish_session),
+
+    /* OpenAI's, under --enable-batch-api. */
+    BATCH_ROUTE("GET", "/v1/files", batch_list_files),
+    BATCH_ROUTE("POST", "/v1/files", batch_upload_file),
+    BATCH_ROUTE("GET", "/v1/files/", batch_get_file),
+    BATCH_ROUTE("DELETE", "/v1/files/", batch_delete_file),
+    BATCH_ROUTE("GET", "/v1/batches", batch_list_jobs),
+    BATCH_ROUTE("POST", "/v1/batches", batch_create_job),
+    BATCH_ROUTE("GET", "/v1/batches/", batch_get_job),
+    BATCH_ROUTE("POST", "/v1/batches/", batch_cancel_job),
+    BATCH_ROUTE("DELETE", "/v1/batches/", batch_cancel_job),
 
     /* Ours alone. */
     ROUTE("GET", "/kvroute", FOR_ADMIN_PAGES, admin_page),
@@ -108,7 +125,7 @@ static const struct route *find_route(const struct options *options,
 
     const struct route *first = NULL;
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (!has_path(&routes[i], request->path))
+        if (!has_path(&routes[i], request->path) || (routes[i].needs_batches && !options->batches))
             continue;
         if (has_method(&routes[i], request->method))
             return &routes[i];
@@ -254,7 +271,8 @@ int routes_screen(void *context, struct http_exchange *exchange, const char **ca
         return 503;
     }
 
-    request->route = find_route(router->options, request);
+    const struct route *route = request->route = find_route(router->options, request);
+    request->is_read_in_parts = route && route->serve == batch_upload_file;
     enum audience audience = find_audience(router->options, request);
     if (audience >= FOR_ADMINS) {
         int status = guard_judge(&router->guard, router->options, exchange, cause);

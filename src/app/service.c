@@ -6,6 +6,7 @@
 #include "app/worker.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "batch/batches.h"
 #include "discovery/management.h"
 #include "http/listener.h"
 #include "monitor/monitor.h"
@@ -109,7 +110,9 @@ static void open_to_clients(void *owner)
     service->opened = NULL;
 
     name_audit_run(&service->names);
-    bool listening = loop_call(&service->workers[0].loop, start_listeners, service);
+    struct proxy *last = &service->workers[service->worker_count - 1].proxy;
+    bool listening = loop_call(&service->workers[0].loop, start_listeners, service) &&
+                     batches_start(service->router.batches, last, &service->problem);
     if (listening && service->metrics_listener)
         log_info("serving metrics on %s", http_listener_url(service->metrics_listener));
     if (listening)
@@ -280,6 +283,7 @@ struct service *service_start(struct loop *loop, const struct options *options,
 
     if (!router_init(&service->router, options, problem) ||
         !recorder_create(options, &service->router.recorder, problem) ||
+        !batches_open(options, &service->router.batches, problem) ||
         !create_alarms(service, loop, problem) ||
         !name_audit_init(&service->names, loop, &service->router, problem) ||
         !exporter_start(options, &service->router.tracer, problem) ||
@@ -315,8 +319,10 @@ void service_stop(struct service *service)
         loop_call(&service->workers[0].loop, close_listeners, service);
     else
         close_listeners(service);
+    batches_stop(service->router.batches);
     for (size_t i = 0; i < service->worker_count; i++)
         worker_stop(&service->workers[i]);
+    batches_free(service->router.batches);
     exporter_stop(service->router.tracer);
 
     management_stop(&service->management);

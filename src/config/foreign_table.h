@@ -60,12 +60,6 @@
       .is_idle = true) \
     X(number, semantic_threshold, "semantic-cache-threshold", NULL, \
       "There is no semantic cache.", .is_idle = true) \
-    X(choice, file_storage, "file-storage-class", NULL, "It belongs to --enable-batch-api.", \
-      .choices = "local_file", .is_idle = true) \
-    X(text, file_storage_path, "file-storage-path", NULL, "It belongs to --enable-batch-api.", \
-      .is_idle = true) \
-    X(choice, batch_processor, "batch-processor", NULL, "It belongs to --enable-batch-api.", \
-      .choices = "local", .is_idle = true) \
     X(text, sentry_address, "sentry-dsn", NULL, \
       "Nothing is sent to Sentry; errors go to the log, the metrics and traces.", \
       .is_secret = true, .is_idle = true) \
@@ -76,8 +70,6 @@
     \
     SECTION("Refused, because kvroute lacks what they ask for") \
     X(text, callbacks, "callbacks", NULL, "Python callbacks.", .is_lacking = true) \
-    X(toggle, batches, "enable-batch-api", NULL, "The files and batches APIs.", \
-      .is_lacking = true) \
     X(text, wasm_path, "wasm-middleware", NULL, "WASM plug-ins.", .is_lacking = true) \
     X(toggle, schedules_programs, "enable-program-scheduling", NULL, "Program scheduling.", \
       .is_lacking = true) \

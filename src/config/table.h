@@ -429,6 +429,20 @@
     X(integer, breaker_successes, "cb-success-threshold", "1", \
       "Good trials in a row that close the breaker.", .minimum = 1) \
     \
+    SECTION("Batch jobs") \
+    X(toggle, batches, "enable-batch-api", NULL, \
+      "Serve OpenAI's Files and Batches APIs, and run their jobs on idle engines.", \
+      .needs_restart = true) \
+    X(text, file_storage_path, "file-storage-path", NULL, \
+      "The folder for files and jobs. By default it is kvroute/batches in the user's state " \
+      "directory.", .needs_restart = true) \
+    X(size, file_storage_bytes_max, "file-storage-size", "10G", \
+      "The size of that folder at which uploads are refused and jobs pause.", .minimum = 1, \
+      .needs_restart = true) \
+    X(choice, file_storage, "file-storage-class", NULL, "Where files are kept.", \
+      .choices = "local_file") \
+    X(choice, batch_processor, "batch-processor", NULL, "Where jobs run.", .choices = "local") \
+    \
     SECTION("Recording traffic") \
     X(text, recording_path, "record-trace", NULL, \
       "Write each answered request's time, lengths and keyed block hashes to this file, for " \

@@ -3,6 +3,7 @@
  *
  *     HEAD -> BODY -> HANDLING -> FLUSHING -> HEAD, or LINGERING and then closed
  *
+ * A request that is read in parts goes back from HANDLING to BODY for each part.
  * A WebSocket stays in HANDLING, and websocket.c reads and writes its stream.
  */
 #pragma once
@@ -41,6 +42,7 @@ struct http_exchange {
     const struct http_exchange_events *events;
     void *owner;
 
+    bool has_more_body; /* Than the parts that the handler has been given. */
     bool keep_alive;
     bool version_1_0;
     bool bodiless; /* The reply, by the request's method or by its own status. */

@@ -10,9 +10,20 @@ enum {
     SMALL_BODY_GROWTH = 16
 };
 
+#define PART_BYTES (256 * KIB)
+
+/* The length of the body that memory will have to hold, or zero if that is not known. */
+static size_t declared_length(const struct http_request *request)
+{
+    return request->is_read_in_parts ? 0 : (size_t)MAX(request->head.length, 0);
+}
+
 void exchange_refuse(struct http_exchange *exchange, int status, const char *cause)
 {
     const struct http_server_settings *settings = &exchange->server->settings;
+    if (exchange->events)
+        exchange->events->closed(exchange->owner);
+    exchange->events = NULL;
     exchange->state = EXCHANGE_HANDLING;
     exchange->keep_alive = false;
     stream_set_idle(exchange->stream, false);
@@ -61,14 +72,14 @@ static bool make_room(struct http_exchange *exchange, size_t extra)
         return true;
 
     /* A reload may have lowered the limits since the length was declared. */
-    size_t whole_length = MAX(needed, (size_t)MAX(request->head.length, 0));
+    size_t whole_length = MAX(needed, declared_length(request));
     if (!check_body_length(exchange, whole_length))
         return false;
 
     size_t capacity = MAX(needed, 2 * body->capacity);
-    if (request->head.length > 0)
+    if (declared_length(request) > 0)
         capacity =
-            MIN(MAX(capacity, MIN(SMALL_BODY_GROWTH * needed, MIB)), (size_t)request->head.length);
+            MIN(MAX(capacity, MIN(SMALL_BODY_GROWTH * needed, MIB)), declared_length(request));
     capacity = MIN(capacity, exchange->server->settings.body_bytes_max);
     if (needed <= MIB)
         capacity = MIN(capacity, MIB); /* Spare room must not make a small body a large one. */
@@ -111,7 +122,7 @@ static void begin_body(struct http_exchange *exchange, bool body_has_begun)
         return;
     }
 
-    if (request->head.length > 0 && !check_body_length(exchange, (size_t)request->head.length))
+    if (!check_body_length(exchange, declared_length(request)))
         return;
     if (!body_has_begun && !exchange->version_1_0 &&
         slice_is_caseless(http_head_find(&request->head, "expect"), "100-continue"))
@@ -168,20 +179,54 @@ static void keep_for_later(struct http_exchange *exchange, struct http_input inp
         stream_want_read(exchange->stream, false);
 }
 
+static bool has_full_part(const struct http_exchange *exchange)
+{
+    const struct http_server_settings *settings = &exchange->server->settings;
+    return exchange->request.is_read_in_parts && exchange->state == EXCHANGE_BODY &&
+           exchange->request.body.length >= MIN(PART_BYTES, settings->body_bytes_max / 2);
+}
+
+static void hand_over(struct http_exchange *exchange, bool is_whole)
+{
+    const struct http_server_settings *settings = &exchange->server->settings;
+    exchange->state = EXCHANGE_HANDLING;
+    exchange->has_more_body = !is_whole;
+    stream_clear_deadline(exchange->stream);
+    stream_set_idle(exchange->stream, false);
+    if (!is_whole)
+        stream_want_read(exchange->stream, false);
+
+    if (exchange->events)
+        exchange->events->received(exchange->owner);
+    else
+        settings->handle(settings->context, exchange);
+}
+
 void exchange_take_input(struct http_exchange *exchange, struct http_input input)
 {
     if (exchange->state == EXCHANGE_HEAD && exchange->pipelined.length == 0)
         take_head(exchange, &input);
     bool whole = exchange->state == EXCHANGE_BODY && take_body(exchange, &input);
     keep_for_later(exchange, input);
+    if ((whole || has_full_part(exchange)) && !exchange->broken)
+        hand_over(exchange, whole);
+}
 
-    if (whole && !exchange->broken) {
-        const struct http_server_settings *settings = &exchange->server->settings;
-        exchange->state = EXCHANGE_HANDLING;
-        stream_clear_deadline(exchange->stream);
-        stream_set_idle(exchange->stream, false);
-        settings->handle(settings->context, exchange);
-    }
+bool http_exchange_has_more_body(const struct http_exchange *exchange)
+{
+    return exchange->has_more_body;
+}
+
+/* The time that the handler took is not held against the client's pace. */
+void http_exchange_read_on(struct http_exchange *exchange)
+{
+    buffer_clear(&exchange->request.body);
+    exchange->state = EXCHANGE_BODY;
+    exchange->body_due_s = INFINITY;
+    exchange->body_stalled_s = INFINITY;
+    stream_want_read(exchange->stream, true);
+    if (!exchange->broken)
+        exchange_note_pace(exchange, 0);
 }
 
 /* A large body lands in fresh pages, and their faults cost several times what the copy does. */
@@ -194,7 +239,7 @@ static size_t turn_bytes(const struct buffer *body)
 static struct http_input next_space(struct http_exchange *exchange)
 {
     struct buffer *body = &exchange->request.body;
-    if (exchange->state == EXCHANGE_BODY && exchange->request.head.length > 0 &&
+    if (exchange->state == EXCHANGE_BODY && declared_length(&exchange->request) > 0 &&
         body->length >= STREAM_SCRATCH_BYTES / 2 && make_room(exchange, 1))
         return (struct http_input){body->data + body->length,
                                    MIN(body->capacity - body->length, turn_bytes(body))};

@@ -121,6 +121,7 @@ static const char *reason_phrase(int status)
 struct buffer *http_reply_begin(struct http_exchange *exchange, int status, struct slice reason)
 {
     INVARIANT(exchange->state == EXCHANGE_HANDLING);
+    exchange->keep_alive &= !exchange->has_more_body;
     exchange->bodiless |= status == 204 || status == 304;
 
     struct buffer *head = &exchange->unsent;

@@ -22,6 +22,7 @@ struct http_request {
     bool credential_is_ours; /* Its Authorization was meant for the router, and goes no further. */
     bool is_stranger;        /* It has shown no right to the engines' key, and goes without it. */
     bool is_from_tenant;     /* As the screen found. */
+    bool is_read_in_parts;   /* The screen sets this; see http_exchange_read_on. */
     bool is_websocket;       /* It is a WebSocket's handshake. */
 };
 
@@ -89,13 +90,23 @@ struct http_request http_exchange_take_request(struct http_exchange *exchange);
 /* Never called from inside an http_reply function. */
 struct http_exchange_events {
     void (*closed)(void *owner);
-    void (*drained)(void *owner); /* May be NULL. */
-    void (*expire)(void *owner);  /* May be NULL. The server is stopping: end the reply now. */
+    void (*drained)(void *owner);  /* May be NULL. */
+    void (*expire)(void *owner);   /* May be NULL. The server is stopping: end the reply now. */
+    void (*received)(void *owner); /* After http_exchange_read_on: the next part has come. */
 };
 
 /* A handler that does not reply at once must watch. */
 void http_exchange_watch(struct http_exchange *exchange, const struct http_exchange_events *events,
                          void *owner);
+
+/*
+ * A request that is read in parts may be of any length. It is handled once its `body` holds the
+ * first part. A handler that watches asks for each further part, which replaces the last. If the
+ * server refuses the request meanwhile, the handler hears `closed`. An early reply closes the
+ * connection.
+ */
+bool http_exchange_has_more_body(const struct http_exchange *exchange);
+void http_exchange_read_on(struct http_exchange *exchange);
 
 /* Returns the buffer to add header lines to. `reason` may be absent. */
 struct buffer *http_reply_begin(struct http_exchange *exchange, int status, struct slice reason);

@@ -61,6 +61,8 @@
       "0 if the last one was refused, so that older settings are in force.") \
     X(RECORDING_LOSSES, COUNTER, "kvroute_unrecorded_requests_total", "", \
       "Requests that --record-trace left out, because the file was full or stalled.") \
+    X(BATCH_LINES, COUNTER, "kvroute_batch_lines_total", "outcome", \
+      "Tries of batch jobs' lines: completed, failed, or postponed to be tried again.") \
     X(RETRIES, COUNTER, "vllm_router_retries_total", "route", "Attempts after the first.") \
     X(RETRIES_EXHAUSTED, COUNTER, "vllm_router_retries_exhausted_total", "route", \
       "Requests that failed because their attempts or the fleet's retry budget ran out.") \

@@ -20,6 +20,10 @@ struct client_methods {
 
     void (*end)(void *self, struct slice text);
     void (*abort)(void *self); /* Ends the reply so that the client can tell that it was cut. */
+
+    /* May be NULL. The request waits no longer, and an attempt begins. It must not end the request.
+     */
+    void (*sent)(void *self);
 };
 
 struct client {

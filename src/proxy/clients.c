@@ -153,6 +153,22 @@ bool client_find_tenant(struct proxy *proxy, struct http_exchange *exchange, str
     return *tenant;
 }
 
+bool client_may_use_engines(const struct router *router, struct http_exchange *exchange)
+{
+    const struct options *options = router->options;
+    const struct http_request *request = http_exchange_request(exchange);
+    return checks_keys(router) || !has_engines_key(options) ||
+           (!request->is_stranger && !client_own_credential(options, request).data);
+}
+
+struct slice client_own_credential(const struct options *options,
+                                   const struct http_request *request)
+{
+    return request->credential_is_ours || shows_engines_key(options, request)
+               ? NO_SLICE
+               : http_head_find(&request->head, "authorization");
+}
+
 void client_write_credential(const struct options *options, const struct http_request *request,
                              struct buffer *out)
 {

@@ -20,6 +20,13 @@ bool client_find_tenant(struct proxy *proxy, struct http_exchange *exchange,
 /* For a route that answers anyone: whether the caller may be told what clients are told. */
 bool client_is_known(const struct router *router, const struct http_request *request);
 
+/* For work that reaches the engines only later: false if they would evidently refuse its key. */
+bool client_may_use_engines(const struct router *router, struct http_exchange *exchange);
+
+/* The request's Authorization if only the engines can judge it; else absent. */
+struct slice client_own_credential(const struct options *options,
+                                   const struct http_request *request);
+
 /* Appends the Authorization for a call made to an engine on the request's behalf, if it has one. */
 void client_write_credential(const struct options *options, const struct http_request *request,
                              struct buffer *out);

@@ -48,6 +48,8 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
 
 enum step step_send(struct request *request)
 {
+    if (request->client.methods->sent)
+        request->client.methods->sent(request->client.self);
     if (request->routing.split)
         return split_send(request);
     return leg_send(&request->leg, &(struct edits){0}, NULL);

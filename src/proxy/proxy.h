@@ -37,6 +37,7 @@ struct router {
     struct object_holders *object_holders;
     struct management *management; /* For the routes that change the fleet. */
     struct providers *providers;   /* May be NULL. */
+    struct batches *batches;       /* NULL without --enable-batch-api. */
     struct recorder *recorder;     /* May be NULL. */
 
     struct key_set client_keys;

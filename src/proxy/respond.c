@@ -54,6 +54,14 @@ void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
     respond_as(&id, http_client(exchange), status, content_type, body);
 }
 
+void respond_open(struct proxy *proxy, struct http_exchange *exchange, const char *content_type,
+                  size_t length)
+{
+    struct request_id id = identify(proxy, exchange, 200);
+    respond_begin(&id, http_client(exchange), 200, content_type,
+                  &(struct buffer){.length = length});
+}
+
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message)
 {

@@ -9,6 +9,10 @@
 void respond(struct proxy *proxy, struct http_exchange *exchange, int status,
              const char *content_type, struct buffer *body);
 
+/* Only the head of a successful reply, whose body the caller writes. */
+void respond_open(struct proxy *proxy, struct http_exchange *exchange, const char *content_type,
+                  size_t length);
+
 /* Ends the exchange with an OpenAI-shaped error. */
 void respond_error(struct proxy *proxy, struct http_exchange *exchange, int status,
                    const char *message);

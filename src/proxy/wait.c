@@ -35,6 +35,10 @@ static void note_awaited(struct request *request, enum awaited awaited)
 
 static void try_again(struct request *request)
 {
+    /* Nobody waits for a batch's line, so its timeout and its latency run only once it is sent. */
+    if (request->ticket.hold.is_batch && request->leg.attempts == 0)
+        request->arrived_s = clock_now_s();
+
     /* Sent with no time left, the request would fail at once, and an engine would get the blame. */
     if (clock_now_s() >= request_deadline_s(request))
         request_advance(
@@ -177,8 +181,9 @@ void wait_stop(struct request *request)
 
 void wait_note_departure(struct request *request)
 {
-    /* A dry run or a provider's request says nothing of the fleet. */
-    if (!request->model || request->provider || request->is_dry_run || request->reply.said_done)
+    /* A dry run, a provider's request or a cancelled batch says nothing of the fleet. */
+    if (request->ticket.hold.is_batch || !request->model || request->provider ||
+        request->is_dry_run || request->reply.said_done)
         return;
     double now_s = clock_now_s();
     lease_table_note_departure(&request->proxy->router->placement->lease_table, request->model,

@@ -286,8 +286,8 @@ HARMLESS = """--backend trtllm --enable-igw --mini-lb --worker-startup-check-int
     --wasm-middleware-sha256 00 --wasm-middleware-route /v1/completions
     --program-scheduling-config-json {} --request-rewriter noop
     --feature-gates PIIDetection=true,SemanticCache=false --semantic-cache-model m
-    --semantic-cache-dir d --semantic-cache-threshold 0.95 --file-storage-class local_file
-    --file-storage-path p --batch-processor local --sentry-dsn d --sentry-traces-sample-rate 0.1
+    --semantic-cache-dir d --semantic-cache-threshold 0.95
+    --sentry-dsn d --sentry-traces-sample-rate 0.1
     --sentry-profile-session-sample-rate 1.0""".split()  # noqa: SIM905
 
 
@@ -303,7 +303,6 @@ def test_each_harmless_flag_gets_one_notice(engine, start_router):
     [
         ("--callbacks hooks.mine", "Python callbacks"),
         ("--feature-gates A=false,SemanticCache=TRUE", "semantic cache"),
-        ("--enable-batch-api", "batches"),
         ("--wasm-middleware plugin.wasm", "WASM"),
         ("--worker-urls grpc://127.0.0.1:1", "gRPC"),
         ("--enable-program-scheduling", "Program scheduling"),

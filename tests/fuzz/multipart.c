@@ -80,7 +80,7 @@ static void write_form(const struct multipart_part *parts, size_t count, struct 
         if (!slice_is(name, "model") && !slice_is(name, "prompt") && !slice_is(name, "stream"))
             name = SLICE("other");
         buffer_printf(out, "--" BOUNDARY "\r\nContent-Disposition: form-data; %sname=%.*s\r\n\r\n",
-                      parts[i].is_file ? "filename=\"a;name=b\"; " : "", SLICE_PRINT(name));
+                      parts[i].filename.data ? "filename=\"a;name=b\"; " : "", SLICE_PRINT(name));
         buffer_append(out, parts[i].content);
         buffer_append_text(out, "\r\n");
     }
@@ -108,10 +108,10 @@ static void check_other_boundary(const struct form *form, const struct inspectio
 static void check_upload(struct slice content)
 {
     struct buffer body = {0};
-    write_form(&(struct multipart_part){.content = content, .is_file = true}, 1, &body);
+    write_form(&(struct multipart_part){.content = content, .filename = SLICE("")}, 1, &body);
 
     struct form form = read_form(CONTENT_TYPE, buffer_slice(&body));
-    INVARIANT(form.whole && form.count == 1 && form.parts && form.parts[0].is_file);
+    INVARIANT(form.whole && form.count == 1 && form.parts && form.parts[0].filename.data);
     INVARIANT(slice_is(form.parts[0].name, "other") && slice_equal(form.parts[0].content, content));
 
     buffer_free(&form.storage);

@@ -32,7 +32,8 @@ USES = {
     "discovery": {"monitor", "wire"},
     "replicas": {"discovery"},
     "feeds": {"replicas"},
-    "admin": {"proxy", "replicas"},
+    "batch": {"proxy"},
+    "admin": {"batch", "replicas"},
     "sim": {"http", "api", "scheduler"},
     "app": {"admin", "feeds", "sim"},
 }

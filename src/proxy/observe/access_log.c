@@ -101,7 +101,7 @@ struct buffer access_log_begin(const struct access_log *log, const struct http_e
 {
     struct sockaddr_storage peer;
     char client[INET6_ADDRSTRLEN + 16];
-    bool has_client = http_exchange_peer(exchange, &peer) &&
+    bool has_client = exchange && http_exchange_peer(exchange, &peer) &&
                       getnameinfo((struct sockaddr *)&peer, sizeof peer, client, sizeof client,
                                   NULL, 0, NI_NUMERICHOST) == 0;
 

@@ -15,7 +15,8 @@ void access_log_close(struct access_log *log); /* Accepts NULL. */
 /* Opens the path again, for a file that has been moved away. Accepts NULL. */
 void access_log_reopen(struct access_log *log);
 
-/* A line is begun while the request's head is at hand, and ended with what came of it. */
+/* A line is begun while the request's head is at hand, and ended with what came of it.
+ * `exchange` is NULL for a line of a batch job. */
 struct buffer access_log_begin(const struct access_log *log, const struct http_exchange *exchange,
                                const struct http_request *request);
 
