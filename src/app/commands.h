@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/problem.h"
+#include "base/url.h"
 #include "config/completion.h"
 #include "config/options.h"
 
@@ -14,6 +15,8 @@ int command_serve(int count, const char *const *arguments);
 int command_check(int count, const char *const *arguments);
 int command_demo(int count, const char *const *arguments);
 int command_simulate(int count, const char *const *arguments);
+int command_plan(int count, const char *const *arguments);
+int command_calibrate(int count, const char *const *arguments);
 int command_status(int count, const char *const *arguments);
 int command_engines(int count, const char *const *arguments);
 int command_keygen(int count, const char *const *arguments);
@@ -30,6 +33,11 @@ int command_refuse(int status, const struct problem *problem);
 
 /* Prints and frees `text`, and returns the exit status. */
 int command_print(struct buffer *text);
+
+bool command_save(const struct buffer *text, const char *path, struct problem *problem);
+
+/* Gives an https URL the system's authorities, in a `tls_context` for the caller to destroy. */
+bool command_trust(struct url *url, struct problem *problem);
 
 /* Reads and completes the options. Returns 0, or the exit status after saying what is wrong. */
 int command_read_options(struct options *options, int count, const char *const *arguments);

@@ -28,9 +28,11 @@ static bool read_arguments(struct engines *engines, int count, const char *const
 {
     struct simulation_options *flags = &engines->flags;
     if (!simulation_options_read(&engines_flags, flags, &engines->router, count, arguments,
-                                 problem) ||
-        !options_check_for_engines(&engines->router, problem))
+                                 problem))
         return false;
+    if (!options_are_untouched(&engines->router))
+        return problem_set(problem, "the engines take none of the router's flags; they choose free "
+                                    "ports on 127.0.0.1");
 
     engines->slots = calloc((size_t)flags->engines, sizeof *engines->slots);
     if (!engines->slots)

@@ -1,8 +1,10 @@
 #include "app/commands.h"
 #include "config/simulation.h"
 #include "config/spec.h"
+#include "net/tls_context.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +25,16 @@ const struct subcommand commands[] = {
      "is nine of them by default. --ttft-objective and --tpot-objective tell\n"
      "least_delay what to plan for.\n",
      .takes_router_flags = true, &simulation_flags},
+    {"plan", command_plan, "--trace FILE [FLAGS]        Find how many engines it needs.",
+     "Finds the fewest simulated engines on which each policy meets the objective\n"
+     "(--ttft-objective and --tpot-objective, or else 5s and 100ms) with no request\n"
+     "refused, and how many would do if each had twice the cache.\n",
+     .takes_router_flags = true, &plan_flags},
+    {"calibrate", command_calibrate, "URL [FLAGS]            Time an engine, for --profile.",
+     "Sends about 40 completions to one idle engine, which takes up to two minutes\n"
+     "and evicts what the engine has cached. Prints a profile that makes the simulated\n"
+     "engines behave like it. An engine that has a key needs it in VLLM_API_KEY.\n",
+     .own_flags = &calibration_flags},
     {"engines", command_engines, "[FLAGS]                  Serve simulated engines.",
      "Each takes a free port on 127.0.0.1, and serves the model 'simulated' as vLLM\n"
      "would. Prints their URLs on one line, and runs until it is stopped.\n",
@@ -59,6 +71,25 @@ int command_print(struct buffer *text)
     bool printed = !text->failed && fwrite(text->data, 1, text->length, stdout) == text->length;
     buffer_free(text);
     return printed && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+bool command_save(const struct buffer *text, const char *path, struct problem *problem)
+{
+    FILE *file = text->failed ? NULL : fopen(path, "we");
+    bool saved = file && fwrite(text->data, 1, text->length, file) == text->length;
+    if (file && fclose(file) != 0)
+        saved = false;
+    return saved || problem_set(problem, "cannot write %s: %s", path, strerror(errno));
+}
+
+/* A failure names OpenSSL's variable, and no flag of a router. */
+bool command_trust(struct url *url, struct problem *problem)
+{
+    if (!url->tls)
+        return true;
+    struct tls_files files = {.authority.flag = "SSL_CERT_FILE"};
+    url->tls_context = tls_context_create(TLS_CLIENT, &files, problem);
+    return url->tls_context != NULL;
 }
 
 void command_write_help(struct buffer *text)

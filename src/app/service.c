@@ -130,6 +130,7 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .monitor = &service->monitor,
         .placement = router->placement,
         .key_seed = &router->hash_seed,
+        .shared_secret = &router->shared_secret,
         .hash_seed = router->hash_seed,
         .policy_needs_feed = router_needs_feed(router),
     };
@@ -282,7 +283,8 @@ struct service *service_start(struct loop *loop, const struct options *options,
     service->router.management = &service->management;
 
     if (!router_init(&service->router, options, problem) ||
-        !recorder_create(options, &service->router.recorder, problem) ||
+        !recorder_create(options, &service->router.shared_secret, &service->router.recorder,
+                         problem) ||
         !batches_open(options, &service->router.batches, problem) ||
         !create_alarms(service, loop, problem) ||
         !name_audit_init(&service->names, loop, &service->router, problem) ||

@@ -1,271 +1,47 @@
-/* `kvroute simulate`: turns flags into a study, runs it, and prints what it found. */
+/* `kvroute simulate`: compares policies on one fleet, and prints what it found. */
 #include "app/commands.h"
-#include "app/engine_model.h"
-#include "config/subcommands.h"
-#include "sim/replay/baselines.h"
-#include "sim/replay/study.h"
-#include "sim/replay/workloads.h"
+#include "app/simulation.h"
 
-#include <errno.h>
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static const char usual_policies[] = "least_delay,cache_aware,loadaware,kvaware,prefixaware,"
                                      "roundrobin,block_cost,block_cost_tuned,product,"
                                      "weighted_scores,affinity_then_load";
-static const struct objective usual_objective = {.ttft_s = 5, .tpot_s = 0.1};
-static const double usual_closed_loop_s = 3600;
 
-enum {
-    REQUESTS_PER_ENGINE = 500,
-    REQUESTS_MIN = 3000
-};
-
-struct simulation {
-    struct simulation_options flags;
-    struct options router;
-    const struct workload *workload; /* NULL with a trace. */
-    struct trace trace;
-    struct sim_settings *engines;
-    struct study study;
-};
-
-static bool is_same_file(const char *path, const char *other_path)
-{
-    struct stat file;
-    struct stat other;
-    return path && other_path && stat(path, &file) == 0 && stat(other_path, &other) == 0 &&
-           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
-}
-
-static bool check_flags(const struct simulation *simulation, struct problem *problem)
-{
-    const struct simulation_options *flags = &simulation->flags;
-    if (!flags->trace_path == !flags->workload)
-        return problem_set(problem, "give either --trace FILE, or --workload with one of "
-                                    "shared_prompts, agent_loops, hot_prefix, no_reuse, "
-                                    "mixed_speed, coding_agents and quiet_chats");
-    if (is_same_file(flags->report_path, flags->trace_path))
-        return problem_set(problem, "--report would overwrite the trace, %s", flags->trace_path);
-    if (flags->finds_capacity && flags->speed != 1)
-        return problem_set(problem, "--find-capacity chooses the speed, so leave out --speed");
-    if (flags->finds_capacity && flags->sessions > 0)
-        return problem_set(problem, "--find-capacity needs arrivals that keep their times, so "
-                                    "leave out --sessions");
-    if (flags->duration_s > 0 && flags->duration_s <= flags->warmup_s)
-        return problem_set(problem, "--duration includes the warm-up, so it must be longer than "
-                                    "--warmup");
-    if (options_path(&simulation->router))
-        return problem_set(problem,
-                           "simulate reads no settings file; give the settings of %s that "
-                           "bear on placement as flags",
-                           options_path(&simulation->router));
-    if (simulation->router.engine_requests_max > 0)
-        return problem_set(problem, "--max-engine-requests is not simulated; --max-running is");
-    return true;
-}
-
-static bool add_policy(struct study *study, struct slice name, struct problem *problem)
-{
-    if (study->count == STUDY_POLICIES_MAX)
-        return problem_set(problem, "--policy takes at most %d names", STUDY_POLICIES_MAX);
-    if (slice_starts_with(name, "disaggregated_prefill"))
-        return problem_set(problem, "--policy: split fleets are not simulated");
-    const struct policy *policy = baseline_or_policy_find(name, problem);
-    study->findings[study->count++] = (struct finding){name, policy};
-    return policy || problem_set(problem, "--policy: %s", problem->message);
-}
-
-static bool read_policies(struct simulation *simulation, struct problem *problem)
-{
-    const struct options *router = &simulation->router;
-    struct slice rest = slice_of(router->policy ? router->policy : usual_policies);
-    do {
-        if (!add_policy(&simulation->study, slice_trim(slice_cut(&rest, ',')), problem))
-            return false;
-    } while (rest.length > 0);
-    return true;
-}
-
-static bool describe_engines(struct simulation *simulation, struct problem *problem)
-{
-    const struct simulation_options *flags = &simulation->flags;
-    simulation->engines = calloc((size_t)flags->engines, sizeof *simulation->engines);
-    if (!simulation->engines)
-        return problem_set(problem, "out of memory");
-
-    for (size_t i = 0; i < (size_t)flags->engines; i++) {
-        double speed = simulation->workload ? workload_engine_speed(simulation->workload, i) : 1;
-        if (!engine_model_read(&simulation->engines[i], flags, i, speed, problem))
-            return false;
-    }
-    return true;
-}
-
-static double first_given(double scored_s, double told_s, double usual_s)
-{
-    if (scored_s > 0)
-        return scored_s;
-    return told_s > 0 ? told_s : usual_s;
-}
-
-static struct window window_of(const struct simulation_options *flags)
-{
-    bool is_endless = flags->sessions > 0 || flags->tenants.count > 0;
-    double usual_end_s = is_endless ? flags->warmup_s + usual_closed_loop_s : INFINITY;
-    return (struct window){flags->warmup_s,
-                           flags->duration_s > 0 ? flags->duration_s : usual_end_s};
-}
-
-static bool read_senders(const struct simulation_options *flags, struct experiment *experiment,
-                         struct problem *problem)
-{
-    if (flags->tenants.count > SENDERS_MAX)
-        return problem_set(problem, "--tenant may be given at most %d times", SENDERS_MAX);
-    experiment->sender_count = MAX(flags->tenants.count, 1);
-
-    size_t timed = 0;
-    for (size_t i = 0; i < experiment->sender_count; i++) {
-        struct sender *sender = &experiment->senders[i];
-        *sender = (struct sender){.weight = 1, .speed = 1};
-        if (flags->tenants.count > 0 &&
-            !sender_parse(sender, slice_of(flags->tenants.items[i]), problem))
-            return false;
-        if (sender->sessions == 0 || sender->is_batch)
-            sender->sessions = sender->is_batch ? 0 : (size_t)flags->sessions;
-        experiment->sessions += sender->sessions;
-        timed += sender->sessions == 0 && !sender->is_batch;
-    }
-    if (experiment->sessions > 0 && (timed > 0 || flags->finds_capacity))
-        return problem_set(problem, "a tenant with sessions= needs every other tenant to have "
-                                    "sessions= or batch too, and cannot go with --find-capacity");
-    return true;
-}
-
-static bool read_arguments(struct simulation *simulation, int count, const char *const *arguments,
-                           struct problem *problem)
-{
-    const struct simulation_options *flags = &simulation->flags;
-    struct options *router = &simulation->router;
-    if (!simulation_options_read(&simulation_flags, &simulation->flags, router, count, arguments,
-                                 problem) ||
-        !check_flags(simulation, problem) || !read_policies(simulation, problem) ||
-        !options_complete_for_simulation(router, count, arguments, problem))
-        return false;
-
-    if (!router->trusts_cache_tokens)
-        router->engine_cache_tokens = MAX(flags->kv_tokens, flags->offload_tokens);
-    if (flags->workload)
-        simulation->workload = workload_find(flags->workload);
-    if (!describe_engines(simulation, problem))
-        return false;
-
-    simulation->study.source = flags->workload ? flags->workload : flags->trace_path;
-    simulation->study.experiment = (struct experiment){
-        .trace = &simulation->trace,
-        .engines = simulation->engines,
-        .engine_count = (size_t)flags->engines,
-        .options = router,
-        .scored.ttft_s =
-            first_given(flags->score_ttft_s, router->ttft_objective_s, usual_objective.ttft_s),
-        .scored.tpot_s =
-            first_given(flags->score_tpot_s, router->tpot_objective_s, usual_objective.tpot_s),
-        .scored.share = flags->score_share,
-        .has_feed = flags->has_feed,
-        .streamed_share = flags->streamed_share,
-        .seed = (uint64_t)flags->seed,
-        .token_error = flags->token_error,
-        .ignores_tenants = flags->ignores_tenants,
-        .window = window_of(flags),
-        .patience_s = flags->patience_s,
-        .impatient_share = flags->impatient_share,
-    };
-    return read_senders(flags, &simulation->study.experiment, problem);
-}
-
-static bool load_requests(struct simulation *simulation, struct problem *problem)
-{
-    const struct simulation_options *flags = &simulation->flags;
-    struct trace *trace = &simulation->trace;
-    size_t engines = (size_t)flags->engines;
-    size_t count = (size_t)flags->requests;
-    trace->block_tokens = (uint32_t)flags->block_tokens;
-
-    if (simulation->workload) {
-        count = count > 0 ? count : MAX(REQUESTS_PER_ENGINE * engines, REQUESTS_MIN);
-        workload_generate(simulation->workload, trace, count, engines, (uint64_t)flags->seed);
-    } else if (!trace_read(trace, flags->trace_path, problem)) {
-        return false;
-    }
-
-    count = count > 0 ? count : SIZE_MAX;
-    return simulation->study.experiment.sessions > 0 ? trace_finish_closed(trace, count, problem)
-                                                     : trace_finish(trace, count, problem);
-}
-
-static void show_progress(const struct finding *finding, double speed)
-{
-    fprintf(stderr, "\r\033[KReplaying under %.*s at speed %.3g", SLICE_PRINT(finding->name),
-            speed);
-}
-
-static bool run_study(struct simulation *simulation, struct problem *problem)
+static bool compare_policies(struct simulation *simulation)
 {
     const struct simulation_options *flags = &simulation->flags;
     struct study *study = &simulation->study;
-    study->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
-
-    bool done =
-        study_ceilings(study) &&
-        (flags->finds_capacity ? study_capacities(study) : study_at_speed(study, flags->speed)) &&
-        (!flags->report_path || study_curves(study));
-    if (study->progress)
-        fputs("\r\033[K", stderr);
-    return done || problem_set(problem, "out of memory");
+    return study_ceilings(study) &&
+           (flags->finds_capacity ? study_capacities(study)
+                                  : study_at_speed(study, flags->speed)) &&
+           (!flags->report_path || study_curves(study));
 }
 
-static bool save_report(const struct study *study, const char *path, struct problem *problem)
+/* The figures come first, so that a report that cannot be saved does not lose them. */
+static int print_findings(const struct simulation *simulation)
 {
-    struct buffer page = {0};
-    study_write_report(study, &page);
-    FILE *file = page.failed ? NULL : fopen(path, "we");
-    bool saved = file && fwrite(page.data, 1, page.length, file) == page.length;
-    if (file && fclose(file) != 0)
-        saved = false;
-    if (!saved)
-        problem_set(problem, "cannot write %s: %s", path, strerror(errno));
-    buffer_free(&page);
-    return saved;
-}
-
-static int simulate(struct simulation *simulation, int count, const char *const *arguments)
-{
-    struct problem problem;
-    if (!read_arguments(simulation, count, arguments, &problem))
-        return command_refuse(EXIT_USAGE, &problem);
-    if (!load_requests(simulation, &problem) || !run_study(simulation, &problem))
-        return command_refuse(EXIT_FAILURE, &problem);
-
-    /* The figures come first, so that a report that cannot be saved does not lose them. */
     const struct simulation_options *flags = &simulation->flags;
     struct buffer text = {0};
     (flags->prints_json ? study_write_json : study_write_table)(&simulation->study, &text);
     int status = command_print(&text);
-    if (flags->report_path && !save_report(&simulation->study, flags->report_path, &problem))
-        return command_refuse(EXIT_FAILURE, &problem);
+    if (!flags->report_path)
+        return status;
+
+    struct problem problem;
+    study_write_report(&simulation->study, &text);
+    if (!command_save(&text, flags->report_path, &problem))
+        status = command_refuse(EXIT_FAILURE, &problem);
+    buffer_free(&text);
     return status;
 }
 
 int command_simulate(int count, const char *const *arguments)
 {
-    struct simulation simulation = {0};
-    int status = simulate(&simulation, count, arguments);
-    trace_free(&simulation.trace);
-    free(simulation.engines);
-    simulation_options_free(&simulation.flags);
-    options_free(&simulation.router);
+    struct simulation simulation = {&simulation_flags, usual_policies};
+    int status = simulation_run(&simulation, count, arguments, compare_policies);
+    if (status == EXIT_SUCCESS)
+        status = print_findings(&simulation);
+    simulation_free(&simulation);
     return status;
 }

@@ -78,22 +78,12 @@ static bool read_arguments(struct inquiry *inquiry, int count, const char *const
     return url_parse(text, &inquiry->url, &inquiry->problem);
 }
 
-/* The system's authorities, so that a failure names OpenSSL's variable and no flag of a router. */
-static bool load_trust(struct inquiry *inquiry)
-{
-    if (!inquiry->url.tls)
-        return true;
-    struct tls_files files = {.authority.flag = "SSL_CERT_FILE"};
-    inquiry->url.tls_context = tls_context_create(TLS_CLIENT, &files, &inquiry->problem);
-    return inquiry->url.tls_context != NULL;
-}
-
 int command_status(int count, const char *const *arguments)
 {
     struct inquiry inquiry = {.problem = {"out of memory"}};
     if (!read_arguments(&inquiry, count, arguments))
         return command_refuse(EXIT_USAGE, &inquiry.problem);
-    if (!load_trust(&inquiry) || !loop_init(&inquiry.loop))
+    if (!command_trust(&inquiry.url, &inquiry.problem) || !loop_init(&inquiry.loop))
         return command_refuse(EXIT_FAILURE, &inquiry.problem);
 
     struct http_fetch_plan plan = {

@@ -1,5 +1,6 @@
 #include "config/simulation.h"
 
+#include "config/document.h"
 #include "config/spec.h"
 
 static const struct option_spec specs[] = {
@@ -10,24 +11,30 @@ static const struct option_spec specs[] = {
 /* Where each group of rows ends. */
 #define AS_COUNT(...) +1 /* NOLINT(bugprone-macro-parentheses) */
 enum {
-    REPLAY_END = 0 REPLAY_OPTIONS(AS_COUNT),
+    STUDY_END = 0 STUDY_OPTIONS(AS_COUNT),
+    REPLAY_END = STUDY_END REPLAY_OPTIONS(AS_COUNT),
     MODEL_END = REPLAY_END MODEL_OPTIONS(AS_COUNT),
     SERVER_END = MODEL_END SERVER_OPTIONS(AS_COUNT),
+    DEMO_END = SERVER_END DEMO_OPTIONS(AS_COUNT),
 };
 
 const struct option_table simulation_flags = {specs, MODEL_END};
+const struct option_table plan_flags = {specs + STUDY_END, MODEL_END - STUDY_END};
 const struct option_table engines_flags = {specs + REPLAY_END, SERVER_END - REPLAY_END};
-const struct option_table demo_flags = {specs + SERVER_END, COUNT_OF(specs) - SERVER_END};
+const struct option_table demo_flags = {specs + SERVER_END, DEMO_END - SERVER_END};
+const struct option_table calibration_flags = {specs + DEMO_END, COUNT_OF(specs) - DEMO_END};
 
 static const struct {
     const char *commands;
     size_t first;
     size_t end;
 } groups[] = {
-    {"kvroute simulate", 0, REPLAY_END},
-    {"kvroute simulate and engines", REPLAY_END, MODEL_END},
+    {"kvroute simulate", 0, STUDY_END},
+    {"kvroute simulate and plan", STUDY_END, REPLAY_END},
+    {"kvroute simulate, plan and engines", REPLAY_END, MODEL_END},
     {"kvroute engines", MODEL_END, SERVER_END},
-    {"kvroute demo", SERVER_END, COUNT_OF(specs)},
+    {"kvroute demo", SERVER_END, DEMO_END},
+    {"kvroute calibrate", DEMO_END, COUNT_OF(specs)},
 };
 
 /* Leaves in `argument` what follows an equals sign. */
@@ -75,6 +82,40 @@ static bool check_repetition(const struct option_spec *spec, bool *was_given,
     return true;
 }
 
+static bool read_profile_member(const struct node *member, struct simulation_options *options,
+                                const bool *given, struct problem *problem)
+{
+    /* The first of the model's flags is the one that names the profile. */
+    for (size_t i = REPLAY_END + 1; i < MODEL_END; i++) {
+        if (strcmp(member->key, specs[i].flag) != 0)
+            continue;
+        if (member->kind != NODE_TEXT)
+            return problem_set(problem, "%s needs one value", member->key);
+        return given[i] || option_parse(&specs[i], slice_of(member->text), options, problem);
+    }
+    return problem_set(problem, "'%s' is not a flag of the engine model, such as prefill-rate",
+                       member->key);
+}
+
+static bool read_profile(struct simulation_options *options, const bool *given,
+                         struct problem *problem)
+{
+    const char *path = options->profile_path;
+    struct document document = {0};
+    bool good = document_load(&document, path, problem) &&
+                (document.root->kind == NODE_MAP ||
+                 problem_set(problem,
+                             "%s is not a profile, which has lines such as "
+                             "'prefill-rate: 12000'",
+                             path));
+    for (const struct node *member = good ? document.root->first : NULL; member && good;
+         member = member->next)
+        good = read_profile_member(member, options, given, problem) ||
+               problem_locate(problem, path, member->line);
+    document_free(&document);
+    return good;
+}
+
 bool simulation_options_read(const struct option_table *table, struct simulation_options *options,
                              struct options *router, int count, const char *const *arguments,
                              struct problem *problem)
@@ -108,7 +149,8 @@ bool simulation_options_read(const struct option_table *table, struct simulation
             return false;
         start = next;
     }
-    return options_read_arguments(router, count - start, arguments + start, problem);
+    return options_read_arguments(router, count - start, arguments + start, problem) &&
+           (!options->profile_path || read_profile(options, given, problem));
 }
 
 void simulation_options_free(struct simulation_options *options)

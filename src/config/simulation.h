@@ -1,13 +1,25 @@
-/* The flags of `kvroute simulate`, `engines` and `demo`. Rows are as in table.h. */
+/* The flags of `kvroute simulate`, `plan`, `engines`, `demo` and `calibrate`. Rows are as in
+ * table.h. */
 #pragma once
 
 #include "config/completion.h"
 
+enum {
+    SIMULATED_ENGINES_MAX = 1024
+};
+
 /* clang-format off */
+#define STUDY_OPTIONS(X) \
+    X(toggle, finds_capacity, "find-capacity", NULL, \
+      "Search for each policy's highest speed that meets the scored objective.") \
+    X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.")
+
 #define REPLAY_OPTIONS(X) \
     X(text, trace_path, "trace", NULL, \
       "The requests to replay: a file in the Mooncake format, or a conversation of " \
       "kv-cache-tester, or a folder of such files.") \
+    X(text, trace_model, "trace-model", NULL, \
+      "Replay only the lines of the trace that have this as their 'model'.") \
     X(choice, workload, "workload", NULL, "Generated requests, in place of a trace.", \
       .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed,coding_agents," \
                  "quiet_chats") \
@@ -37,8 +49,6 @@
     X(number, token_error, "token-error", "1", \
       "The router's estimate of a prompt's tokens, as a multiple of the true number.", \
       .minimum = 0.1, .maximum = 4) \
-    X(toggle, finds_capacity, "find-capacity", NULL, \
-      "Search for each policy's highest speed that meets the scored objective.") \
     X(seconds, score_ttft_s, "score-ttft", NULL, \
       "The time to first token that is scored: else --ttft-objective, else 5s. No policy is " \
       "told it.", .minimum = 1e-6) \
@@ -52,11 +62,14 @@
     X(number, streamed_share, "streamed", "1", \
       "The share of replies that are streamed, and so show the router their tokens.", \
       .maximum = 1) \
-    X(toggle, prints_json, "json", NULL, "Print a line of JSON for each policy, and no table.") \
-    X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.")
+    X(toggle, prints_json, "json", NULL, "Print a line of JSON for each policy, and no table.")
 
 #define MODEL_OPTIONS(X) \
-    X(integer, engines, "engines", "8", "How many engines.", .minimum = 1, .maximum = 1024) \
+    X(text, profile_path, "profile", NULL, \
+      "A file from kvroute calibrate, which gives the flags below unless they are given too.") \
+    X(integer, engines, "engines", "8", \
+      "How many engines. A plan searches from this number, and sizes a --workload for it.", \
+      .minimum = 1, .maximum = SIMULATED_ENGINES_MAX) \
     X(list, engine_speeds, "engine-speeds", NULL, \
       "How fast each engine is beside the model, such as 1,0.5. The list repeats.") \
     X(integer, kv_tokens, "kv-tokens", "1000000", \
@@ -90,7 +103,16 @@
     X(toggle, no_agents, "no-agents", NULL, "Skip the agents, and play only the chats.") \
     X(toggle, no_traffic, "no-traffic", NULL, "Send no more chats after the comparison.")
 
-#define SIMULATION_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X) DEMO_OPTIONS(X)
+#define CALIBRATION_OPTIONS(X) \
+    X(text, output_path, "output", NULL, "Also save the profile in this file.") \
+    X(text, model, "model", NULL, "The model to time, in place of the first that is listed.") \
+    X(integer, prompt_tokens_max, "longest-prompt", NULL, \
+      "The most tokens in a prompt. The engine's context and cache may allow fewer.", \
+      .minimum = 512, .maximum = 131072)
+
+#define SIMULATION_OPTIONS(X) \
+    STUDY_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X) DEMO_OPTIONS(X) \
+    CALIBRATION_OPTIONS(X)
 /* clang-format on */
 
 /* Those without a default are zero unless given. */
@@ -100,8 +122,9 @@ struct simulation_options {
 #undef AS_FIELD
 };
 
-/* The first two share the model's flags. */
-extern const struct option_table simulation_flags, engines_flags, demo_flags;
+/* The first three share the model's flags. */
+extern const struct option_table simulation_flags, plan_flags, engines_flags, demo_flags,
+    calibration_flags;
 
 /* Both start as all zeros. Flags that are not in `table` go to `router`. */
 bool simulation_options_read(const struct option_table *table, struct simulation_options *options,

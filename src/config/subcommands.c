@@ -96,9 +96,7 @@ bool options_prepare_for_demo(struct options *options, bool split, struct proble
     return options_read_arguments(options, count, implied, problem);
 }
 
-bool options_check_for_engines(const struct options *options, struct problem *problem)
+bool options_are_untouched(const struct options *options)
 {
-    return !memchr(options->given, true, sizeof options->given) ||
-           problem_set(problem, "the engines take none of the router's flags; they choose free "
-                                "ports on 127.0.0.1");
+    return !memchr(options->given, true, sizeof options->given);
 }

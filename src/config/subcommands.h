@@ -10,5 +10,5 @@ bool options_complete_for_simulation(struct options *options, int count,
 /* Refuses flags that name engines or policies, and adds the flags that the demo implies. */
 bool options_prepare_for_demo(struct options *options, bool split, struct problem *problem);
 
-/* Fails if any of the router's flags was given. */
-bool options_check_for_engines(const struct options *options, struct problem *problem);
+/* Whether none of the router's flags was given. */
+bool options_are_untouched(const struct options *options);

@@ -445,8 +445,11 @@
     \
     SECTION("Recording traffic") \
     X(text, recording_path, "record-trace", NULL, \
-      "Write each answered request's time, lengths and keyed block hashes to this file, for " \
-      "kvroute simulate.", .needs_restart = true) \
+      "Write each request's times, lengths and keyed block hashes to this file, for " \
+      "kvroute simulate and plan.", .needs_restart = true) \
+    X(toggle, records_names, "record-trace-names", NULL, \
+      "Write the names of models and tenants in the trace, in place of keyed hashes.", \
+      .needs_restart = true) \
     X(size, recording_bytes_max, "record-trace-size", "1G", "The size at which recording stops.", \
       .minimum = 1, .needs_restart = true) \
     X(number, recording_token_bytes, "record-trace-token-bytes", "4", \

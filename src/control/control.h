@@ -13,9 +13,11 @@ struct control {
     struct placement *placement;
     struct replicas *replicas;  /* NULL without --shared-state. */
     _Atomic uint64_t *key_seed; /* Of requests' routing keys, which replicas share. */
-    uint64_t hash_seed;         /* Of feeds' block keys, which never leave this process. */
-    bool policy_needs_feed;     /* A policy in use does nothing useful without one. */
-    bool only_looks;            /* This is `kvroute check`, which changes nothing outside itself. */
+    _Atomic uint64_t
+        *shared_secret;     /* What they agree on. It is that seed, unless that is fixed. */
+    uint64_t hash_seed;     /* Of feeds' block keys, which never leave this process. */
+    bool policy_needs_feed; /* A policy in use does nothing useful without one. */
+    bool only_looks;        /* This is `kvroute check`, which changes nothing outside itself. */
 };
 
 struct control_part {

@@ -87,7 +87,9 @@ bool router_init(struct router *router, const struct options *options, struct pr
     }
 
     /* The hash policies promise the same engine across restarts and replicas, for prompts too. */
-    router->hash_seed = router->policies.needs & NEEDS_HASH_KEY ? KEY_SEED_FIXED : random_seed();
+    router->shared_secret = random_seed();
+    router->hash_seed =
+        router->policies.needs & NEEDS_HASH_KEY ? KEY_SEED_FIXED : router->shared_secret;
 
     if (!access_log_open(options, &router->access_log, problem))
         return false;

@@ -55,8 +55,9 @@ struct router {
     struct budget continuation_budget;
     struct retry_budget retry_budget;
     struct scheduler scheduler;
-    _Atomic uint64_t hash_seed; /* Replicas may agree on another at any time. */
-    _Atomic bool draining;      /* The process has been asked to stop. */
+    _Atomic uint64_t hash_seed;     /* Replicas may agree on another at any time. */
+    _Atomic uint64_t shared_secret; /* The same, but secret even where that seed is fixed. */
+    _Atomic bool draining;          /* The process has been asked to stop. */
 };
 
 /* Starts from all zeros, and borrows `options`. Call router_free whatever the result. */

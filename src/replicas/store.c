@@ -191,14 +191,16 @@ static void take_seed(struct store *store, struct slice stored)
         LINK_SEND(&store->writer, NULL, SLICE("EXPIRE"), key, SLICE(LIFETIME_TEXT));
     link_flush(&store->writer);
 
-    if (atomic_exchange(store->control->key_seed, store->seed.value) != store->seed.value)
+    *store->control->shared_secret = store->seed.value;
+    if (*store->control->key_seed != KEY_SEED_FIXED &&
+        atomic_exchange(store->control->key_seed, store->seed.value) != store->seed.value)
         log_info("adopted the hash seed of the other replicas");
 }
 
 static void on_seed(void *owner, const redisReply *reply)
 {
     struct store *store = owner;
-    if (reply_string(reply).data && *store->control->key_seed != KEY_SEED_FIXED)
+    if (reply_string(reply).data)
         take_seed(store, reply_string(reply));
     if (store->progress == PROGRESS_GREETING) {
         store->progress = PROGRESS_JOINING;
@@ -210,9 +212,8 @@ static void ask_for_seed(struct store *store)
 {
     struct slice key = buffer_slice(&store->seed_key);
     struct seed_text ours = seed_write(store->seed);
-    if (*store->control->key_seed != KEY_SEED_FIXED)
-        LINK_SEND(&store->writer, NULL, SLICE("SET"), key, slice_of(ours.text), SLICE("NX"),
-                  SLICE("EX"), SLICE(LIFETIME_TEXT));
+    LINK_SEND(&store->writer, NULL, SLICE("SET"), key, slice_of(ours.text), SLICE("NX"),
+              SLICE("EX"), SLICE(LIFETIME_TEXT));
     LINK_SEND(&store->writer, on_seed, SLICE("GET"), key);
 }
 
@@ -288,7 +289,7 @@ struct store *store_create(const struct control *control, const struct store_eve
             .reader = {on_failure, store},
             .retry = alarm_create(control->loop, on_retry, store),
             .retry_pause_s = retry_pause_min_s,
-            .seed.value = *control->key_seed,
+            .seed.value = *control->shared_secret,
             .clock_lead_s = -INFINITY,
         };
     if (!store || !store->retry)

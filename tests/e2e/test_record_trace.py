@@ -4,6 +4,7 @@ import fcntl
 import json
 import math
 import os
+import time
 
 import pytest
 
@@ -25,6 +26,10 @@ from harness import (
 
 LOST = "kvroute_unrecorded_requests_total"
 BLOCK_BYTES = 2048
+MEMBERS = [
+    *("timestamp", "input_length", "output_length", "duration_ms", "outcome"),
+    *("session_id", "model", "hash_ids"),
+]
 
 
 @pytest.fixture
@@ -47,6 +52,14 @@ def record(router, path, *bodies, target=CHAT):
     return read(path, len(bodies))
 
 
+def simulate(path, *flags):
+    result = run_kvroute(
+        "simulate", "--trace", path, "--engines", 1, "--json", "--policy=least_delay", *flags
+    )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 def turns(seed, count):
     """A chat's requests, each of which repeats the one before."""
     roles = ["user", "assistant"] * count
@@ -60,10 +73,11 @@ def test_equal_ids_mean_equal_prefixes(start_router, engine, trace, policy_name)
     *chat_rows, stranger = rows = record(router, trace, *turns("a", 6), chat(prose("b", 9000)))
 
     for row in rows:
-        assert list(row) == ["timestamp", "input_length", "output_length", "hash_ids"]
+        assert list(row) == MEMBERS
         assert len(set(row["hash_ids"])) == math.ceil(row["input_length"] / 512)
         assert all(0 <= block < 2**53 for block in row["hash_ids"])
     assert [row["timestamp"] for row in rows] == sorted(row["timestamp"] for row in rows)
+    assert len({row["session_id"] for row in chat_rows} - {stranger["session_id"]}) == 1
     assert stranger["input_length"] == pytest.approx(9000 / 4, abs=10)
     assert not set(stranger["hash_ids"]) & set(chat_rows[-1]["hash_ids"])
     for earlier, later in zip(chat_rows, chat_rows[1:], strict=False):
@@ -119,9 +133,10 @@ def test_output_length_is_the_usage_or_else_the_events(start_router, start_engin
             client.close()
         rows = read(trace, count)
     assert [row["output_length"] for row in rows] == [3, 77, 2]
+    assert [row["outcome"] for row in rows] == ["served", "served", "abandoned"]
 
 
-def test_only_answered_prompts_are_recorded(start_router, start_engine, trace):
+def test_invalid_requests_are_left_out(start_router, start_engine, trace):
     engine = start_engine(script=lambda e: e.reply({}, 400 if b"bad" in e.body else 200))
     router = start_router(worker_urls(engine), record_trace=trace)
     assert router.post(CHAT, chat("bad")).status == 400
@@ -132,14 +147,14 @@ def test_only_answered_prompts_are_recorded(start_router, start_engine, trace):
 
 
 def test_recording_stops_at_the_bound_on_a_whole_line(start_router, engine, trace):
-    router = start_router(worker_urls(engine), record_trace=trace, record_trace_size=300)
+    router = start_router(worker_urls(engine), record_trace=trace, record_trace_size=600)
     for number in range(6):
         router.served_by(CHAT, chat(f"hello {number}"))
     router.wait_for_metric(LOST, 3)
     router.wait_for_output("has reached --record-trace-size")
     assert router.terminate() == 0
     assert len(read(trace, 3)) == 3
-    assert trace.stat().st_size <= 300
+    assert trace.stat().st_size <= 600
 
 
 def test_a_stalled_file_holds_up_neither_requests_nor_the_exit(start_router, engine, trace):
@@ -190,9 +205,101 @@ def test_the_simulator_replays_it(start_router, start_engine, trace):
         assert client.read_head().status == 200
     slow.reply({})
 
+    # These turns can come within one millisecond, and an open loop would then run them at once.
     rows = read(trace, 5)
     reused = sum(row["input_length"] // 512 * 512 for row in rows[:3])
-    result = run_kvroute("simulate", "--trace", trace, "--engines", 1, "--speed", 0.001, "--json")
-    assert result.returncode == 0, result.stderr
-    hit_rate = json.loads(result.stdout.splitlines()[0])["hit_rate"]
-    assert hit_rate == pytest.approx(reused / sum(row["input_length"] for row in rows), abs=0.01)
+    result = simulate(trace)
+    assert result["requests"] == 5
+    assert result["endless_hit_rate"] == pytest.approx(
+        reused / sum(row["input_length"] for row in rows), abs=0.001
+    )
+
+
+def test_refused_failed_and_abandoned_requests_are_demand(start_router, start_engine, trace):
+    engine = start_engine(script=hold)
+    limits = {"max_concurrent_requests": 1, "queue_size": 0, "disable_retries": True}
+    router = start_router(worker_urls(engine), record_trace=trace, **limits)
+    impatient = router.begin(CHAT, chat("first"))
+    engine.next_exchange()
+    assert router.post(CHAT, chat("second")).status == 429
+    impatient.close()
+    read(trace, 2)
+    usage = {"prompt_tokens": 1, "completion_tokens": 9}
+    for body, status in ({"usage": usage}, 200), ({}, 500):
+        engine.script = reply_with(body, status)
+        assert router.post(CHAT, chat("third")).status == status
+
+    rows = [(row["outcome"], row["output_length"]) for row in read(trace, 4)]
+    assert rows == [("refused", 0), ("abandoned", 0), ("served", 9), ("failed", 0)]
+
+    # Each borrows the length of the one reply, which takes nine steps.
+    result = simulate(trace, "--step-time", 100, "--max-running", 1)
+    assert result["ttft_max_s"] == pytest.approx(3 * 900 + 100, abs=50)
+
+
+@pytest.mark.parametrize("shows_names", [False, True])
+def test_models_are_told_apart_and_named_only_if_asked(
+    start_router, start_engine, trace, shows_names
+):
+    engine = start_engine(models=["alpha", 'be"ta'])
+    names = ["--record-trace-names"] if shows_names else []
+    router = start_router([*worker_urls(engine), *names], record_trace=trace)
+    bodies = [chat("hello", model=model) for model in ("alpha", 'be"ta', "alpha")]
+    first, second, third = (row["model"] for row in record(router, trace, *bodies))
+    assert first == third != second
+    assert ((first, second) == ("alpha", 'be"ta')) == ("alpha" in trace.read_text()) == shows_names
+
+    assert simulate(trace, "--trace-model", first)["requests"] == 2
+    assert f"--trace-model with {first} or " in run_kvroute("plan", "--trace", trace).stderr
+
+
+@pytest.mark.parametrize("shows_names", [False, True])
+def test_so_are_tenants(start_router, engine, trace, tmp_path, shows_names):
+    path = tmp_path / "tenants.json"
+    names = ["search", "support", "search"]
+    path.write_text(json.dumps({"tenants": [{"name": n, "keys": [n + "!"]} for n in names[:2]]}))
+    flags = [*worker_urls(engine), *["--record-trace-names"] * shows_names]
+    router = start_router(flags, record_trace=trace, tenants_file=path)
+    for name in names:
+        router.served_by(CHAT, chat("hello"), {"Authorization": f"Bearer {name}!"})
+    tenants = [row["tenant"] for row in read(trace, 3)]
+    assert tenants[0] == tenants[2] != tenants[1]
+    assert (tenants == names) == ("search" in trace.read_text()) == shows_names
+
+
+@pytest.mark.parametrize("policy_name", ["least_delay", "consistent_hash"])
+def test_the_traces_of_replicas_replay_together(start_replica, engine, tmp_path, policy_name):
+    (folder := tmp_path / "traces").mkdir()
+    paths = [folder / "a.jsonl", folder / "b.jsonl"]
+    replicas = [start_replica([engine], record_trace=path, policy=policy_name) for path in paths]
+    began_ms = time.time() * 1000
+    for number, body in enumerate(turns("a", 4)):
+        replicas[number % 2].served_by(CHAT, body)
+
+    (first, third), (second, fourth) = (read(path, 2) for path in paths)
+    rows = [first, second, third, fourth]
+    assert all(began_ms - 2 <= row["timestamp"] <= time.time() * 1000 + 2 for row in rows)
+    assert len({(row["session_id"], row["model"]) for row in rows}) == 1
+    assert shared_blocks(third, fourth) == third["input_length"] // 512
+    assert simulate(folder, "--sessions", 1, "--duration", 10)["hit_rate"] > 0.5
+
+
+def test_a_closed_loop_finds_the_conversations_and_their_pauses(trace):
+    """Two clients open with the same words, and one of them has a turn refused."""
+
+    def line(timestamp, ids, output_length=1, outcome="served"):
+        times = {"timestamp": timestamp, "duration_ms": 1000, "outcome": outcome, "session_id": "s"}
+        lengths = {"input_length": 512 * len(ids), "output_length": output_length}
+        return json.dumps({**times, **lengths, "hash_ids": ids}) + "\n"
+
+    trace.write_text(
+        line(0, [1, 2])
+        + line(500, [1, 3])
+        + line(2000, [1, 3, 5], 0, "refused")
+        + line(8500, [1, 3, 5])
+        + line(21000, [1, 2, 4])
+    )
+    result = simulate(trace, "--sessions", 2, "--duration", 21, "--engine-speeds", 1000)
+    assert (result["conversation_p50_s"], result["conversation_max_s"]) == pytest.approx(
+        (7, 20), abs=0.01
+    )

@@ -230,7 +230,7 @@ def test_progress_shows_on_a_terminal(trace):
     reader, terminal = pty.openpty()
     command = [BINARY, "simulate", *trace(request()), "--policy=random"]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
-    assert b"Replaying under random at speed 1" in os.read(reader, 4096)
+    assert b"Replaying under random on 8 engines at speed 1" in os.read(reader, 4096)
     os.close(reader)
     os.close(terminal)
 

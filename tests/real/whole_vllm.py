@@ -5,6 +5,7 @@ own wheel. Only the worker is ours, from the plug-in in `vllm_plugin/`.
 """
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -58,6 +59,7 @@ class StepTimes(NamedTuple):
     step_secs: float = 0.012
     prefill_tokens_per_sec: float = 12000
     secs_per_million_context_tokens: float = 0.03
+    attention_tokens: float = math.inf  # A prompt token at this position takes twice as long.
 
 
 QUICK_STEPS = StepTimes(step_secs=0.002)

@@ -27,8 +27,9 @@ void observe_demand(struct request *request, const char *model)
         note_routed_model(request);
     if (recorder && !request->route.has_changed && !request->provider &&
         request->endpoint->kind == ROUTE_INFERENCE && endpoint_knows_prompt(request->endpoint))
-        request->observed.recording =
-            recording_begin(recorder, &request->input.inspection.key, request->arrived_s);
+        request->observed.recording = recording_begin(
+            recorder, &request->input.inspection.key, slice_of(model),
+            slice_of(request->tenant ? request->tenant->name : NULL), request->arrived_s);
 }
 
 void observe_passed_over(const struct request *request, const char *model)
@@ -144,11 +145,36 @@ void observe_no_move(struct request *request, const char *cause, const char *rea
         note_no_move(request, reason);
 }
 
-/* Failing the engine's count, one for each event of output. */
-static uint32_t output_tokens(const struct request *request)
+/* NULL for a request that was at fault itself, and so is no demand that more engines would meet. */
+static const char *recorded_outcome(const struct reply *reply, struct ending ending, int status)
 {
-    uint32_t reported = request->reply.usage.usage.output_tokens;
-    return reported > 0 ? reported : MAX(request->observed.outputs, 1);
+    if (reply->error_status != 0)
+        status = reply->error_status;
+    else if (ending.outcome == OUTCOME_CLIENT_LEFT && status < 300)
+        return reply->said_done ? "served" : "abandoned";
+    else if (ending.own_status != 0 && status < 300)
+        status = ending.own_status;
+
+    if (status == 429 || status == 503)
+        return "refused";
+    if (status >= 500)
+        return "failed";
+    return status < 300 ? "served" : NULL;
+}
+
+static void end_recording(struct request *request, struct ending ending, int status)
+{
+    const char *outcome = recorded_outcome(&request->reply, ending, status);
+    if (!outcome) {
+        free(request->observed.recording);
+        return;
+    }
+
+    /* Failing the engine's count, there is one token for each event of output. */
+    uint32_t tokens = request->reply.usage.usage.output_tokens;
+    if (tokens == 0)
+        tokens = MAX(request->observed.outputs, strcmp(outcome, "served") == 0 ? 1U : 0U);
+    recording_finish(request->observed.recording, outcome, tokens);
 }
 
 void observe_end(struct request *request, struct ending ending)
@@ -170,11 +196,8 @@ void observe_end(struct request *request, struct ending ending)
     if (observed->trace)
         trace_end(request, ending, status);
 
-    /* What a request that got no reply would have generated is unknown, so it is left out. */
-    if (observed->recording && reply->status / 100 == 2 && reply->error_status == 0)
-        recording_finish(observed->recording, output_tokens(request));
-    else
-        free(observed->recording);
+    if (observed->recording)
+        end_recording(request, ending, status);
     *observed = (struct observation){0};
 }
 

@@ -1,5 +1,5 @@
 /*
- * --record-trace: writes each answered request as a line of a Mooncake-format trace, which
+ * --record-trace: writes each request as a line of a Mooncake-format trace, which
  * `kvroute simulate` replays. Any thread may call, and none waits for the file.
  */
 #pragma once
@@ -9,9 +9,12 @@
 
 struct recorder;
 
-/* Leaves `recorder` NULL if the options do not ask for one. Destroy it whatever the result. */
-bool recorder_create(const struct options *options, struct recorder **recorder,
-                     struct problem *problem);
+/*
+ * Leaves `recorder` NULL if the options do not ask for one. Destroy it whatever the result. It
+ * borrows `shared_secret`, on which replicas agree.
+ */
+bool recorder_create(const struct options *options, const _Atomic uint64_t *shared_secret,
+                     struct recorder **recorder, struct problem *problem);
 
 /* Writes what is still queued. Accepts NULL. */
 void recorder_destroy(struct recorder *recorder);
@@ -19,9 +22,9 @@ void recorder_destroy(struct recorder *recorder);
 /* What is kept of a prompt until its reply has ended. It is one allocation, for free(). */
 struct recording;
 
-/* NULL means that this request will not be recorded. */
+/* NULL means that this request will not be recorded. Either name may be empty. */
 struct recording *recording_begin(struct recorder *recorder, const struct routing_key *key,
-                                  double arrived_s);
+                                  struct slice model, struct slice tenant, double arrived_s);
 
 /* Takes the recording over. */
-void recording_finish(struct recording *recording, uint32_t output_tokens);
+void recording_finish(struct recording *recording, const char *outcome, uint32_t output_tokens);

@@ -4,6 +4,7 @@
 #include "base/json.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static void write_told(const struct options *options, struct buffer *out)
 {
@@ -21,7 +22,8 @@ static void write_told(const struct options *options, struct buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-static void write_setting(const struct study *study, struct buffer *out)
+/* `engines` is how many there are, or zero if that is the question. */
+static void write_setting(const struct study *study, size_t engines, struct buffer *out)
 {
     const struct experiment *experiment = &study->experiment;
     size_t count = trace_count(experiment->trace);
@@ -32,8 +34,11 @@ static void write_setting(const struct study *study, struct buffer *out)
     else
         buffer_printf(out, "%s: %zu requests over %.0f s", study->source, count,
                       trace_at(experiment->trace, count - 1)->arrival_s);
-    buffer_printf(out, ", on %zu simulated engines of %" PRIu32 " KV tokens.\n",
-                  experiment->engine_count, experiment->engines[0].cache_tokens);
+    buffer_append_text(out, ", on");
+    if (engines > 0)
+        buffer_printf(out, " %zu", engines);
+    buffer_printf(out, " simulated engines of %" PRIu32 " KV tokens.\n",
+                  experiment->engines[0].cache_tokens);
     buffer_printf(out,
                   "Scored: %g%% of requests must get a first token within %g s, and %g ms for "
                   "each later token.\n",
@@ -77,7 +82,7 @@ static void write_row(const struct finding *finding, struct buffer *out)
 
 void study_write_table(const struct study *study, struct buffer *out)
 {
-    write_setting(study, out);
+    write_setting(study, study->experiment.engine_count, out);
     buffer_printf(out, "\n%38s %31s %15s %8s %6s %8s %8s\n", "hit",
                   "---- first token, seconds ----", "per token, ms", "within", "load", "served",
                   "not");
@@ -167,4 +172,59 @@ void study_write_json(const struct study *study, struct buffer *out)
 {
     for (size_t i = 0; i < study->count; i++)
         write_line(study, &study->findings[i], out);
+}
+
+static void write_fleet(const struct fleet_size *size, struct buffer *out)
+{
+    if (size->engines > 0)
+        buffer_printf(out, " %9zu", size->engines);
+    else
+        buffer_printf(out, " %9s", "none");
+    buffer_printf(out, " %8.1f%% %7.1f%%", 100 * size->score.hit_rate,
+                  100 * size->score.within_objective);
+}
+
+void plan_write_table(const struct study *study, struct buffer *out)
+{
+    write_setting(study, 0, out);
+    buffer_printf(out, "\n%49s%29s\n%-20s", "------ as they are ------", "- with twice the cache -",
+                  "policy");
+    for (int half = 0; half < 2; half++)
+        buffer_printf(out, " %9s %9s %8s", "engines", "hit rate", "within");
+    buffer_append_byte(out, '\n');
+
+    bool has_none = false;
+    for (const struct finding *finding = study->findings; finding < study->findings + study->count;
+         finding++) {
+        buffer_printf(out, "%-20.*s", SLICE_PRINT(finding->name));
+        write_fleet(&finding->fleet, out);
+        write_fleet(&finding->fleet_with_double_cache, out);
+        buffer_append_byte(out, '\n');
+        has_none |= finding->fleet.engines == 0;
+    }
+    if (has_none)
+        buffer_append_text(out, "\nnone: even the most engines that can be simulated miss the "
+                                "objective.\nThe row shows how near they come.\n");
+}
+
+static void add_fleet(struct buffer *out, const struct fleet_size *size)
+{
+    json_add_number(out, "engines", size->engines > 0 ? (double)size->engines : (double)NAN);
+    json_add_number(out, "hit_rate", size->score.hit_rate);
+    json_add_number(out, "within_objective", size->score.within_objective);
+}
+
+void plan_write_json(const struct study *study, struct buffer *out)
+{
+    for (const struct finding *finding = study->findings; finding < study->findings + study->count;
+         finding++) {
+        buffer_append_byte(out, '{');
+        json_add_text(out, "policy", finding->name);
+        add_fleet(out, &finding->fleet);
+        json_add_number(out, "scored_ttft_s", study->experiment.scored.ttft_s);
+        json_add_number(out, "scored_tpot_s", study->experiment.scored.tpot_s);
+        buffer_append_text(out, ",\"with_double_cache\":{");
+        add_fleet(out, &finding->fleet_with_double_cache);
+        buffer_append_text(out, "}}\n");
+    }
 }

@@ -57,6 +57,7 @@ bool trace_finish(struct trace *trace, size_t count_max, struct problem *problem
         return problem_set(problem, "out of memory");
 
     struct trace_request *requests = (void *)trace->requests.data;
+    trace_guess_outputs(trace);
     qsort(requests, trace_count(trace), sizeof *requests, compare_arrivals);
     trace->requests.length = MIN(trace_count(trace), count_max) * sizeof *requests;
     for (size_t i = trace_count(trace); i-- > 0;)
@@ -70,8 +71,16 @@ bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *
         return problem_set(problem, "out of memory");
 
     struct trace_request *requests = (void *)trace->requests.data;
-    size_t count = MIN(trace_count(trace), count_max);
+    size_t count = 0;
+
+    /* A closed loop makes its own refusals, and sends those turns again. */
+    for (size_t i = 0; i < trace_count(trace) && count < count_max; i++) {
+        if (!requests[i].got_no_output)
+            requests[count++] = requests[i];
+    }
     trace->requests.length = count * sizeof *requests;
+    if (count == 0)
+        return problem_set(problem, "--sessions needs requests that were answered");
     for (size_t i = 0; i < count; i++) {
         if (requests[i].session == 0)
             return problem_set(problem,
@@ -80,7 +89,10 @@ bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *
                                i + 1);
     }
 
-    /* The first sort gathers each session, and the second restores the sessions' order. */
+    qsort(requests, count, sizeof *requests, compare_sessions);
+    trace_link_turns(trace);
+
+    /* The first sort gathers each conversation, and the second restores their order. */
     qsort(requests, count, sizeof *requests, compare_sessions);
     for (size_t i = 0; i < count; i++) {
         bool goes_on = i > 0 && requests[i].session == requests[i - 1].session;
@@ -93,6 +105,7 @@ bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *
 
 void trace_free(struct trace *trace)
 {
+    buffer_free(&trace->models);
     buffer_free(&trace->requests);
     buffer_free(&trace->hashes);
 }

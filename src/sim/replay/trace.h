@@ -8,6 +8,9 @@ enum {
     TRACE_REQUESTS_MAX = 10000000
 };
 
+/* A longer pause in a captured conversation is a person who went away, so it is cut to this. */
+#define TRACE_PAUSE_MAX_S 300.0
+
 struct trace_request {
     double arrival_s;
     uint32_t prompt_tokens;
@@ -18,12 +21,19 @@ struct trace_request {
     uint64_t session;     /* Names the request's conversation. Zero if the trace does not say. */
     double think_s;       /* The pause between the conversation's last reply and this request. */
     size_t session_start; /* Where the conversation first appears; set by trace_finish_closed. */
+
+    /* These come from a router's recording. */
+    bool has_duration; /* Its conversation and its pause are still to be worked out from that. */
+    double duration_s;
+    bool got_no_output; /* It was refused or given up on, so its reply's length is unknown. */
 };
 
-/* Set `block_tokens`, and leave the rest zero. */
+/* Set `block_tokens` and perhaps `model`, and leave the rest zero. */
 struct trace {
     uint32_t block_tokens;
     uint32_t common_blocks; /* So many leading blocks keep their names when a closed loop wraps. */
+    const char *model;      /* If set, only the lines of that model are read. */
+    struct buffer models;   /* The first few that lines have named, as slices. */
     struct buffer requests;
     struct buffer hashes; /* Each names its block and all before it. */
 };
@@ -58,6 +68,15 @@ bool trace_finish(struct trace *trace, size_t count_max, struct problem *problem
 bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *problem);
 
 void trace_free(struct trace *trace);
+
+/* trace_recorded.c */
+
+/* Gives each request that got no output the length of another request's reply. */
+void trace_guess_outputs(struct trace *trace);
+
+/* Sets the conversations and pauses of recorded requests. Those of a session are together, in
+ * order. */
+void trace_link_turns(struct trace *trace);
 
 /* trace_file.c */
 

@@ -15,8 +15,9 @@
 static const double tokens_max = 1e9;
 static const double time_max = 1e15;
 
-/* A longer pause in a captured conversation is a person who went away, so it is cut to this. */
-static const double captured_pause_max_s = 300;
+enum {
+    NOTED_MODELS_MAX = 8
+};
 
 static bool read_number(struct json line, const char *name, double maximum, double *value,
                         struct problem *problem)
@@ -93,17 +94,38 @@ static uint64_t session_of(struct json id)
     return hash_bytes(json_type(id) == JSON_STRING ? json_raw_string(id) : json_text(id), 0) | 1;
 }
 
+static void note_model(struct trace *trace, struct slice model)
+{
+    size_t count = 0;
+    for (struct slice rest = buffer_slice(&trace->models); rest.length > 0; count++) {
+        if (slice_equal(buffer_next_slice(&rest), model))
+            return;
+    }
+    if (model.length > 0 && count < NOTED_MODELS_MAX)
+        buffer_push_slice(&trace->models, model);
+}
+
 static bool read_request(struct trace *trace, struct json line, struct problem *problem)
 {
+    struct json model = json_get(line, "model");
+    note_model(trace, json_raw_string(model));
+    if (trace->model && !json_string_is(model, trace->model))
+        return true;
+
     struct trace_request request = {.session = session_of(json_get(line, "session_id"))};
     if (!check_count(trace, problem) ||
         !read_number(line, "timestamp", time_max, &request.arrival_s, problem) ||
         !read_optional_number(line, "think_ms", &request.think_s, problem) ||
+        !read_optional_number(line, "duration_ms", &request.duration_s, problem) ||
         !read_length(line, "input_length", &request.prompt_tokens, problem) ||
         !read_length(line, "output_length", &request.output_tokens, problem))
         return false;
     request.arrival_s /= 1000;
     request.think_s /= 1000;
+    request.duration_s /= 1000;
+    request.has_duration =
+        json_is_set(json_get(line, "duration_ms")) && !json_is_set(json_get(line, "think_ms"));
+    request.got_no_output = request.output_tokens == 0 && json_is_set(json_get(line, "outcome"));
     request = trace_add(trace, request);
 
     uint32_t count = 0;
@@ -128,7 +150,7 @@ static bool read_turn(struct trace *trace, struct json turn, uint64_t session, u
         !read_length(turn, "in", &request.prompt_tokens, problem) ||
         !read_length(turn, "out", &request.output_tokens, problem))
         return false;
-    request.think_s = MIN(request.think_s, captured_pause_max_s);
+    request.think_s = MIN(request.think_s, TRACE_PAUSE_MAX_S);
     request = trace_add(trace, request);
 
     uint32_t count = 0;
@@ -240,5 +262,7 @@ bool trace_read(struct trace *trace, const char *path, struct problem *problem)
         free(entries[i]);
     }
     free((void *)entries);
-    return good && (trace_count(trace) > 0 || problem_set(problem, "%s holds no requests", path));
+    return good &&
+           (trace_count(trace) > 0 || problem_set(problem, "%s holds no requests%s", path,
+                                                  trace->model ? " for --trace-model" : ""));
 }

@@ -38,12 +38,13 @@ def read_step_times():
     return json.loads(Path(os.environ["KVROUTE_STEP_TIMES_FILE"]).read_text())
 
 
-def sleep_for_step(began, prefill_tokens, context_tokens):
+def sleep_for_step(began, prefill_tokens, prefill_positions, context_tokens):
     """Keeps reading the times, so that a test can end a long step by making it shorter."""
     while times := read_step_times():
+        prefill_work = prefill_tokens + prefill_positions / times["attention_tokens"]
         duration = (
             times["step_secs"]
-            + prefill_tokens / times["prefill_tokens_per_sec"]
+            + prefill_work / times["prefill_tokens_per_sec"]
             + context_tokens / 1e6 * times["secs_per_million_context_tokens"]
         )
         remaining = began + duration - time.monotonic()
@@ -102,17 +103,18 @@ class CpuWorker(WorkerBase):
         self._update_sequences(step)
         is_scripted = read_step_times() is not None
 
-        new_tokens, prefill_tokens, context_tokens = [], 0, 0
+        new_tokens, prefill_tokens, prefill_positions, context_tokens = [], 0, 0, 0
         for request_id, count in step.num_scheduled_tokens.items():
             sequence = self._sequences[request_id]
             if count > 1:
                 prefill_tokens += count
+                prefill_positions += count * (sequence.computed_tokens + count / 2)
             else:
                 context_tokens += sequence.computed_tokens
             new_tokens.append(self._advance(sequence, count, is_scripted))
 
         if is_scripted and new_tokens:
-            sleep_for_step(began, prefill_tokens, context_tokens)
+            sleep_for_step(began, prefill_tokens, prefill_positions, context_tokens)
         request_ids = list(step.num_scheduled_tokens)
         return ModelRunnerOutput(req_ids=request_ids, sampled_token_ids=new_tokens)
 
