@@ -1,1 +1,1 @@
-"""The parts of agents.py."""
+"""The parts of agents.py and sharing.py."""

@@ -30,7 +30,7 @@ def parse_arguments(description: str, **defaults: float) -> tuple[Setting, list[
         type=int,
         default=8,
         choices=[1, 2, 4, 8, 16],
-        help="divides every count of tokens, to save CPU time (default: %(default)s)",
+        help="divides prompts, replies and caches, to save CPU time (default: %(default)s)",
     )
     add("--seed", type=int, default=1, help="of the conversations' lengths (default: %(default)s)")
     add("--build", type=Path, default=REPOSITORY / "build", help="holds kvroute (default: build/)")

@@ -39,6 +39,9 @@ class Client:
         self.port = port
         self.model = model
         self.time_scale = time_scale
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
         self.began_s = time.monotonic()
 
     def now_s(self) -> float:

@@ -10,7 +10,7 @@ from replaying.runs import TOKENS_PER_WRITE, serve_engines
 
 @dataclass(frozen=True)
 class EngineModel:
-    """Every count of tokens is divided by `shrink`, and each token takes that much longer.
+    """Prompts, replies and caches are divided by `shrink`, and each token takes that much longer.
 
     So a turn takes as long as it does at full size, in the model's seconds.
     """
@@ -29,7 +29,8 @@ class EngineModel:
 
     @property
     def step_tokens(self) -> int:
-        return 2048 // self.shrink
+        """This does not shrink, so that a reply's steps carry as much prefill as at full size."""
+        return 2048
 
     @property
     def prefill_tokens_per_s(self) -> float:

@@ -49,7 +49,7 @@ def render(setting: Setting, engine_kind: str, runs: list[Run]) -> str:
     facts = [
         f"{setting.agents} agents, measured from {window.start_s:g} s to {window.end_s:g} s",
         f"{engines.count} {engine_kind} of {engines.cache_tokens:,} tokens, with no GPU",
-        f"Every count of tokens was divided by {engines.shrink}",
+        f"Prompts, replies and caches were divided by {engines.shrink}",
         f"Times are the engine model's, which ran {engines.time_scale:g} times as fast as life",
         *(run.version for run in runs),
     ]

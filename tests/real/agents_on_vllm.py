@@ -24,7 +24,7 @@ def start_vllms(model, cleanup):
     flags = [
         *("--num-gpu-blocks-override", model.cache_tokens // BLOCK_TOKENS),
         *("--max-model-len", CONTEXT_TOKENS, "--max-num-batched-tokens", model.step_tokens),
-        *("--max-num-seqs", model.step_tokens, "--disable-uvicorn-access-log"),
+        "--disable-uvicorn-access-log",
     ]
     times = StepTimes(
         model.step_s / model.time_scale,
