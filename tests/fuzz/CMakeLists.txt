@@ -20,7 +20,7 @@ endif()
 add_library(fuzz_support STATIC support.c strict_json.c)
 target_link_libraries(fuzz_support PUBLIC kvroute_core)
 
-foreach(name bodies compression continuation multipart replies http websocket metrics feeds kubernetes records settings)
+foreach(name batches bodies compression continuation multipart replies http websocket metrics feeds kubernetes records settings)
   if(with_libfuzzer)
     add_executable(fuzz_${name} ${name}.c)
     target_link_libraries(fuzz_${name} PRIVATE fuzz_support)

@@ -7,6 +7,7 @@ import pytest
 from cluster import HOST, RBAC, free_port
 
 from harness import CHAT, DONE, Client, chat, hold, run_kvroute, token, wait_until
+from harness.batches import Batches, lines, repeat_prompt
 from harness.kubernetes import endpoints, pod, service
 from harness.router import REPOSITORY
 from harness.store import CONNECTED
@@ -71,6 +72,8 @@ def run_pod(release, cluster, start_router, tmp_path, monkeypatch):
         for mount in container.get("volumeMounts", []):
             if mount["name"] == "settings":
                 release.mount_settings(tmp_path)
+                arguments = [word.replace(mount["mountPath"], str(tmp_path)) for word in arguments]
+            elif mount["name"] == "batches":
                 arguments = [word.replace(mount["mountPath"], str(tmp_path)) for word in arguments]
             else:
                 account_token = cluster.token(release.namespace, spec["serviceAccountName"])
@@ -253,3 +256,27 @@ def test_the_chart_passes_lint_and_is_of_this_version(cluster):
     version = run_kvroute("--version").stdout.split()[1]
     assert f'"kvroute:{version}"' in cluster.helm("template", CHART, values=SELECTED).stdout
     assert f'tag: "{version}"' in (CHART.parent / "production-stack-values.yaml").read_text()
+
+
+def test_batches_get_a_volume_and_a_single_pod(cluster, release, run_pod, start_pods):
+    [engine] = start_pods(1, script=repeat_prompt)
+    elsewhere = cluster.new_namespace()
+    discovery = {"selector": "app=vllm", "namespace": elsewhere, "port": engine.port}
+    release.install(discovery=discovery)
+    release.install(discovery=discovery, batches={"enabled": True})
+    assert release.deployment()["strategy"] == {"type": "Recreate"}
+    claim = release.get(f"persistentvolumeclaims/{NAME}")["spec"]
+    assert claim["resources"]["requests"]["storage"] == "11Gi"
+
+    # The job is there before any engine is, and waits for one.
+    api = Batches(run_pod())
+    job = api.start(lines(3))
+    api.router.wait_until(
+        lambda: api.router.metrics().value("kvroute_batch_lines_total", outcome="postponed"),
+        "a line to wait",
+    )
+    cluster.create(pod("vllm", engine, namespace=elsewhere))
+    api.assert_all_answered(job, 3)
+
+    with pytest.raises(AssertionError, match="single replica"):
+        release.install(discovery=discovery, batches={"enabled": True}, replicas=2)

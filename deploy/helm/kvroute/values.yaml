@@ -39,6 +39,13 @@ sharedState:
   url: "" # redis://HOST:PORT, of a Valkey or Redis server that you run.
   password: {secret: "", key: password}
 
+# The Files and Batches APIs. They need one replica, which is stopped before its successor starts.
+batches:
+  enabled: false
+  storageGi: 10 # For files and jobs. The volume gets a tenth more, and outlives the release.
+  storageClass: "" # The cluster's default, if empty.
+  existingClaim: "" # A PersistentVolumeClaim to use in place of a new one.
+
 shutdown:
   delaySeconds: 5 # For the Service to stop sending new requests.
   timeoutSeconds: 300 # For open requests to finish.

@@ -50,6 +50,14 @@ labels:
 {{- end }}
 - {{ printf "--shared-state=%s" . | quote }}
 {{- end }}
+{{- if .Values.batches.enabled }}
+{{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}
+{{- fail "batches need a single replica: install a second release for them, with the same sharedState" }}
+{{- end }}
+- --enable-batch-api
+- --file-storage-path=/var/lib/kvroute/batches
+- --file-storage-size={{ int .Values.batches.storageGi }}G
+{{- end }}
 {{- range .Values.adminNetworks }}
 - {{ printf "--admin-allow=%s" . | quote }}
 {{- end }}

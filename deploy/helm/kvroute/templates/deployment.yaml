@@ -7,8 +7,12 @@ spec:
   replicas: {{ int .Values.replicas }}
   {{- end }}
   strategy:
+    {{- if .Values.batches.enabled }}
+    type: Recreate # One process at a time may use the volume.
+    {{- else }}
     rollingUpdate:
       maxUnavailable: 0
+    {{- end }}
   selector:
     matchLabels:
       {{- include "kvroute.selector" . | nindent 6 }}
@@ -31,6 +35,10 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if .Values.batches.enabled }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -79,6 +87,10 @@ spec:
               mountPath: /etc/kvroute
               readOnly: true
             {{- end }}
+            {{- if .Values.batches.enabled }}
+            - name: batches
+              mountPath: /var/lib/kvroute
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -87,6 +99,11 @@ spec:
         - name: settings
           configMap:
             name: {{ include "kvroute.name" . }}
+        {{- end }}
+        {{- if .Values.batches.enabled }}
+        - name: batches
+          persistentVolumeClaim:
+            claimName: {{ .Values.batches.existingClaim | default (include "kvroute.name" .) | quote }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
