@@ -44,3 +44,6 @@ void admin_page(struct proxy *proxy, struct http_exchange *exchange);
 void admin_page_asset(struct proxy *proxy, struct http_exchange *exchange);
 
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange);
+
+/* For the metrics port. On the main port a tenant sees only its own usage. */
+void admin_all_metrics(struct proxy *proxy, struct http_exchange *exchange);

@@ -2,10 +2,12 @@
 #include "admin/admin.h"
 
 #include "admin/report.h"
+#include "admin/tenants.h"
 #include "base/clock.h"
 #include "discovery/discovery.h"
 #include "metrics/host.h"
 #include "placement/activity.h"
+#include "proxy/clients.h"
 
 #include <math.h>
 
@@ -123,7 +125,8 @@ static uint32_t read_held(struct readings *readings, const struct fleet_view *vi
     return unhurried;
 }
 
-static void write_page(struct router *router, const struct fleet_view *view, struct buffer *out)
+static void write_page(struct router *router, const struct fleet_view *view,
+                       const struct tenant_list *tenants, struct buffer *out)
 {
     struct readings readings = {0};
     pthread_rwlock_rdlock(&router->settings_lock);
@@ -155,11 +158,27 @@ static void write_page(struct router *router, const struct fleet_view *view, str
     for (enum use use = 0; use < USE_COUNT; use++)
         readings_add(&readings, METRIC_PROMPT_TOKENS, LABELS(use_name(use)), 0);
     discovery_read_metrics(&readings);
+    tenants_read_metrics(tenants, &readings);
     metrics_expose(&readings, out);
+}
+
+static void serve_page(struct proxy *proxy, struct http_exchange *exchange,
+                       struct tenant_list tenants)
+{
+    report_serve(proxy, exchange, "text/plain; version=0.0.4; charset=utf-8", (struct buffer){0},
+                 tenants, write_page);
 }
 
 void admin_metrics(struct proxy *proxy, struct http_exchange *exchange)
 {
-    report_serve(proxy, exchange, "text/plain; version=0.0.4; charset=utf-8", (struct buffer){0},
-                 write_page);
+    struct tenant *tenant;
+    if (!client_find_tenant(proxy, exchange, &tenant))
+        return;
+    serve_page(proxy, exchange, tenant_list_of(tenant));
+    tenant_release(tenant);
+}
+
+void admin_all_metrics(struct proxy *proxy, struct http_exchange *exchange)
+{
+    serve_page(proxy, exchange, tenants_list(proxy->router->tenants));
 }

@@ -2,6 +2,7 @@
 #include "admin/admin.h"
 
 #include "admin/report.h"
+#include "admin/tenants.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "batch/batches.h"
@@ -98,7 +99,8 @@ static void write_holds(const struct fleet_view *view, struct buffer *out)
     buffer_append_byte(out, ']');
 }
 
-static void write_status(struct router *router, const struct fleet_view *view, struct buffer *out)
+static void write_status(struct router *router, const struct fleet_view *view,
+                         const struct tenant_list *tenants, struct buffer *out)
 {
     static const struct summary summaries[] = {
         {"in_flight", METRIC_REQUESTS_IN_FLIGHT},
@@ -113,6 +115,9 @@ static void write_status(struct router *router, const struct fleet_view *view, s
     json_add_number(out, "held", (double)router->scheduler.held);
     write_holds(view, out);
     metrics_summarise(summaries, COUNT_OF(summaries), out);
+    pthread_rwlock_rdlock(&router->settings_lock);
+    tenants_write_status(tenants, out);
+    pthread_rwlock_unlock(&router->settings_lock);
 
     buffer_append_text(out, ",\"batches\":");
     batches_write_progress(router->batches, out);
@@ -138,5 +143,6 @@ void admin_status(struct proxy *proxy, struct http_exchange *exchange)
     buffer_printf(&opening, ",\"follows_cache\":%s,\"tracks_cache\":%s",
                   follows_cache ? "true" : "false", tracks_cache ? "true" : "false");
     json_add_number(&opening, "started", router->started_unix_s);
-    report_serve(proxy, exchange, "application/json", opening, write_status);
+    report_serve(proxy, exchange, "application/json", opening, tenants_list(router->tenants),
+                 write_status);
 }

@@ -4,7 +4,7 @@
 #include "api/outline.h"
 
 enum {
-    EDIT_LIST_MAX = 12
+    EDIT_LIST_MAX = 16
 };
 
 struct edits {

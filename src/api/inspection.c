@@ -38,6 +38,8 @@ static void read_prompt(const struct inspection_input *input, const struct field
         add_bytes(builder, input->body);
 
     result->salt = json_string(fields->values[FIELD_CACHE_SALT], &result->storage[1]);
+    if (json_type(fields->values[FIELD_CACHE_SALT]) == JSON_ARRAY)
+        result->salt_list = json_text(fields->values[FIELD_CACHE_SALT]);
     result->key.salt = settings_scope(fields, result->salt, input->seed) +
                        settings_truncation(fields, input->endpoint, &builder->open);
     result->key.skips_cache = settings_skip_cache(fields, input->endpoint);
@@ -242,5 +244,5 @@ void inspection_free(struct inspection *inspection)
     for (size_t i = 0; i < COUNT_OF(inspection->storage); i++)
         buffer_free(&inspection->storage[i]);
     inspection->model = inspection->model_json = inspection->adapter = NO_SLICE;
-    inspection->object_id = inspection->salt = NO_SLICE;
+    inspection->object_id = inspection->salt = inspection->salt_list = NO_SLICE;
 }

@@ -41,6 +41,7 @@ struct inspection {
     struct slice object_id;  /* Of what an engine holds, if the body names such a thing. */
     struct slice adapter;    /* From SGLang's `lora_path`, or absent. */
     struct slice salt;
+    struct slice salt_list;     /* The JSON text of `cache_salt`, if that is a list. */
     uint32_t output_tokens_max; /* Zero if the request sets no limit. */
     bool streamed;
     bool is_beyond_tokens; /* Feeds go by token ids, which would not identify this prompt. */

@@ -306,8 +306,11 @@ void routes_handle_metrics(void *context, struct http_exchange *exchange)
         routes_refuse(proxy, exchange, refusal, cause);
     } else if (is_probe || slice_is(path, "/metrics") || slice_is(path, "/")) {
         request->path = is_probe ? SLICE("/liveness") : SLICE("/metrics");
-        request->route = find_route(proxy->router->options, request);
-        serve(proxy, exchange);
+        const struct route *route = request->route = find_route(proxy->router->options, request);
+        if (!is_probe && route && has_method(route, request->method))
+            admin_all_metrics(proxy, exchange);
+        else
+            serve(proxy, exchange);
     } else {
         respond_error(proxy, exchange, 404, "this port serves only /metrics and /health");
     }

@@ -129,6 +129,7 @@ static bool start_control(struct service *service, struct loop *loop, struct pro
         .fleet = router->fleet,
         .monitor = &service->monitor,
         .placement = router->placement,
+        .tenants = router->tenants,
         .key_seed = &router->hash_seed,
         .shared_secret = &router->shared_secret,
         .hash_seed = router->hash_seed,

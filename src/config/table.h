@@ -492,6 +492,10 @@
       "A header in which a gateway names each request's tenant.", .is_guard = true) \
     X(words, gateway_networks, "tenant-header-allow", NULL, \
       "The networks, such as 10.0.0.0/8, from which that header is believed.", .is_guard = true) \
+    X(text, tenant_secret, "tenant-secret", NULL, \
+      "A secret, the same in every replica, for encrypting the ids that engines give to tenants' " \
+      "stored objects.", .environment = "KVROUTE_TENANT_SECRET", .is_secret = true, \
+      .is_guard = true) \
     X(words, validation_urls, "api-key-validation-urls", NULL, \
       "A key is good too if a GET of one of these URLs, with that key, gives 200.", \
       .environment = "API_KEY_VALIDATION_URLS", .is_guard = true, .needs_restart = true) \

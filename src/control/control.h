@@ -11,6 +11,7 @@ struct control {
     struct fleet *fleet;
     struct monitor *monitor;
     struct placement *placement;
+    struct tenants *tenants;
     struct replicas *replicas;  /* NULL without --shared-state. */
     _Atomic uint64_t *key_seed; /* Of requests' routing keys, which replicas share. */
     _Atomic uint64_t

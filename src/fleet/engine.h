@@ -293,6 +293,7 @@ struct engine {
     _Atomic uint64_t scraped_adapters[ADAPTERS_MAX];
 
     _Atomic enum engine_make make;    /* As its cards say, or else its metrics. */
+    _Atomic bool heeds_priority;      /* It has said that it schedules by priority. */
     _Atomic bool serves_higher_first; /* A higher priority is more urgent, as in SGLang. */
 
     _Atomic unsigned roles; /* A bit for each role that it may be given. */

@@ -187,6 +187,20 @@
       "Lists, watches, lookups and label changes that failed, and engines that did not fit.") \
     X(LMCACHE_WORKERS, GAUGE, "kvroute_lmcache_workers", "state", \
       "LMCache workers known, mapped to an engine or unmapped.") \
+    X(TENANT_REQUESTS, COUNTER, "kvroute_tenant_requests_total", "tenant,model", \
+      "A tenant's requests that were within its quotas, and have ended.") \
+    X(TENANT_PROMPT_TOKENS, COUNTER, "kvroute_tenant_prompt_tokens_total", "tenant,model", \
+      "The tokens in their prompts.") \
+    X(TENANT_CACHED_TOKENS, COUNTER, "kvroute_tenant_cached_tokens_total", "tenant,model", \
+      "The prompt tokens that engines reported as cached.") \
+    X(TENANT_OUTPUT_TOKENS, COUNTER, "kvroute_tenant_output_tokens_total", "tenant,model", \
+      "The tokens in their replies.") \
+    X(TENANT_ESTIMATED_TOKENS, COUNTER, "kvroute_tenant_estimated_tokens_total", "tenant,model", \
+      "The prompt and output tokens that are estimates, because no engine counted them.") \
+    X(TENANT_REFUSALS, COUNTER, "kvroute_tenant_refusals_total", "tenant,limit", \
+      "Requests that were refused with 429 at one of the tenant's limits.") \
+    X(TENANT_IN_FLIGHT, GAUGE, "kvroute_tenant_requests_in_flight", "tenant", \
+      "A tenant's open requests, including those that wait in the router.") \
     X(SHARED_CONNECTED, GAUGE, "kvroute_shared_state_connected", "", \
       "With --shared-state: 1 while the store answers, and 0 while this replica is on its own.") \
     X(SHARED_PEERS, GAUGE, "kvroute_shared_state_peers", "", \

@@ -80,6 +80,7 @@ static void on_server_info(void *owner, const struct http_fetched *result)
     if (fetch_was_answered(result)) {
         struct json root;
         json_parse(result->body, &root, NULL);
+        watch->engine->heeds_priority = json_is_true(json_get(root, "enable_priority_scheduling"));
         watch->reverses_order = json_is_true(json_get(root, "schedule_low_priority_values_first"));
         json_done();
         watch->gave_order = watch->engine->targets[0]->identity;

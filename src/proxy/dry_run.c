@@ -63,7 +63,7 @@ static void write_answer(struct request *request, enum placement_result result, 
 enum step step_explain(struct request *request)
 {
     /* Placements are noted as any request's are, but in a record that the journal never sees. */
-    struct record *record = request->observed.record = record_create(NO_SLICE, NO_SLICE);
+    struct record *record = request->observed.record = record_create(NO_SLICE, NO_SLICE, NO_SLICE);
     struct fleet_view *view = record ? fleet_view(request->proxy->router->fleet) : NULL;
     struct buffer *body = &request->reply.edited;
     if (view)

@@ -40,7 +40,13 @@ static enum body_format find_format(const struct request *request, struct slice 
     /* `curl -d` labels JSON as a form, so on a known path the label is not believed. */
     if (known_path || !content_type.data || http_is_media_type(content_type, "application/json"))
         return BODY_JSON;
-    return BODY_OPAQUE;
+
+    /* Engines read JSON under other labels too, and no label may get a body past tenants' rules. */
+    struct slice body = buffer_slice(&incoming->body);
+    slice_skip(&body, "\xef\xbb\xbf");
+    bool looks_like_json = slice_starts_with(slice_trim(body), "{");
+    return looks_like_json && tenants_are_on(request->proxy->router->tenants) ? BODY_JSON
+                                                                              : BODY_OPAQUE;
 }
 
 /*
@@ -146,6 +152,8 @@ static enum step proceed(const struct keying *keying)
         return request_out_of_memory(request);
     if (lacks_model(request))
         return request_fail(request, OUTCOME_INVALID, "the request names no model: set 'model'");
+    if (tenancy_prepare(request) == STEP_FAIL)
+        return STEP_FAIL;
 
     const struct routing_key *key = &inspection->key;
     if (key->count > 0 && key->blocks[key->count - 1].fixed_tokens == 0 &&

@@ -13,14 +13,23 @@ _Static_assert((int)SPLICE_PARTS_MAX <= (int)HTTP_BODY_PARTS_MAX, "an edited bod
 static void write_priority(const struct leg *leg, struct edits *edits)
 {
     const struct request *request = leg->request;
-    const struct inspection *inspection = &request->input.inspection;
-    if (!(request->routing.needs & NEEDS_PRIORITY) || !inspection->outline.inside ||
-        !request->endpoint->takes_priority)
+    if (!request->input.inspection.outline.inside || request->provider)
         return;
 
-    int64_t priority = inspection->key.priority;
-    buffer_printf(edits_compose(edits, request_options(request)->priority_field), "%" PRId64,
-                  leg->lease.target->engine->serves_higher_first ? -priority : priority);
+    const struct engine *engine = leg->lease.target->engine;
+    const char *field = request_options(request)->priority_field;
+    bool is_wanted =
+        (request->routing.needs & NEEDS_PRIORITY) || (request->tenant && engine->heeds_priority);
+    int64_t priority = tenancy_engine_priority(request);
+    if (is_wanted && request->endpoint->takes_priority)
+        buffer_printf(edits_compose(edits, field), "%" PRId64,
+                      engine->serves_higher_first ? -priority : priority);
+    else if (request->tenant)
+        edits_remove(edits, field);
+
+    /* The engines' own member must not carry the client's priority either. */
+    if (request->tenant && strcmp(field, "priority") != 0)
+        edits_remove(edits, "priority");
 }
 
 enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
@@ -36,6 +45,7 @@ enum step leg_send(struct leg *leg, struct edits *edits, const char *wire_id)
 
     write_priority(leg, edits);
     pin_edit_body(request, edits);
+    tenancy_edit_body(leg, edits);
     move_prepare_attempt(leg, edits);
     if (edits_splice(edits, &inspection->outline, &leg->body)) {
         struct http_call_plan plan = leg_plan_call(leg, wire_id);

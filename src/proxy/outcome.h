@@ -9,6 +9,7 @@
     X(INVALID, "invalid_request", 400) \
     X(FORBIDDEN, "denied", 403) \
     X(UNKNOWN_MODEL, "model_not_found", 404) \
+    X(NOT_FOUND, "denied", 404) \
     X(TOO_LARGE, "invalid_request", 413) \
     X(UNSUPPORTED, "invalid_request", 415) \
     X(QUARANTINED, "quarantined", 422) \

@@ -9,6 +9,7 @@
 #include "api/objects.h"
 #include "proxy/model_route.h"
 #include "proxy/search.h"
+#include "tenants/marks.h"
 
 #include <inttypes.h>
 
@@ -165,9 +166,12 @@ static struct engine *engine_for_id(const struct request *request, const struct 
 static void give_id(struct request *request, const struct pool *pool)
 {
     struct pin *pin = &request->routing.pin;
+    struct id_tag tag = {""};
+    if (request->tenant)
+        id_tag_make(request->tenant->name, &tag);
     for (int draw = 0; draw < ID_DRAWS_MAX; draw++) {
-        snprintf(pin->given_id, sizeof pin->given_id, "%016" PRIx64 "%016" PRIx64, random_seed(),
-                 random_seed());
+        snprintf(pin->given_id, sizeof pin->given_id, "%016" PRIx64 "%016" PRIx64 "%s",
+                 random_seed(), random_seed(), tag.text);
         const struct engine *engine = engine_for_id(request, pool, slice_of(pin->given_id), false);
         if (!engine || (pin->engine ? engine == pin->engine : is_available(engine)))
             return;

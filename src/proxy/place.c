@@ -29,6 +29,14 @@ static struct flow_key flow_of(const struct request *request, enum role role)
     return (struct flow_key){FLOW_MODEL, role, request->model};
 }
 
+/* In a split fleet only tenants take turns, and they do so for the prefill. */
+static bool may_hold(const struct leg *leg)
+{
+    const struct request *request = leg->request;
+    return request->endpoint->kind == ROUTE_INFERENCE &&
+           (!request->routing.connector || (request->tenant && leg->role == ROLE_PREFILL));
+}
+
 struct placement_request leg_wants(const struct leg *leg, const struct pool *pool)
 {
     struct request *request = leg->request;
@@ -42,9 +50,7 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .exact = routing->exact,
         .streamed = request->input.inspection.streamed || leg->role == ROLE_PREFILL,
         .now_s = clock_now_s(),
-        .hold = routing->connector || request->endpoint->kind != ROUTE_INFERENCE
-                    ? NULL
-                    : &request->ticket.hold,
+        .hold = may_hold(leg) ? &request->ticket.hold : NULL,
         .is_pinned = pool && is_pinned(request, leg->role),
         .output_tokens_max = request->input.inspection.output_tokens_max,
         .refused_context_tokens = routing->refused_context_tokens,

@@ -20,6 +20,8 @@ enum reader {
     READER_EVENTS,
     READER_BYTES,
     READER_HOLDER,
+    READER_HIDE_USAGE,
+    READER_SEAL,
     READER_COUNT,
 };
 
@@ -133,6 +135,9 @@ void readers_choose(struct request *request, const struct http_head *head)
         [READER_HOLDER] = is_json && (is_live || request->provider) && !reply->join &&
                           head->status / 100 == 2 &&
                           object_types[request->endpoint->creates].reply_member,
+        [READER_HIDE_USAGE] = reply->events && request->bill.hides_usage,
+        [READER_SEAL] =
+            is_json && request->tenant && head->status / 100 == 2 && ownership_must_seal(request),
     };
     reply->readers = 0;
     for (enum reader reader = 0; reader < READER_COUNT; reader++)
@@ -141,11 +146,20 @@ void readers_choose(struct request *request, const struct http_head *head)
         reply->usage = (struct usage_reader){endpoint_decoder(request->endpoint)->envelope, true};
 }
 
+void readers_replace_piece(struct request *request, struct buffer text)
+{
+    struct reply *reply = &request->reply;
+    text.failed |= reply->edited.failed;
+    buffer_free(&reply->edited);
+    reply->edited = text;
+    reply->piece.text = buffer_slice(&reply->edited);
+}
+
 void readers_read(struct request *request)
 {
     static void (*const readers[READER_COUNT])(struct request *, struct slice) = {
-        merge_prefill, move_rewrite, continuation_read, read_usage,
-        read_events,   read_bytes,   read_holder};
+        merge_prefill, move_rewrite, continuation_read,  read_usage,          read_events,
+        read_bytes,    read_holder,  tenancy_hide_usage, ownership_seal_reply};
     for (enum reader reader = 0; reader < READER_COUNT; reader++) {
         if (request->reply.readers >> reader & 1)
             readers[reader](request, request->reply.piece.text);

@@ -10,17 +10,25 @@
 /* `head` is NULL for a stream that no engine has answered yet. */
 const struct buffer *relay_write_headers(struct request *request, const struct http_head *head)
 {
-    static const char *const id_only[] = {"x-request-id", NULL};
-    static const char *const id_and_cors[] = {"x-request-id", "access-control-allow-origin",
-                                              "access-control-allow-credentials", NULL};
+    static const char *const cors[] = {"access-control-allow-origin",
+                                       "access-control-allow-credentials"};
+    static const char *const limits[] = {RATE_LIMIT_HEADERS};
+    const char *dropped[2 + COUNT_OF(cors) + COUNT_OF(limits)] = {"x-request-id"};
+    size_t count = 1;
+    for (size_t i = 0; request_options(request)->answers_cors && i < COUNT_OF(cors); i++)
+        dropped[count++] = cors[i];
+    for (size_t i = 0; request->tenant && i < COUNT_OF(limits); i++)
+        dropped[count++] = limits[i];
+
     struct buffer *headers = &request->proxy->headers;
     buffer_clear(headers);
     if (head)
-        http_forward_headers(headers, head,
-                             request_options(request)->answers_cors ? id_and_cors : id_only);
+        http_forward_headers(headers, head, dropped);
     else
         buffer_append_text(headers, "content-type: text/event-stream; charset=utf-8\r\n");
     http_write_header(headers, "x-request-id", slice_of(request->id.text));
+    if (request->tenant)
+        account_write_headers(request->tenant, headers);
     observe_head(request, headers);
     return headers;
 }
@@ -92,7 +100,7 @@ static enum step begin_reply(struct request *request, const struct http_head *he
 
     /* An event stream keeps no declared length, so that an error event always fits. */
     if (!reply->has_early_head)
-        send_head(request, head, events ? -1 : head->length);
+        send_head(request, head, events || request->sealing ? -1 : head->length);
     if (events && request->leg.attempt.has_output)
         continuation_keep(request);
     request_release_input(request);
@@ -144,7 +152,12 @@ void relay_error(struct request *request, int status, const char *message)
     const struct reply *reply = &request->reply;
     struct client client = request->client;
     if (reply->status == 0 && !reply->has_early_head) {
-        respond_refusal_as(&request->id, client, status, message, request->ticket.retry_after_s);
+        struct buffer headers = {0};
+        if (request->tenant)
+            account_write_headers(request->tenant, &headers);
+        respond_refusal_as(&request->id, client, status, message, request->ticket.retry_after_s,
+                           buffer_slice(&headers));
+        buffer_free(&headers);
         return;
     }
 

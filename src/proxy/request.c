@@ -8,7 +8,8 @@
  * A stream that breaks off, or has to leave its engine, goes on to the resume phase. That makes a
  * request for the rest of the reply, which goes through the key and then on from the look-up.
  *
- * A request that a model route moves to another model is keyed again, and goes on from there.
+ * A tenant's request reserves a part of its quotas before it is admitted. A request that a model
+ * route moves to another model is keyed again, and goes on from there.
  *
  * A compressed body is decompressed before the key, and a WebSocket has a tunnel for its relay.
  *
@@ -26,6 +27,7 @@
 static enum step (*const steps[])(struct request *request) = {
     [PHASE_DECOMPRESS] = step_decompress, /* Expands a compressed body. */
     [PHASE_KEY] = step_key,               /* Reads the body for its model and prompt. */
+    [PHASE_RESERVE] = step_reserve,       /* Takes a part of its tenant's quotas. */
     [PHASE_ADMIT] = step_admit,           /* Waits for the router's own limits. */
     [PHASE_PIN] = step_pin,               /* Finds the engine that holds a named object. */
     [PHASE_LOOK_UP] = step_look_up,       /* Asks the cache feeds who holds the prompt. */
@@ -57,7 +59,8 @@ static enum phase next_phase(const struct request *request)
     case PHASE_KEY:
         if (move)
             return PHASE_LOOK_UP;
-        return request->is_dry_run ? PHASE_RECALL : PHASE_ADMIT;
+        return request->is_dry_run ? PHASE_RECALL : PHASE_RESERVE;
+    case PHASE_RESERVE:
     case PHASE_CHANGE_MODEL:
         return PHASE_ADMIT;
     case PHASE_ADMIT:
@@ -104,6 +107,7 @@ void request_release_input(struct request *request)
     inspection_free(&request->input.inspection);
     decompressing_free(request->input.decompressing);
     request->input.decompressing = NULL;
+    buffer_free(&request->input.salt);
     buffer_free(&request->input.query_model);
     buffer_free(&request->input.renamed_target);
     http_request_free(&request->input.http, request->proxy->loop);
@@ -120,6 +124,7 @@ static void finish(struct request *request, bool has_failed)
     const struct move *move = request_move(request);
     if (move && request->client.methods)
         move_forgo(request, move->cause, move->obstacle);
+    billing_settle(request);
     observe_end(request, ending);
     request_release_input(request);
     continuation_free(request);
@@ -138,6 +143,7 @@ static void finish(struct request *request, bool has_failed)
     usage_reader_free(&reply->usage);
     buffer_free(&request->leg.failed);
     model_release(request->model);
+    sealing_free(request->sealing);
     tenant_release(request->tenant);
     free(request);
 }

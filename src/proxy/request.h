@@ -10,6 +10,7 @@
 #include "proxy/observe/observe.h"
 #include "proxy/proxy.h"
 #include "proxy/request_id.h"
+#include "tenants/account.h"
 
 enum {
     QUOTED_MODEL_BYTES_MAX = 200
@@ -18,6 +19,7 @@ enum {
 enum phase {
     PHASE_DECOMPRESS,
     PHASE_KEY,
+    PHASE_RESERVE,
     PHASE_ADMIT,
     PHASE_PIN,
     PHASE_LOOK_UP,
@@ -40,6 +42,7 @@ struct input {
     struct http_request http;
     struct inspection inspection;
     uint64_t fingerprint;
+    struct buffer salt;    /* The engine gets this in place of the client's, unless it is empty. */
     struct keying *keying; /* Only while a helper thread reads the body. */
 
     struct decompressing *decompressing; /* Only during that step. */
@@ -66,7 +69,7 @@ struct pin {
     struct engine *engine; /* A reference, or NULL. */
     bool is_follow_up;     /* The request names an object that an engine holds. */
     bool has_lost_holder;  /* The engine that is known to hold the object is unhealthy. */
-    char given_id[33];     /* For the object that the request creates, if the router names it. */
+    char given_id[56];     /* For the object that the request creates, if the router names it. */
     struct search *search;
     struct pool pool;
 };
@@ -136,6 +139,15 @@ struct reply {
     struct buffer withheld_error; /* The engine's last events, in case the stream cannot move. */
 };
 
+/* What a tenant's request has reserved, and what it is charged. */
+struct bill {
+    struct reservation reservation;
+    struct charge charge;
+    bool is_open;
+    bool was_sent;
+    bool hides_usage; /* The router asked for the stream's usage, and the client did not. */
+};
+
 struct request {
     struct list link; /* Among its loop's open requests. */
     struct proxy *proxy;
@@ -156,6 +168,8 @@ struct request {
     struct route_progress route;
     uint32_t text_bytes; /* Of the prompt, if it is all text. */
     struct reuse reuse;
+    struct bill bill;
+    struct sealing *sealing; /* NULL unless the client knows an object by a sealed id. */
     struct ticket ticket;
     struct task wake;
     struct observation observed;

@@ -8,10 +8,12 @@
 #include <math.h>
 
 static void begin(const struct request_id *id, struct client client, int status,
-                  const char *content_type, const struct buffer *body, double retry_after_s)
+                  const char *content_type, const struct buffer *body, double retry_after_s,
+                  struct slice header_lines)
 {
     struct buffer headers = {.failed = body->failed};
     http_write_header(&headers, "x-request-id", slice_of(id->text));
+    buffer_append(&headers, header_lines);
     if (status == 401)
         buffer_append_text(&headers, "www-authenticate: Bearer\r\n");
     if (status == 415)
@@ -27,7 +29,7 @@ static void begin(const struct request_id *id, struct client client, int status,
 void respond_begin(const struct request_id *id, struct client client, int status,
                    const char *content_type, const struct buffer *body)
 {
-    begin(id, client, status, content_type, body, 0);
+    begin(id, client, status, content_type, body, 0, NO_SLICE);
 }
 
 /* For a request that never came to the proxy, whose line in the access log is also due. */
@@ -77,17 +79,17 @@ void respond_to_nobody(struct proxy *proxy, struct http_exchange *exchange)
 void respond_error_as(const struct request_id *id, struct client client, int status,
                       const char *message)
 {
-    respond_refusal_as(id, client, status, message, 0);
+    respond_refusal_as(id, client, status, message, 0, NO_SLICE);
 }
 
 void respond_refusal_as(const struct request_id *id, struct client client, int status,
-                        const char *message, double retry_after_s)
+                        const char *message, double retry_after_s, struct slice header_lines)
 {
     log_debug("request %s answered with %d: %s", id->text, status, message);
 
     struct buffer body = {0};
     api_write_error(&body, &(struct api_error){status, message, id->text});
-    begin(id, client, status, "application/json", &body, retry_after_s);
+    begin(id, client, status, "application/json", &body, retry_after_s, header_lines);
     client.methods->end(client.self, buffer_slice(&body));
     buffer_free(&body);
 }

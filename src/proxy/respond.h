@@ -28,7 +28,7 @@ void respond_error_as(const struct request_id *id, struct client client, int sta
 
 /* The same, where it is known when a 429 or 503 is worth another try. */
 void respond_refusal_as(const struct request_id *id, struct client client, int status,
-                        const char *message, double retry_after_s);
+                        const char *message, double retry_after_s, struct slice header_lines);
 
 /* Only the head of such a reply, for an owner that ends the reply itself. */
 void respond_begin(const struct request_id *id, struct client client, int status,

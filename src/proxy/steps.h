@@ -30,6 +30,23 @@ const struct pool *request_pool(const struct request *request, const struct flee
 enum step tenancy_check_model(struct request *request, struct slice meant);
 void tenancy_fill_ticket(struct request *request);
 
+/* Once for each reading of the body: salts the prompt, and checks the objects that it names. */
+enum step tenancy_prepare(struct request *request);
+int64_t tenancy_engine_priority(const struct request *request);
+void tenancy_edit_body(const struct leg *leg, struct edits *edits);
+void tenancy_hide_usage(struct request *request, struct slice events);
+
+/* billing.c */
+enum step step_reserve(struct request *request);
+void billing_settle(struct request *request);
+
+/* ownership.c. Whether a reply must be sealed is asked as a tenant's successful reply begins. */
+enum step ownership_check(struct request *request);
+void ownership_edit_body(struct request *request, struct edits *edits);
+bool ownership_must_seal(struct request *request);
+void ownership_seal_reply(struct request *request, struct slice piece);
+void sealing_free(struct sealing *sealing); /* Accepts NULL. */
+
 /* wait.c. A wait ends by repeating the step, except in the retry phase, which then goes on. */
 enum step step_admit(struct request *request);
 enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited);
@@ -97,6 +114,7 @@ bool tunnel_rename_model(struct request *request, struct slice model);
 /* readers.c. Reading may replace the text of the reply's piece with an edited copy. */
 void readers_choose(struct request *request, const struct http_head *head);
 void readers_read(struct request *request);
+void readers_replace_piece(struct request *request, struct buffer text); /* Takes `text` over. */
 void readers_finish(struct request *request, bool is_whole);
 
 /* Learns from the cached tokens in a leg's usage, while its lease is held. May fill in a zero. */

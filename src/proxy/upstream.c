@@ -1,5 +1,5 @@
 /* How a call to an engine differs from a call to a provider: in its head and its time limits. */
-#include "proxy/request.h"
+#include "proxy/steps.h"
 
 #include "http/forward.h"
 
@@ -16,6 +16,7 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         !http_head_find(&incoming->head, "x-request-id").data)
         wire_id = request->id.text;
     bool has_own_key = options->api_key && options->api_key[0] && !incoming->is_stranger;
+    bool sets_priority = (request->routing.needs & NEEDS_PRIORITY) || request->tenant;
     bool replaces_key = incoming->credential_is_ours;
 
     const char *dropped[16] = {"host", "expect"};
@@ -24,8 +25,8 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         dropped[count++] = "x-request-id";
     if (target->rank != NO_RANK)
         dropped[count++] = "x-data-parallel-rank";
-    if (request->routing.split)
-        dropped[count++] = "accept-encoding"; /* Both replies have to be read. */
+    if (request->routing.split || request->tenant)
+        dropped[count++] = "accept-encoding"; /* The replies have to be read. */
     if (request->observed.trace) {
         dropped[count++] = "traceparent";
         dropped[count++] = "tracestate";
@@ -34,7 +35,7 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         dropped[count++] = "content-encoding";
         dropped[count++] = "x-body-compressed";
     }
-    if (request->routing.needs & NEEDS_PRIORITY) {
+    if (sets_priority) {
         dropped[count++] = VLLM_PRIORITY_HEADER;
         dropped[count++] = SGLANG_PRIORITY_HEADER;
     }
@@ -60,9 +61,9 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         buffer_printf(&head, "x-data-parallel-rank: %d\r\n", leg->attempt.sent_rank);
 
     /* vLLM's /v1/messages has no member for a priority, and takes one only from this header. */
-    if (request->routing.needs & NEEDS_PRIORITY)
+    if (sets_priority)
         buffer_printf(&head, VLLM_PRIORITY_HEADER ": %" PRId64 "\r\n",
-                      request->input.inspection.key.priority);
+                      tenancy_engine_priority(request));
     if (incoming->head.length != HTTP_LENGTH_UNDECLARED)
         http_write_number_header(&head, "content-length", leg->body.length);
     buffer_append_text(&head, "\r\n");
@@ -83,7 +84,7 @@ static struct buffer write_provider_head(const struct request *request)
         http_write_header(&head, "content-type",
                           request->input.inspection.model_json.data ? SLICE("application/json")
                                                                     : type);
-    http_write_number_header(&head, "content-length", incoming->body.length);
+    http_write_number_header(&head, "content-length", request->leg.body.length);
     buffer_append_text(&head, "\r\n");
     return head;
 }

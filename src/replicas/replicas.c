@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "discovery/discovery.h"
 #include "monitor/monitor.h"
+#include "replicas/quotas.h"
 #include "replicas/receiver.h"
 #include "replicas/sender.h"
 #include "replicas/store.h"
@@ -26,6 +27,7 @@ static const double fleet_wait_s = 10;
 struct replicas {
     const struct control *control;
     struct store *store;
+    struct shared_quotas *quotas;
     struct target_map map;
     struct sender sender;
     struct receiver receiver;
@@ -200,6 +202,10 @@ bool replicas_start(const struct control *control, struct replicas **started,
     replicas->store = store_create(control, &events, replicas, problem);
     if (!replicas->store)
         return false;
+    replicas->quotas =
+        shared_quotas_start(control, store_address(replicas->store), replicas->sender.replica);
+    if (!replicas->quotas)
+        return problem_set(problem, "out of memory");
 
     control->placement->lease_table.outbox = &replicas->sender.outbox;
     control->placement->lease_table.peer_branches = replicas->receiver.peers.branches;
@@ -225,6 +231,7 @@ void replicas_stop(struct replicas *replicas)
 
     replicas->control->placement->lease_table.outbox = NULL;
     replicas->control->placement->lease_table.peer_branches = NULL;
+    shared_quotas_stop(replicas->quotas);
     store_destroy(replicas->store);
     sender_free(&replicas->sender);
     receiver_free(&replicas->receiver);

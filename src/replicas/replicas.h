@@ -9,9 +9,10 @@
  *     target_map.c the fleet's targets, by the names that they have in records
  *     peers.c      the other replicas' load
  *     lanes.c      keeping apart the choices that they make at the same moment
+ *     quotas.c     tenants' quotas, which are kept apart from the log
  *
- * All of it runs on the control loop, and no request waits for any of it. It is not a control_part
- * because it must outlast them: a replica that is draining still has load to tell of.
+ * All of it runs on the control loop, and a request waits only for its quota. It is not a
+ * control_part because it must outlast them: a replica that is draining still has load to tell of.
  */
 #pragma once
 

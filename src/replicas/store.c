@@ -247,6 +247,11 @@ static void on_retry(void *owner)
     store_connect(owner);
 }
 
+const struct store_address *store_address(const struct store *store)
+{
+    return &store->address;
+}
+
 bool store_is_connected(const struct store *store)
 {
     return store->progress >= PROGRESS_JOINING;

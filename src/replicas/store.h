@@ -8,6 +8,7 @@
 #pragma once
 
 #include "control/control.h"
+#include "replicas/address.h"
 
 struct store_events {
     /* A batch may be appended: after each one is confirmed, and when a connection `is_new`. */
@@ -28,6 +29,8 @@ struct store;
 struct store *store_create(const struct control *control, const struct store_events *events,
                            void *owner, struct problem *problem);
 void store_destroy(struct store *store); /* Accepts NULL. */
+
+const struct store_address *store_address(const struct store *store);
 
 void store_connect(struct store *store);
 

@@ -11,12 +11,14 @@
 /* clang-format off */
 #define SETTING(kind, field, key, ...) \
     OPTION_SPEC(struct tenant_settings, kind, field, key, NULL, NULL, __VA_ARGS__)
+#define LIMIT(limit, key) \
+    SETTING(integer, limits.of[LIMIT_##limit], key, .minimum = 1, .maximum = 1e14)
 static const struct option_spec setting_specs[] = {
     SETTING(number, weight, "weight", .minimum = 0.001, .maximum = 1e6)
-    SETTING(integer, limits.requests_per_minute, "requests_per_minute", .minimum = 1)
-    SETTING(integer, limits.tokens_per_minute, "tokens_per_minute", .minimum = 1, .maximum = 1e14)
-    SETTING(integer, limits.tokens_per_day, "tokens_per_day", .minimum = 1, .maximum = 1e14)
-    SETTING(integer, limits.concurrent_requests, "max_concurrent_requests", .minimum = 1)
+    LIMIT(REQUESTS_PER_MINUTE, "requests_per_minute")
+    LIMIT(TOKENS_PER_MINUTE, "tokens_per_minute")
+    LIMIT(TOKENS_PER_DAY, "tokens_per_day")
+    LIMIT(CONCURRENT_REQUESTS, "max_concurrent_requests")
     SETTING(seconds, objectives.ttft_s, "ttft_objective", .minimum = 0.001)
     SETTING(seconds, objectives.tpot_s, "tpot_objective", .minimum = 0.001)
     SETTING(toggle, isolates_cache, "isolate_cache", .minimum = 0)

@@ -18,6 +18,7 @@ struct tenants *tenants_create(void)
     }
     tenants->seed = random_seed();
     pthread_mutex_init(&tenants->lock, NULL);
+    changes_init(&tenants->changes);
     list_init(&tenants->listed);
     list_init(&tenants->unlisted);
     return tenants;
@@ -154,4 +155,45 @@ struct tenant *tenants_find_by_key(struct tenants *tenants, struct slice key, bo
     if (!found || found->is_revoked || *has_expired)
         return NULL;
     return tenant_retain(tenant_listing_owner(&tenants->listing, found)->tenant);
+}
+
+static void add_to_list(struct buffer *items, struct tenant *tenant)
+{
+    buffer_append(items, (struct slice){(const char *)&tenant, sizeof(struct tenant *)});
+    if (!items->failed)
+        tenant_retain(tenant);
+}
+
+static struct tenant_list finish_list(struct buffer items)
+{
+    return (struct tenant_list){(void *)items.data, items.length / sizeof(struct tenant *),
+                                items.failed};
+}
+
+struct tenant_list tenants_list(struct tenants *tenants)
+{
+    struct buffer items = {0};
+    pthread_mutex_lock(&tenants->lock);
+    LIST_EACH (link, &tenants->listed)
+        add_to_list(&items, CONTAINER_OF(link, struct tenant, link));
+    LIST_EACH (link, &tenants->unlisted)
+        add_to_list(&items, CONTAINER_OF(link, struct tenant, link));
+    pthread_mutex_unlock(&tenants->lock);
+    return finish_list(items);
+}
+
+struct tenant_list tenant_list_of(struct tenant *tenant)
+{
+    struct buffer items = {0};
+    if (tenant)
+        add_to_list(&items, tenant);
+    return finish_list(items);
+}
+
+void tenant_list_free(struct tenant_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        tenant_release(list->items[i]);
+    free((void *)list->items);
+    *list = (struct tenant_list){0};
 }

@@ -1,6 +1,7 @@
 /* Every tenant that the process knows, by name and by key. Any thread may look one up. */
 #pragma once
 
+#include "tenants/changes.h"
 #include "tenants/listing.h"
 
 enum {
@@ -16,6 +17,7 @@ struct tenants {
 
     struct tenant_settings *defaults;
     uint64_t seed;
+    struct changes changes;
 
     pthread_mutex_t lock;
     struct list listed;
@@ -43,3 +45,15 @@ static inline bool tenants_are_on(const struct tenants *tenants)
 /* These two return a reference for the caller to release, or NULL. */
 struct tenant *tenants_find(struct tenants *tenants, struct slice name);
 struct tenant *tenants_find_by_key(struct tenants *tenants, struct slice key, bool *has_expired);
+
+/* Holds a reference to each. */
+struct tenant_list {
+    struct tenant **items;
+    size_t count;
+    bool has_failed; /* For want of memory. */
+};
+
+/* All of them, or just the one, which may be NULL. */
+struct tenant_list tenants_list(struct tenants *tenants);
+struct tenant_list tenant_list_of(struct tenant *tenant);
+void tenant_list_free(struct tenant_list *list);

@@ -1,5 +1,7 @@
 #include "tenants/tenant.h"
 
+#include "base/clock.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -29,6 +31,8 @@ struct tenant *tenant_create(struct slice name, struct tenant_settings *settings
         return NULL;
     memcpy(tenant->name, name.data, name.length);
     share_init(&tenant->share, 1);
+    pthread_mutex_init(&tenant->lock, NULL);
+    list_init(&tenant->change);
     list_init(&tenant->link);
     tenant_adopt_settings(tenant, settings);
     return tenant;
@@ -38,6 +42,11 @@ void tenant_destroy(struct tenant *tenant)
 {
     if (!tenant)
         return;
+    while (tenant->usage) {
+        struct model_usage *usage = tenant->usage;
+        tenant->usage = usage->next;
+        free(usage);
+    }
     tenant_settings_release(tenant->settings);
     free(tenant);
 }
@@ -48,6 +57,13 @@ void tenant_adopt_settings(struct tenant *tenant, struct tenant_settings *settin
     tenant_settings_release(tenant->settings);
     tenant->settings = settings;
     tenant->share.weight = settings->weight / pow(class_advantage, settings->class);
+}
+
+struct quota *tenant_lock_quota(struct tenant *tenant)
+{
+    pthread_mutex_lock(&tenant->lock);
+    quota_advance(&tenant->quota, &tenant->settings->limits, clock_unix_s());
+    return &tenant->quota;
 }
 
 bool tenant_may_use(const struct tenant *tenant, struct slice model)

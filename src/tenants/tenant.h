@@ -4,11 +4,13 @@
 #include "base/buffer.h"
 #include "policy/policy.h"
 #include "scheduler/share.h"
+#include "tenants/quota.h"
 
 #include <pthread.h>
 
 enum {
-    TENANT_NAME_BYTES_MAX = 64
+    TENANT_NAME_BYTES_MAX = 64,
+    TENANT_MODELS_MAX = 32, /* Its usage of any more is counted together. */
 };
 
 enum tenant_class {
@@ -17,12 +19,20 @@ enum tenant_class {
     CLASS_BACKGROUND,
 };
 
-/* Zero means no limit. */
-struct limits {
-    int64_t requests_per_minute;
-    int64_t tokens_per_minute;
-    int64_t tokens_per_day;
-    int64_t concurrent_requests;
+enum tally {
+    TALLY_REQUESTS,
+    TALLY_PROMPT_TOKENS,
+    TALLY_CACHED_TOKENS,
+    TALLY_OUTPUT_TOKENS,
+    TALLY_ESTIMATED_TOKENS,
+    TALLY_COUNT,
+};
+
+/* What a tenant has used of one model through this process. It lasts as long as the tenant. */
+struct model_usage {
+    struct model_usage *next;
+    uint64_t counts[TALLY_COUNT];
+    char model[];
 };
 
 /* Never changes once it has been read from the file. */
@@ -44,6 +54,13 @@ struct tenant {
     struct share share;
 
     _Atomic size_t references;
+
+    pthread_mutex_t lock; /* For the next three. */
+    struct quota quota;
+    struct model_usage *usage;
+    uint64_t refusals[LIMIT_COUNT];
+
+    struct list change; /* See changes.h. */
 
     /* Under the registry's lock. */
     struct tenant *next_in_chain;
@@ -75,6 +92,14 @@ static inline void tenant_release(struct tenant *tenant)
 {
     if (tenant)
         tenant->references--;
+}
+
+/* Takes the tenant's lock, and brings its quota up to the present. */
+struct quota *tenant_lock_quota(struct tenant *tenant);
+
+static inline void tenant_unlock(struct tenant *tenant)
+{
+    pthread_mutex_unlock(&tenant->lock);
 }
 
 /* A NULL tenant stands for the clients with plain keys or none, who may use every model. */

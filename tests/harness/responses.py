@@ -9,9 +9,10 @@ RESPONSES = "/v1/responses"
 
 
 class Store:
-    """A script. Its refusal of an unknown id is vLLM's."""
+    """A script. Its refusal of an unknown id is vLLM's, and so is taking one from the request."""
 
-    def __init__(self):
+    def __init__(self, takes_ids=True):
+        self.takes_ids = takes_ids
         self.responses = {}
 
     def __call__(self, exchange):
@@ -36,8 +37,8 @@ class Store:
             return self._refuse(exchange, previous)
         text = {"type": "output_text", "text": "Hello", "annotations": []}
         item = {"id": "msg_1", "type": "message", "role": "assistant", "content": [text]}
-        response = {"id": f"resp_{uuid.uuid4().hex}", "object": "response"}
-        response["model"] = request.get("model", MODEL)
+        name = (self.takes_ids and request.get("request_id")) or f"resp_{uuid.uuid4().hex}"
+        response = {"id": name, "object": "response", "model": request.get("model", MODEL)}
         response |= {"status": "completed", "output": [item], "previous_response_id": previous}
         self.responses[response["id"]] = response
         return self._send(exchange, response, request.get("stream"))

@@ -30,7 +30,7 @@ USES = {
     "control": {"placement"},
     "monitor": {"control", "http"},
     "discovery": {"monitor", "wire"},
-    "replicas": {"discovery"},
+    "replicas": {"discovery", "tenants"},
     "feeds": {"replicas"},
     "batch": {"proxy"},
     "admin": {"batch", "replicas"},

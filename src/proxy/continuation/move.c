@@ -213,7 +213,5 @@ void move_rewrite(struct request *request, struct slice events)
         request->leg.attempt.framer.mid_event || !join_rewrite(reply->join, events, &rewritten);
     if (reply->is_unjoinable)
         buffer_clear(&rewritten);
-    buffer_free(&reply->edited);
-    reply->edited = rewritten;
-    reply->piece.text = buffer_slice(&reply->edited);
+    readers_replace_piece(request, rewritten);
 }

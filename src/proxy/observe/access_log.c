@@ -143,6 +143,17 @@ static void add_placement(const struct access_log *log, struct buffer *line,
     add_text(log, line, "reason", slice_of(reason_name(decision.reason)));
 }
 
+static void add_charge(const struct access_log *log, struct buffer *line,
+                       const struct record *record)
+{
+    const struct charge *charge = &record->charge;
+    add_text(log, line, "tenant", record->tenant);
+    add_number(log, line, "charged_prompt_tokens", true, charge->prompt_tokens);
+    add_number(log, line, "charged_output_tokens", true, charge->output_tokens);
+    buffer_printf(line, log->is_json ? ",\"charge_is_estimate\":%s" : " charge_is_estimate=%s",
+                  charge->is_estimate ? "true" : "false");
+}
+
 void access_log_end(struct access_log *log, struct buffer *line, const struct record *record)
 {
     const struct usage *usage = &record->usage;
@@ -166,6 +177,8 @@ void access_log_end(struct access_log *log, struct buffer *line, const struct re
     add_number(log, line, "reported_cached_tokens", usage->cached_reported, usage->cached_tokens);
     add_number(log, line, "reported_prompt_tokens", usage->reported, usage->prompt_tokens);
     add_number(log, line, "output_tokens", usage->reported, usage->output_tokens);
+    if (record->tenant.length > 0)
+        add_charge(log, line, record);
     send_line(log, line);
 }
 

@@ -31,7 +31,8 @@ void note_request(struct request *request)
 
     struct record *record =
         record_create(slice_of(request->id.text),
-                      slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX));
+                      slice_first(request->input.inspection.model, QUOTED_MODEL_BYTES_MAX),
+                      slice_of(request->tenant ? request->tenant->name : NULL));
     if (!record)
         return;
     record->arrived_s = request->arrived_s;
@@ -180,6 +181,7 @@ void note_end(struct request *request, struct ending ending, int status)
     record->status = status;
     record->outcome = ending_name(ending);
     record->ended_s = now_s - request->arrived_s;
+    record->charge = request->bill.charge;
     record->usage = request->reply.usage.usage;
     if (router->access_log)
         access_log_end(router->access_log, &request->observed.access_line, record);

@@ -22,6 +22,7 @@ void observe_demand(struct request *request, const char *model)
         return;
 
     count_demand(model);
+    request->observed.provided_model = request->provider ? model : NULL;
     note_request(request);
     if (request->observed.record && request->route.name_hash != 0)
         note_routed_model(request);

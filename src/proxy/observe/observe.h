@@ -27,6 +27,7 @@ struct observation {
     struct buffer access_line;
     struct trace *trace;         /* NULL unless it is traced. */
     struct recording *recording; /* NULL without --record-trace. */
+    const char *provided_model;  /* The id of the model, if a provider serves it. */
     uint32_t outputs;            /* Events of the reply that carried output. */
     uint32_t moves;
     const char *unmoved_reason; /* Why the stream could not move when it had to, or NULL. */

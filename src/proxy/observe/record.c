@@ -11,14 +11,15 @@ static struct slice keep(char *storage, struct slice text)
     return (struct slice){storage, text.length};
 }
 
-struct record *record_create(struct slice id, struct slice model)
+struct record *record_create(struct slice id, struct slice model, struct slice tenant)
 {
-    struct record *record = malloc(sizeof *record + id.length + model.length);
+    struct record *record = malloc(sizeof *record + id.length + model.length + tenant.length);
     if (!record)
         return NULL;
     *record = (struct record){0};
     record->id = keep(record->text, id);
     record->model = keep(record->text + id.length, model);
+    record->tenant = keep(record->text + id.length + model.length, tenant);
     list_init(&record->attempts);
     return record;
 }

@@ -6,6 +6,7 @@
 #include "placement/explanation.h"
 #include "placement/reuse.h"
 #include "scheduler/flows.h"
+#include "tenants/account.h"
 
 /* Why a model route gave a request its model. */
 enum model_choice {
@@ -45,8 +46,9 @@ struct record {
     uint64_t number; /* Of its ending, among all loops'. Zero while it is open. */
     double arrived_s;
     const char *route;
-    struct slice id; /* These two borrow `text`. */
+    struct slice id; /* These three borrow `text`. */
     struct slice model;
+    struct slice tenant;  /* Empty if it has none. */
     const char *provider; /* NULL unless the model is served outside the fleet. */
     bool streamed;
 
@@ -72,12 +74,13 @@ struct record {
     double ended_s;
     struct usage usage;
     struct reuse reuse;
+    struct charge charge;
 
     char text[];
 };
 
 /* Each is NULL if there is no memory. */
-struct record *record_create(struct slice id, struct slice model);
+struct record *record_create(struct slice id, struct slice model, struct slice tenant);
 struct attempt_record *attempt_record_create(const struct explanation *explanation, enum role role);
 
 void record_destroy(struct record *record);

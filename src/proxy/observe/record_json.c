@@ -169,6 +169,8 @@ void record_write(const struct record *record, struct buffer *out)
     json_add_number(out, "time", clock_unix_s() - age_s);
     json_add_text(out, "route", slice_of(record->route));
     json_add_text(out, "model", record->model.length > 0 ? record->model : NO_SLICE);
+    if (record->tenant.length > 0)
+        json_add_text(out, "tenant", record->tenant);
     json_add_text(out, "provider", slice_of(record->provider));
     buffer_printf(out, ",\"streamed\":%s", record->streamed ? "true" : "false");
     model_choice_write(record->model_route, record->model_choice, out);
