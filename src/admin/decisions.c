@@ -15,7 +15,8 @@ enum {
 void admin_decisions(struct proxy *proxy, struct http_exchange *exchange)
 {
     char storage[PATH_BYTES_MAX];
-    struct slice asked = query_find(http_exchange_request(exchange)->target, "limit", storage);
+    struct slice target = http_exchange_request(exchange)->target;
+    struct slice asked = query_find(target, "limit", storage);
     uint64_t limit = LISTED_BY_DEFAULT;
     if (asked.data && (!slice_to_unsigned(asked, &limit) || limit < 1 || limit > LISTED_MAX)) {
         respond_error(proxy, exchange, 400, "limit must be a whole number from 1 to 1000");
@@ -23,6 +24,11 @@ void admin_decisions(struct proxy *proxy, struct http_exchange *exchange)
     }
 
     struct journal_query query = {(uint64_t)proxy->router->options->recent_decisions, limit};
+    query.id = query_find(target, "id_prefix", storage);
+    query.is_prefix = query.id.data != NULL;
+    if (!query.is_prefix)
+        query.id = query_find(target, "id", storage);
+
     struct buffer body = {0};
     buffer_append_text(&body, "{\"decisions\":[");
     if (query.kept > 0)

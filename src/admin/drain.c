@@ -51,7 +51,8 @@ static void set_drained(struct proxy *proxy, struct http_exchange *exchange, boo
         engine->drained = drained;
         engine->vacate_s = has_deadline ? clock_now_s() + deadline_s : 0;
         fleet_announce_change(engine->fleet);
-        log_info("engine %s is %s", url.text, drained ? "drained" : "resumed");
+        log_info("engine %s is %s", url.text,
+                 drained ? "drained until it is resumed or this router restarts" : "resumed");
         buffer_printf(&body, "{\"url\":\"%s\",\"drained\":%s", url.text,
                       drained ? "true" : "false");
         if (has_deadline)

@@ -25,10 +25,8 @@ static const char *describe_role(unsigned roles)
     return roles == 0 ? "none" : "both";
 }
 
-static const char *describe_state(const struct engine *engine)
+static const char *describe_health(const struct engine *engine)
 {
-    if (engine->drained)
-        return "drained";
     if (!engine->healthy)
         return "unhealthy";
     if (engine->asleep)
@@ -56,7 +54,9 @@ static void write_target(struct router *router, const struct target *target, str
     json_add_text(out, "url", slice_of(target->name));
     json_add_text(out, "name", slice_of(fleet_read_naming(engine).name));
     json_add_text(out, "role", slice_of(describe_role(engine->roles)));
-    json_add_text(out, "state", slice_of(describe_state(engine)));
+    const char *health = describe_health(engine);
+    json_add_text(out, "state", slice_of(engine->drained ? "drained" : health));
+    json_add_text(out, "health", slice_of(health));
     buffer_printf(out, ",\"drained\":%s", engine->drained ? "true" : "false");
     buffer_append_text(out, ",\"models\":");
     fleet_write_model_names(engine, MODELS_SHOWN_MAX, out);
@@ -109,6 +109,7 @@ static void write_status(struct router *router, const struct fleet_view *view,
         {"first_token_s", METRIC_FIRST_TOKEN_SECONDS},
         {"prompt_tokens", METRIC_PROMPT_TOKENS, .keeps_labels = true},
         {"decisions", METRIC_ROUTING_DECISIONS, .keeps_labels = true},
+        {"leg_decisions", METRIC_LEG_DECISIONS, .keeps_labels = true},
     };
     json_add_number(out, "uptime_s", clock_now_s() - router->started_s);
     json_add_number(out, "queued", (double)router->scheduler.queued);
@@ -130,13 +131,24 @@ static void write_status(struct router *router, const struct fleet_view *view,
     buffer_append_text(out, "]}");
 }
 
+static void write_policies(const struct router *router, struct buffer *out)
+{
+    static const char *const names[] = {"policy", "prefill_policy", "decode_policy"};
+    for (enum stage stage = STAGE_WHOLE; stage <= STAGE_DECODE; stage++) {
+        const struct policy *policy = policy_select(&router->policies, NO_SLICE, stage);
+        bool applies = stage == STAGE_WHOLE || router->connector;
+        json_add_text(out, names[stage],
+                      slice_of(applies ? algorithm_name(policy->algorithm) : NULL));
+    }
+}
+
 void admin_status(struct proxy *proxy, struct http_exchange *exchange)
 {
     const struct router *router = proxy->router;
     struct buffer opening = {0};
     buffer_printf(&opening, "{\"version\":\"" KVROUTE_VERSION "\",\"shutting_down\":%s",
                   router->draining ? "true" : "false");
-    json_add_text(&opening, "policy", slice_of(algorithm_name(router->policies.usual->algorithm)));
+    write_policies(router, &opening);
     bool follows_cache = router->policies.needs & NEEDS_CACHE;
     bool tracks_cache =
         follows_cache || (router->needs & NEEDS_CACHE) || router->options->explain_misses;

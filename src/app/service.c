@@ -238,8 +238,21 @@ static void advance_shutdown(void *owner)
     alarm_set(shutdown->alarm, drain_check_s);
 }
 
+/* The next process cannot know of these, so this is the last chance to tell the operator. */
+static void warn_of_drained_engines(const struct router *router)
+{
+    struct fleet_view *view = fleet_view(router->fleet);
+    for (size_t i = 0; view && i < view->engine_count; i++) {
+        if (view->engines[i]->drained)
+            log_warning("engine %s is drained, and will get requests again after a restart",
+                        view->engines[i]->url.text);
+    }
+    fleet_view_release(view);
+}
+
 void service_drain(struct service *service, void (*drained)(void *owner))
 {
+    warn_of_drained_engines(&service->router);
     service->router.draining = true;
     scheduler_end_holds(&service->router.scheduler);
     service->shutdown.drained = drained;

@@ -28,6 +28,10 @@ static void write_engine(struct json engine, int url_width, bool tracks_cache, s
     for (struct json_cursor models = json_items(json_get(engine, "models"));
          json_next_item(&models, &model); separator = ", ")
         buffer_printf(out, "%s%.*s", separator, SLICE_PRINT(json_raw_string(model)));
+    struct slice health = text_of(engine, "health");
+    if (json_is_true(json_get(engine, "drained")) && health.length > 0 &&
+        !slice_is(health, "ready"))
+        buffer_printf(out, "  (also %.*s)", SLICE_PRINT(health));
     buffer_append_byte(out, '\n');
 }
 
@@ -68,12 +72,23 @@ static void write_shares(const char *title, struct json rows, const char *const 
     }
 }
 
+static void write_policies(struct json status, struct buffer *out)
+{
+    if (json_is_set(json_get(status, "prefill_policy")))
+        buffer_printf(out, "prefill by %.*s, decode by %.*s",
+                      SLICE_PRINT(text_of(status, "prefill_policy")),
+                      SLICE_PRINT(text_of(status, "decode_policy")));
+    else
+        buffer_append(out, text_of(status, "policy"));
+}
+
 void status_write_text(struct json status, struct buffer *out)
 {
+    buffer_printf(out, "kvroute %.*s, ", SLICE_PRINT(text_of(status, "version")));
+    write_policies(status, out);
     buffer_printf(out,
-                  "kvroute %.*s, %.*s, up %.0f s%s\n"
+                  ", up %.0f s%s\n"
                   "Requests: %.0f in flight, %.0f queued, %.0f held, %.0f served, %.0f failed\n",
-                  SLICE_PRINT(text_of(status, "version")), SLICE_PRINT(text_of(status, "policy")),
                   number_of(status, "uptime_s"),
                   json_is_true(json_get(status, "shutting_down")) ? ", shutting down" : "",
                   number_of(status, "in_flight"), number_of(status, "queued"),
@@ -86,4 +101,6 @@ void status_write_text(struct json status, struct buffer *out)
                  (const char *const[]){"cause", NULL}, out);
     write_shares("Decisions", json_get(status, "decisions"),
                  (const char *const[]){"algorithm", "decision", "reason", NULL}, out);
+    write_shares("Prefill and decode decisions", json_get(status, "leg_decisions"),
+                 (const char *const[]){"role", "algorithm", "reason", NULL}, out);
 }

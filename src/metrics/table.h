@@ -9,6 +9,8 @@
 #define METRICS(X) \
     X(ROUTING_DECISIONS, COUNTER, "vllm:routing_decisions_total", "algorithm,decision,reason", \
       "Dispatches, by the path that chose the engine.") \
+    X(LEG_DECISIONS, COUNTER, "kvroute_leg_decisions_total", "role,algorithm,decision,reason", \
+      "The dispatches whose reason above is prefill or decode, by the policy's own reason.") \
     X(INCOMING_REQUESTS, COUNTER, "vllm:num_incoming_requests_total", "model", \
       "Requests for a model, whether or not it has an engine.") \
     X(REQUESTS, COUNTER, "vllm_router_requests_total", "route", \

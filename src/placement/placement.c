@@ -114,7 +114,8 @@ static void survey_sessions(struct survey *survey, struct sessions *sessions,
 
 static struct decision explain(const struct placement_request *request, struct choice choice)
 {
-    struct decision decision = {request->policy->algorithm, choice.kind, choice.reason};
+    struct decision decision = {request->policy->algorithm, choice.kind, choice.reason,
+                                choice.reason};
     if (request->is_retry)
         return (struct decision){decision.algorithm, DECISION_RETRY, REASON_BACKEND_ERROR};
     if (request->is_pinned)

@@ -46,6 +46,7 @@ struct decision {
     enum algorithm algorithm;
     enum decision_kind kind;
     enum reason reason;
+    enum reason policy_reason; /* Why the policy chose the engine, whatever `reason` came to say. */
 };
 
 bool decision_is_legal(struct decision decision);

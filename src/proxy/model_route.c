@@ -341,12 +341,13 @@ void model_route_amend_decision(struct leg *leg)
     if (decision->kind == DECISION_RETRY)
         return;
 
-    enum algorithm algorithm = decision->algorithm;
     enum model_choice choice = request->route.choice;
-    if (choice == CHOICE_NO_ENGINE)
-        *decision = (struct decision){algorithm, DECISION_FALLBACK, REASON_MODEL_UNAVAILABLE};
-    else if (choice == CHOICE_OVERLOAD)
-        *decision = (struct decision){algorithm, DECISION_FALLBACK, REASON_MODEL_OVERLOADED};
-    else if (choice == CHOICE_WEIGHT && (request->route.is_divided || request->provider))
-        *decision = (struct decision){algorithm, DECISION_PRIMARY, REASON_MODEL_WEIGHT};
+    if (choice == CHOICE_NO_ENGINE || choice == CHOICE_OVERLOAD) {
+        decision->kind = DECISION_FALLBACK;
+        decision->reason =
+            choice == CHOICE_OVERLOAD ? REASON_MODEL_OVERLOADED : REASON_MODEL_UNAVAILABLE;
+    } else if (choice == CHOICE_WEIGHT && (request->route.is_divided || request->provider)) {
+        decision->kind = DECISION_PRIMARY;
+        decision->reason = REASON_MODEL_WEIGHT;
+    }
 }

@@ -4,6 +4,7 @@ import json
 import re
 
 from harness import CHAT, MODEL, assert_error, chat, hold, prose, run_kvroute, worker_urls
+from harness.split import prefilled
 
 
 def test_the_page_needs_nothing_from_outside(router):
@@ -54,6 +55,42 @@ def test_the_data_follows_the_fleet(start_engines, start_router):
     assert (rows[busy.url]["state"], rows[busy.url]["in_flight"]) == ("ready", 1)
     assert rows[busy.url]["models"] == [MODEL]
     assert 1000 <= rows[busy.url]["cache_held_tokens"] < 1100
+
+
+def test_a_drained_engine_shows_that_it_has_stopped_and_a_shutdown_warns_of_it(
+    engine, start_router
+):
+    router = start_router(worker_urls(engine), health_check_interval_secs="50ms")
+    router.post("/kvroute/drain", {"url": engine.url})
+    engine.stop()
+    router.wait_for_engines()
+    (row,) = router.get("/kvroute/status").json()["engines"]
+    assert (row["state"], row["health"]) == ("drained", "unhealthy")
+    assert re.search(r"drained .*\(also unhealthy\)", run_kvroute("status", router.url).stdout)
+    router.stop()
+    assert f"{engine.url} is drained, and will get requests again after a restart" in router.output
+
+
+def test_a_split_fleets_legs_have_their_policies_and_reasons(start_engine, start_router):
+    roles = ["--prefill", start_engine(script=prefilled).url, "--decode", start_engine().url]
+    router = start_router(["--vllm-pd-disaggregation", *roles], decode_policy="random")
+    router.served_by(CHAT, chat("Hello"))
+    text = run_kvroute("status", router.url).stdout
+    assert "prefill by least_delay, decode by random" in text
+    assert "prefill least_delay load_aware" in text and "decode random random" in text
+    (told,) = router.get("/kvroute/decisions").json()["decisions"]
+    assert [attempt["policy_reason"] for attempt in told["attempts"]] == ["load_aware", "random"]
+
+
+def test_decisions_are_found_by_an_id_or_its_start(router):
+    def found(query):
+        decisions = router.get(f"/kvroute/decisions?{query}").json()["decisions"]
+        return [decision["request_id"] for decision in decisions]
+
+    for name in ("a", "ab", "."):
+        router.post(CHAT, chat("Hello"), {"X-Request-Id": name})
+    assert (found("id=a"), found("id_prefix=a"), found("id=.")) == (["a"], ["ab", "a"], ["."])
+    assert (found("id_prefix=abc"), len(found("id_prefix="))) == ([], 3)
 
 
 def test_the_command_shows_the_fleet_with_names_as_text(start_engine, start_router):

@@ -1,20 +1,47 @@
 """The status page in headless Chromium."""
 
+import json
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import CHAT, chat, prose, reply_with, worker_urls
-from harness.split import ranked_metrics
+from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, worker_urls
+from harness.split import prefilled, ranked_metrics
 from harness.waiting import PATIENCE_SECS
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
+# As long as a pod's name in a headless Service.
+LONG_PATH = "/vllm-llama-3-1-70b-instruct-decode-7d9f8c6b5d-x2k4p.vllm.inference.svc.cluster.local"
+LONG_MODEL = "neuralmagic/Meta-Llama-3.1-70B-Instruct-quantized.w8a8_with_a_long_suffix"
+
+# The cells and figures that reach past the screen or their box, or whose text is cut short.
+CUT_OFF = """() => [...document.querySelectorAll("td, button, #summary, .bars > *, .wraps")]
+    .filter((one) => one.checkVisibility())
+    .filter((one) => one.scrollWidth > one.clientWidth + 1 || one.getBoundingClientRect().right >
+        (one.closest("section") ?? document.body).getBoundingClientRect().right)
+    .map((one) => one.textContent)"""
+
 
 def address(url):
     return url.removeprefix("http://")
+
+
+def button(page, verb, engine):
+    return page.get_by_role("button", name=f"{verb} {address(engine.url)}", exact=True)
+
+
+def drained(router):
+    return [row["url"] for row in router.get("/kvroute/status").json()["engines"] if row["drained"]]
+
+
+def wait_for_poll(page):
+    """Returns once a status that was asked for after this call has been drawn."""
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: request.url.endswith("/status"))
 
 
 @pytest.fixture(scope="module")
@@ -79,23 +106,178 @@ def test_a_policy_that_ignores_caches_shows_what_the_engines_report(engine, star
     expect(page.locator("#engines tbody")).to_contain_text("– of")
 
 
-def test_a_request_is_found_by_its_id(router, visit):
-    for number in range(30):
-        router.post(CHAT, chat("Hello"), {"X-Request-Id": f"id/{number}"})
+def test_a_request_is_found_by_the_start_of_its_id(router, visit):
+    for name in ["id/3", ".", *(f"id/3{number}" for number in range(25)), "other"]:
+        router.post(CHAT, chat("Hello"), {"X-Request-Id": name})
     page = visit(router)
-    expect(page.locator("details")).to_have_count(20)
+    ids = page.locator("summary span:nth-child(2)")
+    expect(ids).to_have_count(20)
+    page.locator("summary").first.click()
+    for text, found in {"oth": ["other"], ".": ["."], "..": [], "%&#": []}.items():
+        page.fill("#request-filter", text)
+        expect(ids).to_have_text(found)
+    expect(page.locator("#no-requests")).to_contain_text("starts with “%&#”")
+    expect(page.locator("#connection")).to_have_text("Live")
     page.fill("#request-filter", "id/3")
-    expect(page.locator("summary span:nth-child(2)")).to_have_text(["id/3"])
+    expect(ids).to_have_count(20)
+    expect(ids.first).to_have_text("id/3")
 
 
-def test_an_engine_is_drained_and_resumed(engine, router, visit):
+def test_an_opened_request_shows_its_end_after_leaving_the_list(engine, router, visit):
+    engine.script = hold
+    client = router.begin(CHAT, chat("Hello"))
+    exchange = engine.next_exchange()
     page = visit(router)
-    page.get_by_role("button", name="Drain").click()
-    expect(page.locator("#engines tbody")).to_contain_text("drained")
-    assert router.post(CHAT, chat("Hello")).status == 503
-    page.get_by_role("button", name="Resume").click()
-    expect(page.locator("#engines tbody")).to_contain_text("ready")
-    assert router.served_by(CHAT, chat("Hello")) == engine.url
+    page.locator("summary").press("Enter")
+    expect(page.locator(".explanation")).to_contain_text("still open")
+    engine.script = answer
+    for _ in range(21):
+        router.post(CHAT, chat("Hello"))
+    answer(exchange)
+    assert client.read_response().status == 200
+    expect(page.locator("summary")).to_contain_text("200 success")
+    expect(page.locator(".explanation")).to_contain_text("status 200")
+    expect(page.locator("summary")).to_be_focused()
+    expect(page.locator("th").last).to_have_text("Score")
+    expect(page.locator(".explanation td").last).to_have_text(re.compile(r"^[\d.]+$"))
+    expect(page.locator(".explanation")).to_contain_text("not a forecast of latency")
+
+
+def test_the_headline_figures_cover_the_period_under_them(router, visit):
+    def later(route):
+        status = route.fetch().json()
+        route.fulfill(json=status | readings[0])
+
+    readings = [{"uptime_s": 100, "successes": 0}]
+    page = visit(router)
+    page.route("**/status", later)
+    page.reload()
+    expect(page.locator("#traffic")).to_contain_text("measuring")
+    for uptime_s, figure in ((110, "12"), (160, "2")):
+        readings[0] = {"uptime_s": uptime_s, "successes": 120}
+        expect(page.locator("#traffic")).to_contain_text(f"last {uptime_s - 100} s")
+        expect(page.locator("#traffic strong").first).to_have_text(figure)
+    name = "Requests a second, last 60 s: served 2, failed 0"
+    expect(page.get_by_role("img", name=name)).to_be_visible()
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_split_fleet_shows_each_legs_policy_and_reason(start_engine, start_router, visit):
+    roles = ["--prefill", start_engine(script=prefilled).url, "--decode", start_engine().url]
+    router = start_router(
+        ["--vllm-pd-disaggregation", *roles], prefill_policy="cache_aware", decode_policy="random"
+    )
+    for _ in range(2):
+        router.served_by(CHAT, chat(prose(1, 4000)))
+    page = visit(router)
+    expect(page.locator("#summary")).to_contain_text("prefill by cache_aware, decode by random")
+    expect(page.locator("#reasons")).to_contain_text("prefill: cache hit")
+    expect(page.locator("#reasons")).to_contain_text("decode: random")
+    page.locator("summary").first.click()
+    expect(page.locator("details[open] h3").first).to_contain_text("prefill: cache hit")
+
+
+def test_a_fallback_is_explained(engine, start_router, visit):
+    routes = [{"name": "chat", "targets": ["absent"], "fallback": [MODEL]}]
+    router = start_router(worker_urls(engine), model_routes=json.dumps(routes))
+    router.served_by(CHAT, chat("Hello", model="chat"))
+    expect(visit(router).locator(".explanation")).to_contain_text("route chat chose this model")
+
+
+def test_draining_a_models_last_engine_needs_consent(start_engine, start_router, visit):
+    def decide(dialog):
+        warnings.append(dialog.message)
+        (dialog.accept if len(warnings) > 1 else dialog.dismiss)()
+
+    first, last, other = start_engine(), start_engine(), start_engine(models=["other"])
+    router = start_router(worker_urls(first, last, other))
+    page, warnings = visit(router), []
+    page.on("dialog", decide)
+    button(page, "Drain", first).click()
+    expect(button(page, "Resume", first)).to_be_visible()
+    assert warnings == []
+
+    for expected in ([first.url], [first.url, last.url]):
+        with page.expect_event("dialog"):
+            button(page, "Drain", last).click()
+        expect(page.locator("[aria-disabled]")).to_have_count(0)
+        assert drained(router) == sorted(expected)
+    assert f"last engine that is serving {MODEL}." in warnings[0]
+    button(page, "Resume", last).click()
+    expect(button(page, "Drain", last)).to_be_visible()
+    assert router.served_by(CHAT, chat("Hello")) == last.url
+
+
+@pytest.mark.parametrize("filtered", ["", "ready"])
+def test_a_double_click_drains_one_engine(start_engines, start_router, visit, filtered):
+    engines = sorted(start_engines(3), key=lambda engine: engine.url)
+    router = start_router(worker_urls(*engines))
+    page = visit(router)
+    page.fill("#engine-filter", filtered)
+    wait_for_poll(page)
+    button(page, "Drain", engines[0]).click()
+    expect(button(page, "Resume", engines[0])).to_be_visible()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    wait_for_poll(page)
+    assert drained(router) == [engines[0].url]
+
+
+def test_rows_stay_under_the_pointer_and_keep_the_focus(start_engines, start_router, visit):
+    *_, stopped = engines = sorted(start_engines(3), key=lambda engine: engine.url)
+    page = visit(start_router(worker_urls(*engines), health_check_interval_secs="100ms"))
+    button(page, "Drain", stopped).focus()
+    button(page, "Drain", engines[0]).hover()
+    stopped.stop()
+    expect(page.locator("#engines tbody tr").last).to_contain_text("unhealthy")
+    page.mouse.move(0, 0)
+    expect(page.locator("#engines tbody tr").first).to_contain_text("unhealthy")
+    expect(button(page, "Drain", stopped)).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#engines tbody tr").first).to_contain_text("drained, unhealthy")
+
+
+def test_a_drain_whose_reply_was_lost_is_not_called_a_failure(start_engines, start_router, visit):
+    engines = start_engines(2)
+    router = start_router(worker_urls(*engines))
+    page = visit(router)
+    page.route("**/drain", lambda route: route.abort())
+    button(page, "Drain", engines[0]).click()
+    expect(page.get_by_role("alert")).to_contain_text("Could not drain")
+    router.post("/kvroute/drain", {"url": engines[0].url})
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_drain_that_a_restart_has_dropped_is_reported(start_engines, start_router, visit):
+    engines = start_engines(2)
+    router = start_router(worker_urls(*engines))
+    page = visit(router)
+    expect(page.get_by_text("ends when the router restarts")).to_be_visible()
+    button(page, "Drain", engines[0]).click()
+    expect(button(page, "Resume", engines[0])).to_be_visible()
+    page.goto(router.url + "/health")
+    router.stop()
+    restarted = start_router(worker_urls(*engines), port=router.port)
+    page.goto(router.url + "/kvroute/")
+    expect(page.get_by_role("alert")).to_contain_text(f"{address(engines[0].url)} is no longer")
+    page.get_by_role("button", name="Drain again").click()
+    expect(page.get_by_role("alert")).to_be_hidden()
+    assert drained(restarted) == [engines[0].url]
+
+
+@pytest.mark.parametrize("width", [390, 1000, 1280])
+def test_long_names_cut_nothing_off(start_engine, start_router, visit, width):
+    engine = start_engine(models=[LONG_MODEL])
+    engine.routes |= {LONG_PATH + path: script for path, script in engine.routes.items()}
+    router = start_router(["--worker-urls", engine.url + LONG_PATH])
+    router.served_by(CHAT, chat("Hello", model=LONG_MODEL))
+    router.post("/kvroute/drain", {"url": engine.url + LONG_PATH})
+    assert router.post(CHAT, chat("Hello", model=LONG_MODEL)).status == 503
+    page = visit(router, viewport={"width": width, "height": 800})
+    page.locator("summary").last.click()
+    expect(page.locator("#engines")).to_contain_text(LONG_MODEL)
+    assert page.evaluate(CUT_OFF) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_an_engine_in_trouble_heads_a_long_list(start_engines, start_router, visit):

@@ -6,8 +6,7 @@ import { duration, find, make, rate, share } from "./view.js";
 /** @typedef {{name: string, tone: string, of: (old: Status, now: Status) => number}} Line */
 
 const SPAN_MAX_S = 300;
-const SPAN_MIN_S = 30;
-const WINDOW_S = 5;
+const WINDOW_S = 5; // Each point of a line covers this long. The figures above cover the whole span.
 
 /** @type {Status[]} */
 let samples = [];
@@ -97,30 +96,35 @@ function shape(tag, attributes) {
   return element;
 }
 
-/** @type {(chart: typeof charts[0], endS: number, spanS: number) => void} */
-function draw(chart, endS, spanS) {
+/** @type {(chart: typeof charts[0], first: Status, last: Status) => void} */
+function draw(chart, first, last) {
+  const spanS = elapsed(first, last);
   const series = chart.lines.map(valuesOf);
   const top = chart.top ?? roundUp(Math.max(0, ...series.flat().filter(Number.isFinite)));
   const plot = shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img" });
 
   series.forEach((values, line) => {
     const steps = values.map((value, index) => {
-      const point = `${1 - (endS - samples[index].uptime_s) / spanS} ${1 - value / top}`;
+      const point = `${1 - elapsed(samples[index], last) / spanS} ${1 - value / top}`;
       if (Number.isNaN(value)) return "";
       return Number.isFinite(values[index - 1]) ? `L${point}` : `M${point}h0`;
     });
     plot.append(shape("path", { d: steps.join(""), class: chart.lines[line].tone }));
   });
 
+  const figures = chart.lines.map((line) => chart.format(line.of(first, last)));
   const legend = chart.lines.map((line, index) =>
     make(
       "span",
       "",
-      make("strong", "", chart.format(series[index].at(-1) ?? NaN)),
+      make("strong", "", figures[index]),
       make("small", `dot ${line.tone}`, line.name),
     )
   );
   const section = find(chart.id);
+  const period = spanS > 0 ? `last ${duration(spanS)}` : "measuring";
+  const reading = chart.lines.map((line, index) => `${line.name} ${figures[index]}`).join(", ");
+  plot.setAttribute("aria-label", `${section.children[0].textContent}, ${period}: ${reading}`);
   section.replaceChildren(
     section.children[0],
     make("div", "legend", ...legend),
@@ -128,7 +132,7 @@ function draw(chart, endS, spanS) {
     make(
       "div",
       "scale quiet",
-      make("span", "", `last ${duration(spanS)}`),
+      make("span", "", period),
       make("span", "", `0 to ${chart.format(top)}`),
     ),
   );
@@ -142,6 +146,5 @@ export function drawCharts(status) {
   );
   samples.push({ ...status, engines: [] });
 
-  const spanS = Math.max(status.uptime_s - samples[0].uptime_s, SPAN_MIN_S);
-  for (const chart of charts) draw(chart, status.uptime_s, spanS);
+  for (const chart of charts) draw(chart, samples[0], status);
 }

@@ -1,27 +1,29 @@
-// Polls the router, and passes on what the operator asks of it.
+// Polls the router, and draws its totals and the state of the connection.
 
+import { ask, Refusal } from "./api.js";
 import { drawCharts } from "./charts.js";
+import { drawDrainNotices, watchDrainButtons } from "./drains.js";
 import { drawEngines } from "./engines.js";
-import { drawRequests } from "./requests.js";
-import { count, drawBars, duration, find, words } from "./view.js";
+import { refreshRequests } from "./requests.js";
+import { count, drawBars, duration, find, setText, words } from "./view.js";
 
 /**
  * @import { Engine } from "./engines.js"
- * @import { Decision } from "./requests.js"
+ * @typedef {{role?: string, algorithm: string, decision: string, reason: string,
+ *   value: number}} Tally
  * @typedef {{version: string, policy: string, started: number, uptime_s: number,
+ *   prefill_policy: string | null, decode_policy: string | null,
  *   follows_cache: boolean, tracks_cache: boolean,
  *   shutting_down: boolean, in_flight: number, queued: number, held: number,
  *   holds: {model: string, reason: string, value: number}[],
  *   successes: number, failures: number,
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
  *   prompt_tokens: {cause: string, value: number}[],
- *   decisions: {algorithm: string, decision: string, reason: string, value: number}[],
+ *   decisions: Tally[], leg_decisions: Tally[],
  *   engines: Engine[]}} Status
  */
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 4000;
-const REQUESTS_SHOWN = 20;
 
 const CAUSES = [
   { cause: "cached", name: "From cache", note: "", tone: "good" },
@@ -35,52 +37,31 @@ const CAUSES = [
 // A policy that ignores the caches passes holders over whether or not they are busy.
 const PASSED_OVER = { name: "On another engine", note: "try least_delay" };
 
-class Refusal extends Error {
-  /**
-   * @param {number} status
-   * @param {string} message
-   */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
-}
-
-/** @type {(path: string, body?: object) => Promise<unknown>} */
-async function ask(path, body) {
-  // A header takes bytes, and fetch throws at any character that is not one.
-  const bytes = new TextEncoder().encode(sessionStorage.getItem("kvroute-key") ?? "");
-  const key = String.fromCharCode(...bytes);
-  const reply = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: body && JSON.stringify(body),
-    headers: key ? { authorization: `Bearer ${key}` } : {},
-    cache: "no-store",
-    signal: AbortSignal.timeout(PATIENCE_MS),
-  });
-  const answer = await reply.json();
-  if (!reply.ok) throw new Refusal(reply.status, answer.error.message);
-  return answer;
-}
-
-/** @returns {Promise<Decision[]>} */
-async function askForRequests() {
-  const id = find("#request-filter").value.trim();
-  try {
-    if (id) return [/** @type {Decision} */ (await ask(`decisions/${encodeURIComponent(id)}`))];
-    const list = await ask(`decisions?limit=${REQUESTS_SHOWN}`);
-    return /** @type {{decisions: Decision[]}} */ (list).decisions;
-  } catch (error) {
-    if (error instanceof Refusal && error.status === 404) return [];
-    throw error;
-  }
+/**
+ * A split fleet's legs are counted a second time, by their policies' reasons, which say more.
+ * @param {Status} status
+ */
+function listReasons(status) {
+  const legs = ["prefill", "decode"];
+  const rows = [
+    ...status.decisions.filter((row) => !legs.includes(row.reason)),
+    ...status.leg_decisions,
+  ];
+  return rows.toSorted((one, other) => other.value - one.value).map((row) => ({
+    name: row.role ? `${row.role}: ${words(row.reason)}` : words(row.reason),
+    note: `${row.algorithm}, ${row.decision}`,
+    tone: { primary: "accent", fallback: "wary" }[row.decision] ?? "bad",
+    value: row.value,
+  }));
 }
 
 /** @param {Status} status */
 function drawTotals(status) {
   find("#summary").textContent = [
     status.version,
-    status.policy,
+    status.prefill_policy
+      ? `prefill by ${status.prefill_policy}, decode by ${status.decode_policy}`
+      : status.policy,
     `up ${duration(status.uptime_s)}`,
     `${count(status.in_flight)} in flight`,
     `${count(status.queued)} queued`,
@@ -97,30 +78,23 @@ function drawTotals(status) {
   const advice = status.tracks_cache ? "" : " Under this policy, see --explain-misses.";
   drawBars(find("#causes"), causes, `None yet.${advice}`);
 
-  const reasons = status.decisions.toSorted((one, other) => other.value - one.value).map((row) => ({
-    name: words(row.reason),
-    note: `${row.algorithm}, ${row.decision}`,
-    tone: { primary: "accent", fallback: "wary" }[row.decision] ?? "bad",
-    value: row.value,
-  }));
-  drawBars(find("#reasons"), reasons, "None yet.");
+  drawBars(find("#reasons"), listReasons(status), "None yet.");
 }
 
 /** @type {(text: string, tone: string, trouble: string) => void} */
 function showConnection(text, tone, trouble) {
   const connection = find("#connection");
   connection.className = `dot ${tone}`;
-  if (connection.textContent !== text) connection.textContent = text;
+  setText(connection, text);
 
   const banner = find("#trouble");
   banner.hidden = !trouble;
-  if (banner.textContent !== trouble) banner.textContent = trouble;
+  setText(banner, trouble);
   find("main").classList.toggle("stale", tone === "bad");
   find("#unlock").hidden = text !== "Locked";
 }
 
 let lastHeard = "";
-let actionTrouble = "";
 
 /** @param {unknown} error */
 function showFailure(error) {
@@ -134,17 +108,23 @@ function showFailure(error) {
   }
 }
 
+let latestRefresh = 0;
+
 async function refresh() {
+  const number = ++latestRefresh;
   try {
     const status = /** @type {Status} */ (await ask("status"));
-    drawRequests(await askForRequests());
+    await refreshRequests();
+    if (number !== latestRefresh) return; // A slow reply must not undo a newer one on the page.
+
+    drawDrainNotices(status);
     drawCharts(status);
     drawTotals(status);
     drawEngines(status.engines, status.tracks_cache);
     find("main").hidden = false;
     lastHeard = new Date().toLocaleTimeString("en-GB");
-    if (status.shutting_down) showConnection("Shutting down", "wary", actionTrouble);
-    else showConnection("Live", "good", actionTrouble);
+    if (status.shutting_down) showConnection("Shutting down", "wary", "");
+    else showConnection("Live", "good", "");
   } catch (error) {
     showFailure(error);
   }
@@ -163,19 +143,7 @@ find("#unlock").addEventListener("submit", (event) => {
   refresh();
 });
 
-// An open row would keep the list as it is.
-find("#request-filter").addEventListener("input", () => find("#requests").replaceChildren());
-
-find("#engines").addEventListener("click", async (event) => {
-  const { action, url } = /** @type {HTMLElement} */ (event.target).dataset;
-  if (!action) return;
-  try {
-    await ask(action, { url });
-    actionTrouble = "";
-  } catch (error) {
-    actionTrouble = `Could not ${action} ${url}: ${/** @type {Error} */ (error).message}`;
-  }
-  refresh();
-});
-
+find("#request-filter").addEventListener("input", () => refreshRequests().catch(showFailure));
+find("#engine-filter").addEventListener("input", refresh);
+watchDrainButtons(refresh);
 poll();

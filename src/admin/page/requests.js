@@ -1,133 +1,24 @@
-// Recent requests, each of which opens to its explanation.
+// The list of recent requests. Rows are kept and changed in place, so that one can stay open.
 
-import { address, count, duration, find, make, share, words } from "./view.js";
-
-/** @type {Record<string, string>} */
-const HOLDS = {
-  objective: "to meet the objectives",
-  cache_room: "until a cache had room",
-  turn: "until an engine could start it",
-  idle_time: "until an engine was idle",
-};
+import { ask } from "./api.js";
+import { describeReason, explain, HOLDS } from "./explanation.js";
+import { address, duration, find, make, placeChildren, setText, share, words } from "./view.js";
 
 /**
- * @typedef {{url: string, chosen: boolean, cached_tokens: number | null, source: string | null,
- *   in_flight: number, backlog_tokens: number | null, cost: number | null,
- *   failure_charge_requests?: number, failure_charge_tokens?: number}} Candidate
- * @typedef {{role: string, engine: string | null, algorithm: string, decision: string,
- *   reason: string, candidate_count: number, candidates: Candidate[],
- *   left_out: {url: string, why: string}[], left_out_counts: Record<string, number>,
- *   sent_s: number | null, ended_s: number | null, status: number | null,
- *   failure: string | null, move_cause?: string, continued_after_tokens?: number}} Attempt
- * @typedef {{request_id: string, time: number, route: string, model: string | null,
- *   engine: string | null, provider: string | null, reason: string | null,
- *   waits_for: string | null, queued_s: number, held_s: number, held_for: string | null,
- *   outcome: string, status: number | null, moves: number, not_moved: string | null,
- *   first_token_s: number | null, duration_s: number | null,
- *   predicted_prompt_tokens: number | null, predicted_cached_tokens: number | null,
- *   reported_prompt_tokens: number | null, reported_cached_tokens: number | null,
- *   prompt_tokens_by_cause: Record<string, number> | null, attempts: Attempt[]}} Decision
+ * @import { Decision } from "./explanation.js"
+ * @typedef {{decision: Decision, element: HTMLElement}} Row
  */
 
-/** @type {Record<string, string>} */
-const LEGS = { whole: "Attempt", prefill: "Prefill attempt", decode: "Decode attempt" };
+const REQUESTS_SHOWN = 20;
 
-/** @type {(tag: string, cells: string[]) => HTMLElement} */
-function candidateRow(tag, cells) {
-  return make("tr", "", ...cells.map((text, index) => make(tag, index > 1 ? "number" : "", text)));
-}
+// Clients may repeat an id. The router works a request's time out anew for each reply.
+const TIME_SLACK_S = 0.05;
 
-/** @type {(attempt: Attempt) => HTMLElement} */
-function candidateTable(attempt) {
-  const titles = ["Candidate", "Known from", "Cached tokens", "In flight", "Backlog", "Cost"];
-  const rows = attempt.candidates.map((candidate) =>
-    candidateRow("td", [
-      address(candidate.url) + (candidate.chosen ? " (chosen)" : ""),
-      words(candidate.source ?? "–"),
-      count(candidate.cached_tokens),
-      count(candidate.in_flight),
-      count(candidate.backlog_tokens),
-      duration(candidate.cost),
-    ])
-  );
-  return make("div", "scrolls", make("table", "", candidateRow("th", titles), ...rows));
-}
+/** @type {Row[]} */
+let rows = [];
 
-/** @type {(attempt: Attempt) => string} */
-function describeResult(attempt) {
-  if (attempt.sent_s === null) return "Not sent";
-  const silence = attempt.ended_s === null ? "still open" : "no answer";
-  const answer = attempt.failure ?? (attempt.status ? `status ${attempt.status}` : silence);
-  return `Sent after ${duration(attempt.sent_s)}: ${answer}`;
-}
-
-/** @type {(attempt: Attempt, index: number, all: Attempt[]) => HTMLElement[]} */
-function explainAttempt(attempt, index, all) {
-  const number = all.slice(0, index + 1).filter((one) => one.role === attempt.role).length;
-  const title = `${LEGS[attempt.role]} ${number}`;
-  const counts = Object.entries(attempt.left_out_counts).filter(([why]) => why !== "other_role");
-  const leftOut = counts.map(([why, total]) => {
-    const urls = attempt.left_out.filter((one) => one.why === why).map((one) => address(one.url));
-    return make("p", "quiet", `${count(total)} left out, ${words(why)}. ${urls.join(", ")}`);
-  });
-  if (!attempt.engine) return [make("h3", "", `${title}: no engine could take it`), ...leftOut];
-
-  const how = `${attempt.algorithm}, ${attempt.decision}, ${words(attempt.reason)}`;
-  const among = `, among ${attempt.candidate_count}. ${describeResult(attempt)}.`;
-  const charges = attempt.candidates.filter((one) => one.failure_charge_tokens).map((one) =>
-    `${address(one.url)} has failed lately, so its cost includes a charge of ` +
-    `${count(one.failure_charge_requests ?? 0)} requests and ` +
-    `${count(one.failure_charge_tokens ?? 0)} backlog tokens on top of the load shown.`
-  );
-  const move = `It took over the ${attempt.move_cause} stream after ` +
-    `${count(attempt.continued_after_tokens ?? 0)} tokens.`;
-  return [
-    make("h3", "", `${title}: ${how}`, make("small", "", among)),
-    ...(attempt.move_cause ? [make("p", "", move)] : []),
-    candidateTable(attempt),
-    ...charges.map((text) => make("p", "quiet", text)),
-    ...leftOut,
-  ];
-}
-
-/** @type {(decision: Decision) => HTMLElement} */
-function explain(decision) {
-  /** @type {(cached: number | null, total: number | null) => string} */
-  const part = (cached, total) => cached === null ? "not" : `${count(cached)} of ${count(total)}`;
-  const predicted = part(decision.predicted_cached_tokens, decision.predicted_prompt_tokens);
-  const reported = part(decision.reported_cached_tokens, decision.reported_prompt_tokens);
-  const causes = Object.entries(decision.prompt_tokens_by_cause ?? {})
-    .filter(([, tokens]) => tokens > 0)
-    .map(([cause, tokens]) => `${count(tokens)} ${cause}`);
-
-  return make(
-    "div",
-    "explanation",
-    make(
-      "p",
-      "quiet",
-      make("bdi", "", decision.request_id),
-      " · ",
-      make("bdi", "", decision.model ?? "no model"),
-      ` · ${decision.route} · ${words(decision.outcome)} · ${duration(decision.duration_s)}`,
-    ),
-    make(
-      "p",
-      "",
-      [
-        `Cached tokens: ${predicted} predicted, ${reported} reported by the engine.`,
-        causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
-        decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
-        decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
-        decision.held_for
-          ? `Held for ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.`
-          : "",
-        decision.not_moved ? `The stream could not move: ${words(decision.not_moved)}.` : "",
-      ].join(" "),
-    ),
-    ...decision.attempts.flatMap(explainAttempt),
-  );
-}
+let drawnSearch = "";
+let latestRefresh = 0;
 
 /** @type {(decision: Decision) => string} */
 function describeServers({ attempts, engine, provider }) {
@@ -136,8 +27,8 @@ function describeServers({ attempts, engine, provider }) {
   return (prefill && prefill !== engine ? [prefill, engine] : [engine]).map(address).join(" → ");
 }
 
-/** @type {(decision: Decision) => HTMLElement} */
-function requestRow(decision) {
+/** @type {(decision: Decision) => HTMLElement[]} */
+function summarise(decision) {
   const causes = decision.prompt_tokens_by_cause;
   const total = Object.values(causes ?? {}).reduce((sum, tokens) => sum + tokens, 0);
   const tone = { success: "good", open: "accent", client_closed: "wary" }[decision.outcome] ??
@@ -146,28 +37,96 @@ function requestRow(decision) {
   const waiting = decision.waits_for && (decision.waits_for in HOLDS ? "held" : "queued");
   const moved = decision.moves > 0 ? ", moved" : "";
 
-  const summary = make(
-    "summary",
-    "request-row",
+  return [
     make("span", "quiet", new Date(1000 * decision.time).toLocaleTimeString("en-GB")),
     make("span", "minor", decision.request_id),
     make("span", "minor", decision.model ?? "–"),
-    make("span", "", describeServers(decision)),
-    make("span", "lesser", words(decision.reason ?? "–")),
+    make("span", "wraps", describeServers(decision)),
+    make("span", "lesser wraps", describeReason(decision)),
     make("span", "number lesser", share(causes && causes.cached / total)),
     make("span", "number lesser", duration(decision.first_token_s)),
-    make("span", tone, `${decision.status ?? ""} ${waiting ?? outcome}${moved}`),
-  );
-  return make("details", "", summary, explain(decision));
+    make("span", `${tone} wraps`, `${decision.status ?? ""} ${waiting ?? outcome}${moved}`),
+  ];
 }
 
-/** @param {Decision[]} decisions */
-export function drawRequests(decisions) {
-  // Rows must not move under someone who is reading or about to choose one.
-  const isHeld = find("#requests :is(details[open], summary:focus-visible, details:hover)");
-  find("#request-note").textContent = isHeld ? "paused while you look" : "";
-  if (isHeld) return;
+/** @type {(row: Row, decision: Decision) => Row} */
+function updateRow(row, decision) {
+  const [summary, explanation] = row.element.children;
+  const cells = summarise(decision);
+  const headings = [...find(".request-row.heading").children];
+  const label = cells.map((cell, index) => `${headings[index].textContent} ${cell.textContent}`);
+  if (summary.ariaLabel !== label.join(", ")) summary.replaceChildren(...cells);
+  summary.ariaLabel = label.join(", ");
 
-  const rows = decisions.map(requestRow);
-  find("#requests").replaceChildren(...(rows.length > 0 ? rows : [make("p", "quiet", "None.")]));
+  const fresh = explain(decision);
+  if (fresh.textContent !== explanation.textContent) explanation.replaceWith(fresh);
+  row.decision = decision;
+  return row;
+}
+
+/** @type {(decision: Decision) => Row} */
+const emptyRow = (decision) => ({
+  decision,
+  element: make("details", "", make("summary", "request-row"), make("div", "")),
+});
+
+/** @type {(one: Decision, other: Decision) => boolean} */
+const isSame = (one, other) =>
+  one.request_id === other.request_id && Math.abs(one.time - other.time) < TIME_SLACK_S;
+
+/** @type {(member: "id" | "id_prefix", text: string) => Promise<Decision[]>} */
+async function askForDecisions(member, text) {
+  const query = `limit=${REQUESTS_SHOWN}&${member}=${encodeURIComponent(text.toWellFormed())}`;
+  return /** @type {{decisions: Decision[]}} */ (await ask(`decisions?${query}`)).decisions;
+}
+
+/**
+ * A whole id comes first, however many longer ids begin with it.
+ * @type {(text: string) => Promise<Decision[]>}
+ */
+async function search(text) {
+  const exact = text ? await askForDecisions("id", text) : [];
+  const longer = (await askForDecisions("id_prefix", text)).filter((one) =>
+    one.request_id !== text
+  );
+  return [...exact, ...longer].slice(0, REQUESTS_SHOWN);
+}
+
+/** @type {(old: Decision, recent: Decision[]) => Promise<Decision>} */
+async function catchUp(old, recent) {
+  if (old.outcome !== "open") return old;
+  const matches = (/** @type {Decision} */ one) => isSame(one, old);
+  return recent.find(matches) ?? (await askForDecisions("id", old.request_id)).find(matches) ??
+    { ...old, outcome: "no_longer_known", waits_for: null };
+}
+
+export async function refreshRequests() {
+  const number = ++latestRefresh;
+  const text = find("#request-filter").value.trim();
+  const recent = await search(text);
+  if (number !== latestRefresh) return;
+
+  // Rows must not move under someone who is reading or about to choose one.
+  const isHeld = text === drawnSearch &&
+    find("#requests :is(details[open], summary:focus-visible, details:hover)");
+  setText(find("#request-note"), isHeld ? "new requests are paused while you look" : "");
+  if (isHeld) {
+    await Promise.all(rows.map(async (row) => updateRow(row, await catchUp(row.decision, recent))));
+    return;
+  }
+
+  const unused = new Set(rows);
+  rows = recent.map((decision) => {
+    const row = [...unused].find((one) => isSame(one.decision, decision)) ?? emptyRow(decision);
+    unused.delete(row);
+    return updateRow(row, decision);
+  });
+  drawnSearch = text;
+  placeChildren(find("#requests"), rows.map((row) => row.element));
+
+  const absence = text
+    ? `No recent request has an id that starts with “${text}”. ` +
+      "--recent-decisions sets how many the router keeps."
+    : "None yet.";
+  setText(find("#no-requests"), rows.length > 0 ? "" : absence);
 }

@@ -23,6 +23,48 @@ export function find(selector) {
   return /** @type {HTMLInputElement} */ (document.querySelector(selector));
 }
 
+/**
+ * Leaves the text alone if it is the same, so that a selection lasts and nothing is read out twice.
+ * @type {(element: Element, text: string) => void}
+ */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * Does what replaceChildren does, but moves the others around the child that has the focus, since an
+ * element loses the focus when it is taken out.
+ * @type {(parent: HTMLElement, children: HTMLElement[]) => void}
+ */
+export function placeChildren(parent, children) {
+  const present = [...parent.children];
+  const isSame = present.length === children.length &&
+    present.every((child, index) => child === children[index]);
+  if (isSame) return;
+
+  const place = children.findIndex((child) => child.contains(document.activeElement));
+  if (place < 0) {
+    if (parent.contains(document.activeElement)) {
+      /** @type {HTMLElement} */ (parent.closest("[tabindex]")).focus({ preventScroll: true });
+    }
+    parent.replaceChildren(...children);
+    return;
+  }
+  for (const child of present) if (child !== children[place]) child.remove();
+  parent.prepend(...children.slice(0, place));
+  parent.append(...children.slice(place + 1));
+}
+
+/**
+ * On a narrow screen each row of a table of the class "stacks" becomes a block, in which every cell
+ * shows the heading of its column.
+ * @type {(table: HTMLElement) => void}
+ */
+export function labelCells(table) {
+  const headings = [...table.querySelectorAll("th")].map((heading) => heading.textContent);
+  for (const cell of table.querySelectorAll("td")) cell.dataset.label = headings[cell.cellIndex];
+}
+
 /** @typedef {(value: number | null) => string} Format */
 
 /** @type {(format: (value: number) => string) => Format} */

@@ -33,7 +33,13 @@ void count_demand(const char *model)
 void count_attempt(const struct leg *leg)
 {
     const struct lease *lease = &leg->lease;
-    decision_count(lease->decision);
+    struct decision decision = lease->decision;
+    decision_count(decision);
+    if (decision.reason == REASON_PREFILL || decision.reason == REASON_DECODE)
+        metrics_count(METRIC_LEG_DECISIONS,
+                      LABELS(role_name(leg->role), algorithm_name(decision.algorithm),
+                             decision_kind_name(decision.kind),
+                             reason_name(decision.policy_reason)));
 
     /* The one policy that the two upstreams spell differently. */
     enum algorithm algorithm = lease->decision.algorithm;

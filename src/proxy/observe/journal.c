@@ -72,8 +72,9 @@ static void read_list(struct reading *reading, const struct list *records)
     LIST_EACH (link, records) {
         const struct record *record = CONTAINER_OF(link, struct record, link);
         bool has_expired = record->number > 0 && record->number + query->kept <= reading->latest;
+        struct slice id = query->is_prefix ? slice_first(record->id, query->id.length) : record->id;
         if (has_expired || record->arrived_s < reading->since_s ||
-            (query->id.data && !slice_equal(record->id, query->id)))
+            (query->id.data && !slice_equal(id, query->id)))
             continue;
 
         struct find find = {record->arrived_s};

@@ -36,6 +36,7 @@ struct journal_query {
     uint64_t kept; /* How many endings back to look. */
     size_t limit;
     struct slice id; /* Absent for any. */
+    bool is_prefix;  /* `id` is only the start of an id. */
 };
 
 /* Appends the latest to arrive, newest first, as JSON with commas between. Returns their number. */

@@ -81,6 +81,8 @@ void decision_write(const char *engine, struct decision decision, struct buffer 
     json_add_text(out, "algorithm", slice_of(is_made ? algorithm_name(decision.algorithm) : NULL));
     json_add_text(out, "decision", slice_of(is_made ? decision_kind_name(decision.kind) : NULL));
     json_add_text(out, "reason", slice_of(is_made ? reason_name(decision.reason) : NULL));
+    json_add_text(out, "policy_reason",
+                  slice_of(decision.policy_reason ? reason_name(decision.policy_reason) : NULL));
 }
 
 static void write_decision(const struct attempt_record *attempt, struct buffer *out)
