@@ -24,6 +24,8 @@ RIVALS = [
     "prefixaware",
     "roundrobin",
     "block_cost",
+    "block_cost_tuned",
+    "affinity_then_load",
     "product",
     "weighted_scores",
 ]

@@ -92,7 +92,7 @@ static struct request *arrive_as(uint32_t tokens, bool streamed)
     struct request *request = &scene.requests[scene.count++];
     *request = (struct request){{scene.count, 0, tokens}, streamed};
 
-    /* These requests have passed the scheduler's lines, which test_scheduler.c covers. */
+    /* These requests have passed the scheduler's lines, and only their plans are tested. */
     request->hold =
         (struct hold){.arrived_s = scene.now_s, .reason = HOLD_PLANNED, .planned_s = scene.now_s};
     try_placing(request);
