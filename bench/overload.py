@@ -78,6 +78,8 @@ def print_tenants(simulator: Simulator, conversation: Path) -> None:
         ]
 
     scenarios = [
+        "a,speed=0.8",
+        "a,speed=0.8 b,speed=6.9",
         "a,speed=1.1",
         "a,speed=1.1 b,speed=6.9",
         "a,speed=4,weight=3 b,speed=4",

@@ -1,4 +1,9 @@
-/* A batch job's input file, and the form that uploads it. */
+/*
+ * A batch job's input file, and the form that uploads it.
+ *
+ * These must hold. Lines and errors do not depend on the cuts, a byte order mark or CRLF. Ids are
+ * unique, and errors are valid JSON. A streamed form reads as a whole one does.
+ */
 #include "support.h"
 
 #include "api/multipart.h"

@@ -1,4 +1,11 @@
-/* JSON request bodies: reading, inspection, splices and tokenize requests. The input is a body. */
+/*
+ * JSON request bodies: reading, inspection, splices and tokenize requests. The input is a body.
+ *
+ * These must hold. What a separate RFC 8259 checker accepts is accepted. White space changes
+ * neither the key, the model nor the token ids. A splice keeps valid JSON valid, sets what it was
+ * told to, and leaves other members byte for byte. Tokenize requests are valid JSON and carry the
+ * same messages.
+ */
 #include "support.h"
 
 #include "api/edits.h"

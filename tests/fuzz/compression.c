@@ -1,4 +1,9 @@
-/* Compressed bodies. The input is read as a body in each coding, and is also compressed in each. */
+/*
+ * Compressed bodies. The input is read as a body in each coding, and is also compressed in each.
+ *
+ * These must hold. What was compressed comes back whole, unless it is cut short or over the limit.
+ * The budget gets back every byte.
+ */
 #include "support.h"
 
 #include "http/decompression.h"

@@ -1,6 +1,9 @@
 /*
  * A stream that moves. The input's first byte picks the API and the engine's make. The rest is a
  * request, the stream that broke and the stream that continues it, with a form feed between them.
+ *
+ * These must hold. Events read by pattern give the same text as events that are parsed. The new
+ * request is valid JSON. The client gets all of the new text but the overlap.
  */
 #include "support.h"
 

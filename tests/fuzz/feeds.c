@@ -6,6 +6,10 @@
  *     P   an LMCache message that expects no reply
  *     T   nothing; time passes
  *     Q   an LMCache request, as is any other byte
+ *
+ * These must hold. A store into an empty cache earns credit for exactly its plain blocks. The sets
+ * of events stay within their budget, and all sets give back every byte. Each LMCache request gets
+ * one well-formed reply.
  */
 #include "support.h"
 

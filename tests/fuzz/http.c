@@ -1,6 +1,10 @@
 /*
  * HTTP/1.x framing, paths and URLs. The input is read as the bytes of a connection in each
  * direction, and its first line as a request target and as an engine's URL.
+ *
+ * These must hold. Heads, bodies and refusals do not depend on the cuts. The header lines and the
+ * parser agree on a body's length. Forwarded lines read the same at the next hop. A path has one
+ * normal form. A URL's Host header names what is dialled. An accepted request has at most one Host.
  */
 #include "support.h"
 

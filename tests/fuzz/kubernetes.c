@@ -1,4 +1,10 @@
-/* What an API server sends. The input is read both as a watch and as a page of a list. */
+/*
+ * What an API server sends. The input is read both as a watch and as a page of a list.
+ *
+ * These must hold. Objects, the version to resume from and the verdict do not depend on the cuts. A
+ * name needs no escaping in a path. A pod that serves has an address that makes a URL. What is not
+ * a list yields no object.
+ */
 #include "support.h"
 
 #include "discovery/kubernetes/client.h"

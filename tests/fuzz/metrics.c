@@ -1,4 +1,9 @@
-/* Prometheus text. The input is an engine's metrics page. */
+/*
+ * Prometheus text. The input is an engine's metrics page.
+ *
+ * These must hold. Figures are finite and not negative, and no rank's exceeds the total. Spacing,
+ * comments and timestamps change nothing. No model name hides or forges a label.
+ */
 #include "support.h"
 
 #include "monitor/engine_stats.h"

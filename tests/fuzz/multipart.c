@@ -1,4 +1,9 @@
-/* Multipart forms. The input is a Content-Type value, a line feed, and the body. */
+/*
+ * Multipart forms. The input is a Content-Type value, a line feed, and the body.
+ *
+ * These must hold. Parts lie in order within the body. A truncated form gives the same leading
+ * parts. The boundary has no bearing on the key. Any bytes come back from an upload unchanged.
+ */
 #include "support.h"
 
 #include "api/inspection.h"

@@ -1,6 +1,9 @@
 /*
  * What replicas tell each other, applied to a real history and a real fleet. The input is a series
  * of batches with "\n--\n" between them. Each is also read as a seed and as an entry's id.
+ *
+ * These must hold. What is read means the same when written and read again. No load is left once
+ * the replicas fall silent.
  */
 #include "support.h"
 

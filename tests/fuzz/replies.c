@@ -1,6 +1,10 @@
 /*
  * Engines' replies: event framing, usage and merges. The input is a reply, plain or streamed, and
  * may go on with a zero byte and a prefill engine's reply.
+ *
+ * These must hold. After each piece, exactly the whole events have been released. Usage does not
+ * depend on the cuts, nor does the merge of a well-formed stream. Merges keep JSON valid, and
+ * merging usage twice changes nothing more.
  */
 #include "support.h"
 

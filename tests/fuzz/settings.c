@@ -1,4 +1,10 @@
-/* A configuration file, in YAML or JSON. Nothing that it names is opened. */
+/*
+ * A configuration file, in YAML or JSON. Nothing that it names is opened.
+ *
+ * These must hold. A refusal names a line that the file has. A byte order mark and CRLF change
+ * nothing. A reload gives the settings that a start would, and undoing or refusing it leaves the
+ * old ones whole. dynamic_config is valid JSON.
+ */
 #include "support.h"
 
 #include "config/changes.h"

@@ -1,4 +1,9 @@
-/* WebSocket frames. The input is one direction of a socket. */
+/*
+ * WebSocket frames. The input is one direction of a socket.
+ *
+ * These must hold. Frames end where a separate parser says, whatever the cuts. The router's close
+ * frames read back.
+ */
 #include "support.h"
 
 #include "http/websocket_frames.h"

@@ -7,7 +7,7 @@ import pytest
 from harness import run_kvroute
 from harness.router import REPOSITORY
 
-PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").glob("*.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").rglob("*.md")]
 
 
 @pytest.mark.parametrize("topic", ["options", "metrics"])
