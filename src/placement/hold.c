@@ -105,7 +105,8 @@ static enum hold_reason find_line(const struct holding *holding)
 
     /* A prefill ahead could evict the blocks of warm requests while those wait behind both. */
     bool is_due = holding->request->now_s >= holding->traffic->next_cold_s &&
-                  survey->candidates[survey->chosen].prefilling == 0;
+                  survey->candidates[survey->chosen].prefilling == 0 &&
+                  survey->targets[survey->chosen]->peers.prefilling == 0;
     if (is_cold && (is_behind(holding, HOLD_CACHE) || !(survey->has_cache_room || is_due)))
         return HOLD_CACHE;
     if (!holding->is_told && !hold->is_shared && holding->patience_s == 0)
@@ -169,12 +170,15 @@ static void join_line(const struct holding *holding)
         order_by_patience(holding);
 }
 
-/* Moves on the time at which the next such request is due whether or not there is room. */
+/*
+ * Moves on the time at which the next such request is due whether or not there is room. Replicas
+ * divide the shares among themselves, and each clears its own line.
+ */
 static void use_share(const struct holding *holding)
 {
     struct traffic *traffic = holding->traffic;
     double now_s = holding->request->now_s;
-    double engines = (double)holding->request->pool->count;
+    double engines = (double)holding->request->pool->count / holding->survey->routers;
     if (holding->hold->is_background) {
         double gap_s = MAX(holding->prefill_s / background_share, holding->objective_s);
         traffic->next_background_s = now_s + gap_s / engines;

@@ -287,7 +287,7 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
 
     history_end_use(lease->lease_table->history, &lease->receipt, now_s);
     if (lease->lease_table->outbox)
-        outbox_add_change(lease->lease_table->outbox, lease);
+        outbox_add_end(lease->lease_table->outbox, lease);
     engine_release(lease->target->engine);
     model_release(lease->model);
     *lease = (struct lease){0};

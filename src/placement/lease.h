@@ -32,6 +32,7 @@ struct lease_table {
     /* With --shared-state: where changes are noted, and the other replicas' branches. Else NULL. */
     struct outbox *outbox;
     struct branch *peer_branches;
+    _Atomic uint32_t busy_peers; /* The other replicas that have requests in flight. */
 };
 
 /* Must stay at one address while it is held. All zeros is a lease that is not held. */
@@ -44,6 +45,7 @@ struct lease {
     bool has_doubtful_size; /* Either count is a guess, so the prefill is not timed. */
     struct reuse reuse;
     struct history_receipt receipt;
+    uint64_t prompt_hash; /* Of the last block, if the history has recorded the prompt. */
 
     /* What the judge needs to know of the request. The lease holds a reference to the model. */
     struct model *model;

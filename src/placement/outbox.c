@@ -80,6 +80,20 @@ void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
     note_change_and_unlock(outbox, lease);
 }
 
+void outbox_add_end(struct outbox *outbox, const struct lease *lease)
+{
+    struct posted_placement posted = {
+        .slot = lease->target->slot,
+        .placed_s = clock_now_s(),
+        .ended_prompt = lease->prompt_hash,
+    };
+    pthread_mutex_lock(&outbox->lock);
+    if (posted.ended_prompt != 0 && outbox->placements.length < PLACEMENT_BYTES_MAX &&
+        buffer_reserve(&outbox->placements, sizeof posted))
+        BUFFER_PUSH(&outbox->placements, posted);
+    note_change_and_unlock(outbox, lease);
+}
+
 void outbox_take(struct outbox *outbox, struct buffer *placements, struct changes *changes)
 {
     struct buffer spare = *placements;

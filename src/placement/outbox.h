@@ -8,7 +8,7 @@
 #include "key/routing_key.h"
 #include "placement/lease.h"
 
-/* Followed in memory by its `count` blocks. */
+/* A placement, which is followed in memory by its `count` blocks, or the end of one. */
 struct posted_placement {
     uint32_t slot;
     uint32_t count;
@@ -16,6 +16,7 @@ struct posted_placement {
     uint64_t scope;
     double tokens_per_byte;
     double placed_s;
+    uint64_t ended_prompt; /* Zero unless it is an end, which then came at `placed_s`. */
 };
 
 /* Sets of the targets, by slot, and of the branches whose leases have changed. */
@@ -59,6 +60,9 @@ void outbox_free(struct outbox *outbox);
 /* A lease has been granted. `key` is NULL if the history did not record it. */
 void outbox_add_placement(struct outbox *outbox, const struct lease *lease,
                           const struct routing_key *key, double tokens_per_byte);
+
+/* The lease is being returned. */
+void outbox_add_end(struct outbox *outbox, const struct lease *lease);
 
 /* The lease has changed its target's load. */
 void outbox_add_change(struct outbox *outbox, const struct lease *lease);

@@ -255,6 +255,7 @@ static enum placement_result survey_pool(struct placer *placer,
         .query.length_weight = request->pool->model->traffic.length_weight,
         .query.random = random_next(&placer->random),
         .needs = request->policy->needs,
+        .routers = 1 + placer->placement->lease_table.busy_peers,
     };
     if (request->role == ROLE_PREFILL)
         survey->query.stage = STAGE_PREFILL;
@@ -318,6 +319,8 @@ enum placement_result place(struct placer *placer, const struct placement_reques
         lease->receipt =
             record_prompt(placer->placement->history, key, lease->target,
                           survey.matches[survey.chosen].holder, survey.query.tokens_per_byte);
+    if (lease->receipt.stamp != 0)
+        lease->prompt_hash = key->blocks[key->count - 1].hash;
     if (lease->lease_table->outbox)
         outbox_add_placement(lease->lease_table->outbox, lease,
                              survey.needs & NEEDS_CACHE ? key : NULL, survey.query.tokens_per_byte);

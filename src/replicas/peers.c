@@ -1,5 +1,6 @@
 #include "replicas/peers.h"
 
+#include "base/clock.h"
 #include "metrics/gauge.h"
 #include "placement/peer_load.h"
 
@@ -15,10 +16,12 @@ struct peer {
     bool has_census;
     bool is_discounted;
 
+    uint64_t used[TARGETS_MAX / 64]; /* The slots that have ever had open uses. */
     struct changes told; /* The entries below that count. */
     struct share {
         uint64_t joined; /* Identifies the target that had the slot. */
         struct peer_load load;
+        struct open_uses uses;
     } shares[TARGETS_MAX];
     struct branch branches[BRANCH_SLOTS];
 };
@@ -47,6 +50,37 @@ size_t peers_count_before(const struct peers *peers, uint64_t replica)
     for (size_t i = 0; i < peers->count; i++)
         count += peers->list[i]->replica < replica;
     return count;
+}
+
+struct open_uses *peers_open_uses(struct peers *peers, struct peer *peer,
+                                  const struct shared_target *shared)
+{
+    size_t slot = shared->target->slot;
+    changes_add(peer->used, slot);
+    changes_add(peers->unsettled.targets, slot);
+    return &peer->shares[slot].uses;
+}
+
+static void keep_uses(const struct peers *peers, struct share *share, size_t count)
+{
+    if (share->uses.list.data)
+        open_uses_keep(&share->uses, peers->map->control->placement->history, count, clock_now_s());
+}
+
+static void destroy_peer(const struct peers *peers, struct peer *peer)
+{
+    CHANGES_EACH (slot, peer->used)
+        keep_uses(peers, &peer->shares[slot], 0);
+    free(peer);
+}
+
+static bool is_busy(const struct peer *peer)
+{
+    CHANGES_EACH (slot, peer->told.targets) {
+        if (peer->shares[slot].load.in_flight > 0)
+            return true;
+    }
+    return false;
 }
 
 void peers_take_load(struct peers *peers, struct peer *peer, const struct shared_target *shared,
@@ -92,7 +126,8 @@ static void settle_target(const struct peers *peers, const struct shared_target 
 {
     struct peer_load sum = {0};
     for (size_t i = 0; i < peers->count; i++) {
-        const struct share *share = &peers->list[i]->shares[shared->target->slot];
+        struct share *share = &peers->list[i]->shares[shared->target->slot];
+        keep_uses(peers, share, share->load.in_flight);
         if (share->joined != shared->target->joined)
             continue;
         sum.in_flight += share->load.in_flight;
@@ -129,7 +164,7 @@ void peers_settle(struct peers *peers, double alive_s)
         if (peer->heard_s >= alive_s)
             continue;
         peers_take_census(peers, peer);
-        free(peer);
+        destroy_peer(peers, peer);
         peers->list[i] = peers->list[--peers->count];
         gauge_add(&peers_known, -1);
     }
@@ -141,6 +176,11 @@ void peers_settle(struct peers *peers, double alive_s)
     CHANGES_EACH (slot, peers->unsettled.branches)
         settle_branch(peers, slot);
     peers->unsettled = (struct changes){0};
+
+    uint32_t busy = 0;
+    for (size_t i = 0; i < peers->count; i++)
+        busy += is_busy(peers->list[i]);
+    peers->map->control->placement->lease_table.busy_peers = busy;
 }
 
 static void discount(struct foreign_load *foreign, uint32_t requests)
@@ -168,5 +208,5 @@ void peers_discount_new(struct peers *peers)
 void peers_free(struct peers *peers)
 {
     for (size_t i = 0; i < peers->count; i++)
-        free(peers->list[i]);
+        destroy_peer(peers, peers->list[i]);
 }

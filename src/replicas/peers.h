@@ -5,6 +5,7 @@
 #pragma once
 
 #include "placement/outbox.h"
+#include "replicas/open_uses.h"
 #include "replicas/record.h"
 #include "replicas/target_map.h"
 
@@ -29,6 +30,10 @@ void peers_free(struct peers *peers);
 struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s);
 
 size_t peers_count_before(const struct peers *peers, uint64_t replica);
+
+/* The next settling cuts these down to as many as the peer says that it has in flight there. */
+struct open_uses *peers_open_uses(struct peers *peers, struct peer *peer,
+                                  const struct shared_target *shared);
 
 void peers_take_load(struct peers *peers, struct peer *peer, const struct shared_target *shared,
                      const struct record *record);

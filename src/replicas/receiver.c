@@ -105,7 +105,11 @@ static const char *take_placement(const struct delivery *delivery, struct shared
                               .scope = record->scope};
     shared->stamps[shared->stamp_count++ % PEER_STAMPS_MAX] = history_clock(placement->history) + 1;
     struct history_receipt receipt = record_prompt(placement->history, &key, target, holder, 0);
-    history_end_use(placement->history, &receipt, placed_s);
+    if (delivery->peer && key.count > 0)
+        open_uses_add(peers_open_uses(&receiver->peers, delivery->peer, shared), placement->history,
+                      key.blocks[key.count - 1].hash, &receipt, placed_s);
+    else
+        history_end_use(placement->history, &receipt, placed_s);
     if (receiver->is_warm)
         metrics_record(METRIC_SHARED_DELAY_SECONDS, NO_LABELS, MAX(clock_now_s() - placed_s, 0));
     return NULL;
@@ -123,6 +127,9 @@ static const char *take_news_of_target(const struct delivery *delivery, const st
         return take_placement(delivery, shared, record, happened_s);
     if (record->kind == RECORD_LOAD)
         peers_take_load(&receiver->peers, delivery->peer, shared, record);
+    else if (record->kind == RECORD_END)
+        open_uses_end(peers_open_uses(&receiver->peers, delivery->peer, shared),
+                      receiver->map->control->placement->history, record->prompt, happened_s);
     else if (record->kind == RECORD_RESTART || !receiver->is_warm)
         take_restart(receiver, shared, happened_s);
     return NULL;

@@ -33,6 +33,7 @@ static const struct layout {
     [RECORD_ARRIVAL] = {"arrival", 2, {HASH(target), AGE}},
     [RECORD_FAREWELL] = {"farewell"},
     [RECORD_LMCACHE] = {"lmcache"},
+    [RECORD_END] = {"end", 3, {HASH(target), AGE, HASH(prompt)}},
 };
 
 const char *record_kind_name(enum record_kind kind)

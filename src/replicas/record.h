@@ -26,6 +26,7 @@ enum record_kind {
     RECORD_ARRIVAL = 5,  /* The target is new, though another may have had its name. */
     RECORD_FAREWELL = 6, /* The sender is stopping. */
     RECORD_LMCACHE = 7,
+    RECORD_END = 8, /* A request whose placement was told has ended. */
     RECORD_KIND_COUNT,
 };
 
@@ -43,6 +44,7 @@ struct record {
     uint32_t block_count;
     double tokens_per_byte; /* Zero when read, since all tokens are then fixed ones. */
 
+    uint64_t prompt; /* The hash of its last block. */
     uint64_t branch;
     uint64_t in_flight;
     uint64_t prefilling;

@@ -58,6 +58,13 @@ static void tell_of_placements(struct sender *sender, double now_s)
         const struct posted_placement *posted = take(&sender->untold, sizeof *posted);
         const struct key_block *blocks = take(&sender->untold, posted->count * sizeof *blocks);
         struct shared_target *shared = &sender->map->entries[posted->slot];
+        if (posted->ended_prompt != 0) {
+            if (shared->target)
+                add(sender, &(struct record){RECORD_END, shared->name,
+                                             age_ms(posted->placed_s, now_s),
+                                             .prompt = posted->ended_prompt});
+            continue;
+        }
         if (!shared->target || shared->target->identity != posted->identity) {
             metrics_count(METRIC_SHARED_DROPPED, LABELS("restarted"));
             continue;
