@@ -1,4 +1,4 @@
-/* vllm-project/router's routes for sessions, and for program scheduling with that turned off. */
+/* vllm-project/router's routes for sessions and for program scheduling. */
 #include "admin/admin.h"
 
 #include "base/json.h"
@@ -7,9 +7,16 @@
 void admin_scheduling(struct proxy *proxy, struct http_exchange *exchange)
 {
     struct buffer body = {0};
-    buffer_append_text(&body,
-                       "{\"enabled\":false,\"error\":\"kvroute has no program scheduling\"}");
-    respond(proxy, exchange, 404, "application/json", &body);
+    if (!proxy->router->options->schedules_programs) {
+        buffer_append_text(&body, "{\"enabled\":false,\"error\":\"program scheduling is off "
+                                  "(--enable-program-scheduling)\"}");
+        respond(proxy, exchange, 404, "application/json", &body);
+        return;
+    }
+    buffer_append_text(&body, "{\"enabled\":true");
+    json_add_number(&body, "held", (double)proxy->router->scheduler.held);
+    buffer_append_byte(&body, '}');
+    respond(proxy, exchange, 200, "application/json", &body);
 }
 
 void admin_finish_session(struct proxy *proxy, struct http_exchange *exchange)

@@ -6,6 +6,7 @@
 #include "api/objects.h"
 #include "api/prompt.h"
 #include "api/session.h"
+#include "api/session_hints.h"
 #include "api/settings.h"
 #include "api/tokenize.h"
 #include "base/hash.h"
@@ -160,6 +161,8 @@ static enum inspection_status inspect_json(const struct inspection_input *input,
     bool may_be_edited =
         (input->needs & NEEDS_OUTLINE) || object_types[input->endpoint->creates].naming_member;
     result->is_uneditable = may_be_edited && !outline_read(&result->outline, input->body, root);
+    if (input->needs & NEEDS_SESSION_HINTS)
+        session_hints_find(input, root, &result->key.session);
     return result->outline.members.failed ? INSPECTION_NO_MEMORY : INSPECTION_OK;
 }
 

@@ -520,6 +520,14 @@ struct last_use history_last_use(struct history *history, const struct history_h
     return use;
 }
 
+void history_spend(struct history *history, struct holder holder, uint64_t stamp, uint32_t tokens)
+{
+    struct ledger *ledger = lock_ledger(history, holder);
+    if (ledger)
+        ledger_spend(ledger, stamp, tokens);
+    unlock_ledger(history, holder);
+}
+
 uint64_t history_tokens_since(struct history *history, struct holder holder, double since_s)
 {
     const struct ledger *ledger = lock_ledger(history, holder);

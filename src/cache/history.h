@@ -65,7 +65,10 @@ struct contents {
 
 struct contents history_contents(const struct history *history, struct holder holder);
 
-/* The tokens that are in use at the holder, or have been since that time. */
+/* The session of that record has ended, so that this many of its tokens are not worth keeping. */
+void history_spend(struct history *history, struct holder holder, uint64_t stamp, uint32_t tokens);
+
+/* The unspent tokens that are in use at the holder, or have been since that time. */
 uint64_t history_tokens_since(struct history *history, struct holder holder, double since_s);
 
 /* The request that last used a hit's blocks. */

@@ -37,6 +37,7 @@ static void merge_eras(struct ledger *ledger, struct cache_size size)
         merged->ended_s = merged[1].ended_s;
     merged->tokens += merged[1].tokens;
     merged->open_requests += merged[1].open_requests;
+    merged->spent_tokens += merged[1].spent_tokens;
     ledger->era_count--;
     memmove(&ledger->eras[best + 1], &ledger->eras[best + 2],
             (ledger->era_count - best - 1) * sizeof(struct era));
@@ -96,9 +97,14 @@ struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp)
 uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s)
 {
     uint64_t tokens = 0;
-    for (uint32_t i = 0; i < ledger->era_count; i++)
-        tokens += used_s(&ledger->eras[i]) > since_s ? ledger->eras[i].tokens : 0;
+    for (const struct era *era = ledger->eras; era < ledger->eras + ledger->era_count; era++)
+        tokens += used_s(era) > since_s ? era->tokens - MIN(era->spent_tokens, era->tokens) : 0;
     return tokens;
+}
+
+void ledger_spend(struct ledger *ledger, uint64_t stamp, uint32_t tokens)
+{
+    ledger->eras[find_era(ledger, stamp)].spent_tokens += tokens;
 }
 
 void ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)

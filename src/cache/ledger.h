@@ -30,6 +30,7 @@ struct ledger {
         uint64_t tokens;
         double ended_s;         /* When the latest of its requests ended. */
         uint32_t open_requests; /* Those that have not ended. */
+        uint32_t spent_tokens;  /* Those of sessions that have ended for good. */
     } eras[ERAS_MAX];
 };
 
@@ -60,5 +61,8 @@ void ledger_end_use(struct ledger *ledger, uint64_t stamp, double ended_s);
 double ledger_used_s(const struct ledger *ledger, uint64_t stamp);
 struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp);
 
-/* The tokens that are in use, or have been since that time. */
+/* These tokens of that stamp stay in the cache, but will not be asked for again. */
+void ledger_spend(struct ledger *ledger, uint64_t stamp, uint32_t tokens);
+
+/* The unspent tokens that are in use, or have been since that time. */
 uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s);

@@ -49,7 +49,7 @@
     X(words, wasm_routes, "wasm-middleware-route", NULL, "It belongs to --wasm-middleware.", \
       .is_idle = true) \
     X(text, scheduling_settings, "program-scheduling-config-json", NULL, \
-      "It belongs to --enable-program-scheduling.", .is_idle = true) \
+      "The scheduler learns its own settings.", .is_idle = true) \
     X(choice, rewriter, "request-rewriter", NULL, "Requests are not rewritten.", \
       .choices = "noop", .is_idle = true) \
     X(list, feature_gates, "feature-gates", NULL, \
@@ -71,8 +71,6 @@
     SECTION("Refused, because kvroute lacks what they ask for") \
     X(text, callbacks, "callbacks", NULL, "Python callbacks.", .is_lacking = true) \
     X(text, wasm_path, "wasm-middleware", NULL, "WASM plug-ins.", .is_lacking = true) \
-    X(toggle, schedules_programs, "enable-program-scheduling", NULL, "Program scheduling.", \
-      .is_lacking = true) \
     X(text, encoder_settings, "epd-config", NULL, "The encoder stage.", .is_lacking = true) \
     X(words, split_pairs, "pd-pair", NULL, \
       "Fixed pairs of prefill and decode engines. Run a router for each group that can transfer.", \

@@ -282,6 +282,18 @@ static bool check_guards(const struct options *options, struct problem *problem)
     return true;
 }
 
+/* As in vllm-project/router, the flag overrides the policy. A split fleet holds nothing. */
+static bool follow_program_scheduling(struct options *options, struct problem *problem)
+{
+    if (options->schedules_programs && options->split)
+        options_notice(options, "--enable-program-scheduling has no effect on a split fleet");
+    if (!options->schedules_programs || options->split || strcmp(options->policy, "least_delay") == 0)
+        return true;
+    options_notice(options, "--enable-program-scheduling puts least_delay in place of %s",
+                   options->policy);
+    return option_assign(options, OPTION_policy, SLICE("least_delay"), problem);
+}
+
 bool options_complete(struct options *options, struct problem *problem)
 {
     if (!choose_dialect(options, problem) || !options_fill_defaults(options, problem) ||
@@ -291,7 +303,7 @@ bool options_complete(struct options *options, struct problem *problem)
     options->split = options->split_vllm || options->split_sglang ||
                      slice_starts_with(slice_of(options->policy), "disaggregated_prefill");
     if (!(options->split ? check_split : check_plain)(options, problem) ||
-        !check_engines(options, problem))
+        !check_engines(options, problem) || !follow_program_scheduling(options, problem))
         return false;
     notice_unread(options);
     notice_other_policies(options);

@@ -148,6 +148,8 @@
     X(seconds, hold_max_s, "max-hold", "300", \
       "The longest that a request is held in the router until an engine has room for it; 0 " \
       "sends every request at once.") \
+    X(toggle, schedules_programs, "enable-program-scheduling", NULL, \
+      "Use least_delay whatever --policy says, and take clients' word that a session has ended.") \
     X(size, index_bytes, "index-memory", "32M", \
       "Memory for the history of which engine was sent which prefix.", \
       .memory_percent = 10, .minimum = 4096, .maximum = 0x1p37, .needs_restart = true) \

@@ -12,4 +12,5 @@ enum need {
     NEEDS_RINGS = 1 << 7,
     NEEDS_OUTLINE = 1 << 8, /* The body is going to be edited. */
     NEEDS_SESSION_TABLE = 1 << 9,
+    NEEDS_SESSION_HINTS = 1 << 10,
 };

@@ -30,6 +30,10 @@ struct session {
     struct buffer hash_key;   /* vllm-project/router's key string; empty if there is no id. */
     uint64_t id_hash;         /* Of the id in that key, whatever its source; or zero. */
     uint64_t chat;            /* A hash of a chat's session_params.session_id, or zero. */
+
+    /* Only under --enable-program-scheduling. */
+    uint64_t hinted_id; /* A hash, or zero. */
+    bool is_last_turn;
 };
 
 static inline uint64_t session_id_hash(struct slice id)

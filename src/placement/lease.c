@@ -285,6 +285,9 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     judge_end(lease, now_s);
     pthread_mutex_unlock(&lease->lease_table->lock);
 
+    if (lease->is_last_turn && lease->receipt.stamp != 0)
+        history_spend(lease->lease_table->history, lease->receipt.holder, lease->receipt.stamp,
+                      lease->prompt_tokens);
     history_end_use(lease->lease_table->history, &lease->receipt, now_s);
     if (lease->lease_table->outbox)
         outbox_add_end(lease->lease_table->outbox, lease);

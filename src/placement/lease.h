@@ -58,6 +58,7 @@ struct lease {
     double first_token_s;
     uint32_t output_tokens;
 
+    bool is_last_turn;  /* Its client says that no request will follow on from it. */
     bool is_open_ended; /* The client decides how long it lasts, so that says nothing of speed. */
 
     double arrived_s; /* The request, at the router. */

@@ -54,6 +54,22 @@ void placement_finish_session(struct placement *placement, struct slice id)
     uint64_t id_hash = session_id_hash(id);
     pthread_mutex_lock(&placement->lease_table.lock);
     sessions_finish(placement->sessions, id_hash);
+    struct last_turn turn = last_turns_take(&placement->last_turns, id_hash);
+    pthread_mutex_unlock(&placement->lease_table.lock);
+    if (turn.stamp != 0)
+        history_spend(placement->history, turn.holder, turn.stamp, turn.tokens);
+}
+
+static void follow_hints(struct placement *placement, const struct session *session,
+                         struct lease *lease)
+{
+    lease->is_last_turn = session->is_last_turn;
+    if (session->hinted_id == 0)
+        return;
+    struct last_turn turn = {session->hinted_id, lease->receipt.holder, lease->receipt.stamp,
+                             session->is_last_turn ? 0 : lease->prompt_tokens};
+    pthread_mutex_lock(&placement->lease_table.lock);
+    *last_turns_slot(&placement->last_turns, turn.session_id) = turn;
     pthread_mutex_unlock(&placement->lease_table.lock);
 }
 
@@ -319,8 +335,10 @@ enum placement_result place(struct placer *placer, const struct placement_reques
         lease->receipt =
             record_prompt(placer->placement->history, key, lease->target,
                           survey.matches[survey.chosen].holder, survey.query.tokens_per_byte);
-    if (lease->receipt.stamp != 0)
+    if (lease->receipt.stamp != 0) {
         lease->prompt_hash = key->blocks[key->count - 1].hash;
+        follow_hints(placer->placement, &request->key->session, lease);
+    }
     if (lease->lease_table->outbox)
         outbox_add_placement(lease->lease_table->outbox, lease,
                              survey.needs & NEEDS_CACHE ? key : NULL, survey.query.tokens_per_byte);

@@ -13,6 +13,7 @@
 #include "fleet/view.h"
 #include "placement/explanation.h"
 #include "placement/hold.h"
+#include "placement/last_turns.h"
 #include "placement/lease.h"
 #include "placement/quarantine.h"
 #include "placement/shortlist.h"
@@ -35,6 +36,7 @@ struct placement {
     struct sessions *sessions;
     struct lease_table lease_table;
     struct recent_targets recent_targets;
+    struct last_turns last_turns;
 
     _Atomic bool feeds_have_matched;
     _Atomic uint32_t

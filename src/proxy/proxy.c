@@ -26,6 +26,8 @@ bool router_read_settings(struct router *router, const struct options *options,
     router->connector = connector_select(options);
     if (router->connector)
         router->needs |= NEEDS_OUTLINE;
+    if (options->schedules_programs)
+        router->needs |= NEEDS_SESSION_HINTS;
     if (options->may_skip_prefill)
         router->needs |= NEEDS_PROMPT | NEEDS_CACHE;
     if (options->recording_path || options->explain_misses)

@@ -305,7 +305,6 @@ def test_each_harmless_flag_gets_one_notice(engine, start_router):
         ("--feature-gates A=false,SemanticCache=TRUE", "semantic cache"),
         ("--wasm-middleware plugin.wasm", "WASM"),
         ("--worker-urls grpc://127.0.0.1:1", "gRPC"),
-        ("--enable-program-scheduling", "Program scheduling"),
         ("--epd-config {}", "encoder stage"),
         ("--pd-pair a=b", "pairs"),
         ("--kv-connector mooncake-v2", "mooncake-v2"),
