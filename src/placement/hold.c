@@ -94,6 +94,11 @@ static enum room room_wanted(const struct holding *holding)
     return hold->is_flooding || is_excess(holding) ? ROOM_SPARE : ROOM_USUAL;
 }
 
+static double proven_patient_s(const struct holding *holding)
+{
+    return holding->hold->arrived_s + proven_patience * holding->patience_s;
+}
+
 static enum hold_reason find_line(const struct holding *holding)
 {
     const struct survey *survey = holding->survey;
@@ -105,11 +110,13 @@ static enum hold_reason find_line(const struct holding *holding)
 
     /* A prefill ahead could evict the blocks of warm requests while those wait behind both. */
     bool is_due = holding->request->now_s >= holding->traffic->next_cold_s &&
-                  survey->candidates[survey->chosen].prefilling == 0 &&
-                  survey->targets[survey->chosen]->peers.prefilling == 0;
+                  survey->candidates[survey->chosen].prefilling == 0;
     if (is_cold && (is_behind(holding, HOLD_CACHE) || !(survey->has_cache_room || is_due)))
         return HOLD_CACHE;
-    if (!holding->is_told && !hold->is_shared && holding->patience_s == 0)
+
+    /* The window that suits other clients' timeout may be far less than the engines can serve. */
+    bool may_time_out = holding->patience_s > 0 && holding->request->now_s < proven_patient_s(holding);
+    if (!holding->is_told && !hold->is_shared && !may_time_out)
         return HOLD_NONE;
 
     /* Whoever has waited for the cache does not start again at the end of another line. */
@@ -124,7 +131,7 @@ static enum hold_reason find_line(const struct holding *holding)
 static void order_by_patience(const struct holding *holding)
 {
     struct hold *hold = holding->hold;
-    double proven_s = hold->arrived_s + proven_patience * holding->patience_s;
+    double proven_s = proven_patient_s(holding);
     if (holding->request->now_s >= proven_s)
         return;
     hold->turn = turn_gap_s - hold->arrived_s;

@@ -15,6 +15,9 @@ static const double silent_share = 0.25;
 /* A full batch makes each token about this much slower than an empty one. More is queueing. */
 static const double batch_slowdown = 4;
 
+/* A reply that is no more than this much slower than at best has hardly been delayed by load. */
+static const double slight_slowdown = 1.5;
+
 /* The window aims to use this share of the clients' patience, since lengths vary. */
 static const double patience_share = 0.5;
 
@@ -100,17 +103,21 @@ static void correct_slow_guess(const struct lease *lease, double taken_s)
                            lease->lease_table->grants);
 }
 
-static void learn_from_whole_reply(const struct lease *lease, double now_s)
+static void learn_least_token_time(const struct lease *lease, double taken_s)
 {
     struct request_window *window = &lease->target->load.window;
-    const struct options *options = lease->lease_table->options;
-    double taken_s = now_s - lease->granted_s;
     double token_s = taken_s / MAX(lease->output_tokens, 1);
     if (window->least_token_s == 0 || token_s < window->least_token_s)
         window->least_token_s = token_s;
     else if (lease->company <= requests_min)
         window->least_token_s += (token_s - window->least_token_s) / 4;
+}
 
+static void learn_from_whole_reply(const struct lease *lease, double now_s)
+{
+    const struct request_window *window = &lease->target->load.window;
+    const struct options *options = lease->lease_table->options;
+    double taken_s = now_s - lease->granted_s;
     if (lease->keeps_order && lease->output_tokens > 0)
         correct_slow_guess(lease, taken_s);
 
@@ -122,12 +129,28 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
         narrow(lease, MAX(allowed_s / taken_s, 0.5));
 }
 
+static bool was_hardly_delayed(const struct lease *lease, double now_s)
+{
+    if (lease->streamed)
+        return lease->first_token_s - lease->granted_s <= short_queue_s;
+    double best_s = lease->target->load.window.least_token_s * MAX(lease->output_tokens, 1);
+    return now_s - lease->granted_s <= slight_slowdown * best_s;
+}
+
 void window_note_success(const struct lease *lease, double now_s)
 {
     struct request_window *window = &lease->target->load.window;
+    if (!lease->streamed)
+        learn_least_token_time(lease, now_s - lease->granted_s);
+
+    /* Such a reply shows that the timeouts in its company came from asking too much, not from load. */
     double limit_s = patience_s(&lease->model->traffic.patience, now_s);
-    if (limit_s == 0 || now_s - lease->granted_s < limit_s)
+    bool was_in_time = limit_s == 0 || now_s - lease->granted_s < limit_s;
+    bool clears_load = !was_in_time && was_hardly_delayed(lease, now_s);
+    if (was_in_time || clears_load)
         window->good_company += (lease->company - window->good_company) / 32;
+    if (clears_load && window->requests > 0)
+        window->requests = MAX(window->requests, crowded_factor * lease->company + requests_min);
 
     if (limit_s > 0)
         learn_from_patience(lease, limit_s, now_s);

@@ -210,7 +210,8 @@ def in_string(**hints):
 def test_a_finished_session_makes_room(engine, start_taught, fields, headers):
     router = start_taught(enable_program_scheduling=True, policy="cache_aware")
     assert router.get("/scheduling/diagnostics").json() == {"enabled": True, "held": 0}
-    assert fill_cache(router, engine, fields, headers)[0].json() == prompt(RESIDENTS[0], **fields)
+    ours, *_ = fill_cache(router, engine, fields, headers)
+    assert ours.json() == prompt(RESIDENTS[0], stream=True, **fields)
     begin_held(router, prompt("cold"))
 
     assert router.post("/finish_session?session_id=another", b"").status == 200

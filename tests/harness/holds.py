@@ -22,11 +22,11 @@ def name_of(exchange):
     return re.search(rb'"content": "(\w+)', exchange.body)[1].decode()
 
 
-def state_cache_size(engine):
+def state_cache_size(engine, **figures):
     """Call this before the router starts."""
     cards = [card | {"max_model_len": CACHE_TOKENS} for card in engine.cards()]
     engine.routes["/v1/models"] = lambda probe: probe.reply({"data": cards})
-    engine.routes["/metrics"] = vllm_metrics(blocks=CACHE_TOKENS // 16)
+    engine.routes["/metrics"] = vllm_metrics(blocks=CACHE_TOKENS // 16, **figures)
 
 
 def waits_for(router, body):
@@ -46,10 +46,13 @@ def teach_reuse(router, engine):
 
 
 def fill_cache(router, engine, fields=None, headers=()):
-    """Returns the residents' open exchanges. The fields and headers go with the first of them."""
+    """Returns the residents' open exchanges. The fields and headers go with the first of them.
+
+    They are streams with no first token yet, so no cold prompt gets a turn without room.
+    """
     exchanges = []
     for name in RESIDENTS:
-        router.begin(CHAT, prompt(name, **(fields or {})), headers)
+        router.begin(CHAT, prompt(name, stream=True, **(fields or {})), headers)
         exchanges.append(engine.next_exchange())
         fields, headers = None, ()
     return exchanges

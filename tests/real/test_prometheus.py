@@ -1,6 +1,7 @@
 """A real Prometheus scrapes the router, and answers our own queries and the upstreams'."""
 
 import math
+import re
 from itertools import count
 
 import pytest
@@ -17,7 +18,9 @@ from harness import (
     wait_until,
     worker_urls,
 )
+from harness.holds import begin_held, fill_cache, prompt, state_cache_size, teach_reuse
 from harness.monitoring import alert_queries, panel_queries
+from harness.router import REPOSITORY
 
 # Panels that a sound fleet leaves empty. A fleet that loses an engine fills all but the last.
 TROUBLES = {"Errors", "Retries", "Failed attempts", "Caches lost"}
@@ -87,6 +90,32 @@ def test_production_stacks_dashboard_gets_true_values(
 
     # The autoscalers' query for backlog takes in every series of this name.
     assert prometheus.values("sum by (namespace) (vllm:num_requests_waiting)") == [7]
+
+
+def test_the_queries_for_backlog_add_held_requests_to_the_engines(
+    engine, start_router, start_prometheus
+):
+    state_cache_size(engine, waiting=7)
+    router = start_router(worker_urls(engine))
+    prometheus = start_prometheus(router=router.port, engine=engine.port)
+    page = (REPOSITORY / "docs" / "monitoring.md").read_text()
+    documented = re.findall(r"`(sum\(.*waiting.*?\))`", page.replace("NAME", MODEL))
+    queries = [*documented, "sum by (namespace) (vllm:num_requests_waiting)"]
+    assert len(queries) == 3
+    for query in queries:
+        prometheus.wait_for(query, [7])
+
+    teach_reuse(router, engine)
+    fill_cache(router, engine)
+    clients = [begin_held(router, prompt(f"cold{number}")) for number in range(3)]
+    for query in queries:
+        prometheus.wait_for(query, [10])
+    prometheus.wait_for("kvroute_requests_queued - kvroute_requests_held", [3])
+
+    for client in clients:
+        client.close()
+    for query in queries:
+        prometheus.wait_for(query, [7])
 
 
 def test_one_request_for_a_model_with_no_engine_shows_in_the_rate_that_scales_from_zero(
