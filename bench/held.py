@@ -60,7 +60,9 @@ def read_counts(port: int, reason: str) -> tuple[int, int]:
 def measure(build: Path, reason: str, requests: int) -> list[str]:
     flags, is_stream = CASES[reason]
     with ExitStack() as cleanup:
-        ports = serve_engines(build, [f"--engines={ENGINES}", f"--kv-tokens={CACHE_TOKENS}"], cleanup)
+        ports = serve_engines(
+            build, [f"--engines={ENGINES}", f"--kv-tokens={CACHE_TOKENS}"], cleanup
+        )
         router = launch(KVROUTE.variant(reason, *flags), build, Fleet(ports, CACHE_TOKENS), cleanup)
         if reason == "cache_room":
             teach_reuse(router.port)

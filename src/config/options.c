@@ -287,7 +287,8 @@ static bool follow_program_scheduling(struct options *options, struct problem *p
 {
     if (options->schedules_programs && options->split)
         options_notice(options, "--enable-program-scheduling has no effect on a split fleet");
-    if (!options->schedules_programs || options->split || strcmp(options->policy, "least_delay") == 0)
+    if (!options->schedules_programs || options->split ||
+        strcmp(options->policy, "least_delay") == 0)
         return true;
     options_notice(options, "--enable-program-scheduling puts least_delay in place of %s",
                    options->policy);

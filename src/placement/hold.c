@@ -115,7 +115,8 @@ static enum hold_reason find_line(const struct holding *holding)
         return HOLD_CACHE;
 
     /* The window that suits other clients' timeout may be far less than the engines can serve. */
-    bool may_time_out = holding->patience_s > 0 && holding->request->now_s < proven_patient_s(holding);
+    bool may_time_out =
+        holding->patience_s > 0 && holding->request->now_s < proven_patient_s(holding);
     if (!holding->is_told && !hold->is_shared && !may_time_out)
         return HOLD_NONE;
 

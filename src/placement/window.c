@@ -143,7 +143,8 @@ void window_note_success(const struct lease *lease, double now_s)
     if (!lease->streamed)
         learn_least_token_time(lease, now_s - lease->granted_s);
 
-    /* Such a reply shows that the timeouts in its company came from asking too much, not from load. */
+    /* Such a reply shows that the timeouts in its company came from asking too much, not from load.
+     */
     double limit_s = patience_s(&lease->model->traffic.patience, now_s);
     bool was_in_time = limit_s == 0 || now_s - lease->granted_s < limit_s;
     bool clears_load = !was_in_time && was_hardly_delayed(lease, now_s);

@@ -17,7 +17,7 @@ struct peer {
     bool is_discounted;
 
     uint64_t used[TARGETS_MAX / 64]; /* The slots that have ever had open uses. */
-    struct changes told; /* The entries below that count. */
+    struct changes told;             /* The entries below that count. */
     struct share {
         uint64_t joined; /* Identifies the target that had the slot. */
         struct peer_load load;

@@ -60,9 +60,9 @@ static void tell_of_placements(struct sender *sender, double now_s)
         struct shared_target *shared = &sender->map->entries[posted->slot];
         if (posted->ended_prompt != 0) {
             if (shared->target)
-                add(sender, &(struct record){RECORD_END, shared->name,
-                                             age_ms(posted->placed_s, now_s),
-                                             .prompt = posted->ended_prompt});
+                add(sender,
+                    &(struct record){RECORD_END, shared->name, age_ms(posted->placed_s, now_s),
+                                     .prompt = posted->ended_prompt});
             continue;
         }
         if (!shared->target || shared->target->identity != posted->identity) {

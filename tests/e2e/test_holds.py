@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 
@@ -218,3 +219,16 @@ def test_a_finished_session_makes_room(engine, start_taught, fields, headers):
     assert waits_for(router, prompt("cold")) == "cache_room"
     assert router.post("/finish_session?session_id=ours", b"").status == 200
     assert name_of(engine.next_exchange()) == "cold"
+
+
+@pytest.mark.parametrize(("expected_resume", "reason"), [(True, "cache_room"), (False, None)])
+def test_a_last_turn_leaves_nothing_worth_keeping(engine, start_taught, expected_resume, reason):
+    router = start_taught(enable_program_scheduling=True)
+    for _ in range(2):
+        time.sleep(1)  # After returns from such pauses, idle blocks are kept for as long.
+        teach_reuse(router, engine)
+
+    ours, *_ = fill_cache(router, engine, in_string(expected_resume=expected_resume))
+    answer(ours)
+    router.wait_for_metric("kvroute_requests_in_flight", len(RESIDENTS) - 1)
+    assert waits_for(router, prompt("cold")) == reason
