@@ -67,6 +67,9 @@ static void end_job(struct store *store, int64_t job, const char *status, struct
     if (sql_commit(store))
         log_info("%.*s", SLICE_PRINT(buffer_slice(&summary)));
     buffer_free(&summary);
+
+    /* The write-ahead log would still hold the job's key. */
+    sqlite3_wal_checkpoint_v2(store->database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 }
 
 static void add_result_file(struct store *store, int64_t job, const char *kind,

@@ -165,7 +165,10 @@ static enum placement_result choose_and_reserve(struct placement *placement,
         survey_forecast(survey, request);
         if (has_session)
             survey_sessions(survey, placement->sessions, request);
-        survey->query.sharers = lease_table_sharers(lease_table, survey->branch_hash);
+
+        /* A job's lines with one prefix come together, so a copy would serve no later ones. */
+        if (!request->hold || !request->hold->is_batch)
+            survey->query.sharers = lease_table_sharers(lease_table, survey->branch_hash);
         survey->query.turn = *turn;
         choice = policy->choose(&survey->query);
     }

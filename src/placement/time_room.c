@@ -10,7 +10,7 @@ static const struct {
     double work; /* The most prefill that may have been sent to the engine, or planned for it. */
     double harm; /* The most replies that the request may push past the per-token objective. */
 } limits[] = {
-    [ROOM_QUIET] = {0.6, INFINITY},
+    [ROOM_QUIET] = {0.3, INFINITY},
     [ROOM_USUAL] = {0.2, INFINITY},
     [ROOM_SPARE] = {0.02, 0.5},
     [ROOM_IDLE] = {0.02, 0.02},
@@ -25,7 +25,7 @@ static const double free_share_min = 0.25;
 /* A request is tied to its engine by a cached prefix that saves this much. */
 static const double tie_min = 0.02;
 
-/* A policy that ignores backlogs may choose an engine this many times as full as usual room. */
+/* A policy that ignores backlogs, or a job's tied line, may use this many times the room. */
 static const double chosen_fullness_max = 2;
 
 void survey_windows(struct survey *survey, const struct placement_request *request)
@@ -127,7 +127,8 @@ bool background_has_room(const struct holding *holding)
         return false;
     double quiet_s = holding->request->now_s - holding->traffic->foreground_s;
     if (quiet_s > quiet_after * holding->objective_s)
-        return fullness(holding, survey->chosen, ROOM_QUIET) < 1 && has_room(holding, ROOM_USUAL);
+        return fullness(holding, survey->chosen, ROOM_QUIET) < chosen_fullness_max &&
+               has_room(holding, ROOM_USUAL);
 
     double free_engines = 0;
     for (size_t i = 0; i < survey->query.count; i++)

@@ -298,8 +298,8 @@ def test_a_tenant_sees_only_its_own_and_keeps_its_limits(engine, start, tmp_path
 
 def test_where_only_engines_check_keys_each_key_is_an_owner(api, folder):
     assert_apart(Batches(api.router, "secret-of-one"), api)
-    api.router.stop()
-    assert b"secret-of-one" not in (folder / "batches.sqlite").read_bytes()
+    stored = b"".join(path.read_bytes() for path in folder.glob("batches.sqlite*"))
+    assert b"completed" in stored and b"secret-of-one" not in stored
 
 
 def test_a_job_cannot_borrow_the_engines_key(start):
