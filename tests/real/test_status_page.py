@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, worker_urls
+from harness.batches import Batches, line, prompt_of, repeat_prompt
 from harness.split import prefilled, ranked_metrics
 from harness.waiting import PATIENCE_SECS
 
@@ -344,3 +345,14 @@ def test_it_works_under_a_prefix_on_a_phone_and_in_the_dark(engine, start_router
             assert box["x"] + box["width"] <= narrow["width"]
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_it_shows_the_progress_of_batch_jobs(engine, start_router, visit):
+    engine.script = lambda exchange: prompt_of(exchange) == "never" or repeat_prompt(exchange)
+    api = Batches(start_router(worker_urls(engine), enable_batch_api=True))
+    page = visit(api.router)
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#batches")).to_be_hidden()
+
+    job = api.start([line(name, chat(name, model=MARKUP)) for name in ("one", "two", "never")])
+    expect(page.locator("#batches")).to_contain_text(f"{job}{MARKUP}, in progress2of 3")

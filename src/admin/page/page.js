@@ -1,6 +1,7 @@
 // Polls the router, and draws its totals and the state of the connection.
 
 import { ask, Refusal } from "./api.js";
+import { drawBatches } from "./batches.js";
 import { drawCharts } from "./charts.js";
 import { drawDrainNotices, watchDrainButtons } from "./drains.js";
 import { drawEngines } from "./engines.js";
@@ -8,6 +9,7 @@ import { refreshRequests } from "./requests.js";
 import { count, drawBars, duration, find, setText, words } from "./view.js";
 
 /**
+ * @import { Batches } from "./batches.js"
  * @import { Engine } from "./engines.js"
  * @typedef {{role?: string, algorithm: string, decision: string, reason: string,
  *   value: number}} Tally
@@ -20,7 +22,7 @@ import { count, drawBars, duration, find, setText, words } from "./view.js";
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
  *   prompt_tokens: {cause: string, value: number}[],
  *   decisions: Tally[], leg_decisions: Tally[],
- *   engines: Engine[]}} Status
+ *   batches: Batches | null, engines: Engine[]}} Status
  */
 
 const POLL_MS = 1000;
@@ -120,6 +122,7 @@ async function refresh() {
     drawDrainNotices(status);
     drawCharts(status);
     drawTotals(status);
+    drawBatches(status.batches);
     drawEngines(status.engines, status.tracks_cache);
     find("main").hidden = false;
     lastHeard = new Date().toLocaleTimeString("en-GB");
