@@ -119,17 +119,20 @@ bool key_sets_equal(const struct key_set *left, const struct key_set *right)
     return slice_equal(buffer_slice(&left->digests), buffer_slice(&right->digests));
 }
 
-bool key_set_has(const struct key_set *set, struct slice key)
+bool key_set_has_digest(const struct key_set *set, const struct key_digest *digest)
 {
-    struct key_digest digest;
-    if (key.length == 0 || key_set_count(set) == 0 || !key_digest_make(key, &digest))
-        return false;
-
     const struct key_digest *known = (const void *)set->digests.data;
     bool found = false;
     for (size_t i = 0; i < key_set_count(set); i++)
-        found |= key_digests_equal(&known[i], &digest);
+        found |= key_digests_equal(&known[i], digest);
     return found;
+}
+
+bool key_set_has(const struct key_set *set, struct slice key)
+{
+    struct key_digest digest;
+    return key.length > 0 && key_set_count(set) > 0 && key_digest_make(key, &digest) &&
+           key_set_has_digest(set, &digest);
 }
 
 void key_set_free(struct key_set *set)

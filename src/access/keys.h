@@ -43,6 +43,7 @@ bool key_set_salvage_file(struct key_set *set, const char *path);
 
 bool key_sets_equal(const struct key_set *left, const struct key_set *right);
 bool key_set_has(const struct key_set *set, struct slice key);
+bool key_set_has_digest(const struct key_set *set, const struct key_digest *digest);
 
 static inline size_t key_set_count(const struct key_set *set)
 {

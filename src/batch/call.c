@@ -45,7 +45,7 @@ void call_end(struct call *call)
 
     release(call);
     free(call->owner);
-    free(call->authorization);
+    buffer_free(&call->credential);
     free(call->target);
     buffer_free(&call->body);
     buffer_free(&call->reply);
@@ -125,23 +125,24 @@ static bool read_id(struct call *call, struct slice path, const char *ending)
 }
 
 /* Where the router knows no names for its clients, each key is an owner. */
-static char *name_owner(const struct http_request *request, const struct tenant *tenant)
+static bool identify(struct call *call, const struct http_request *request,
+                     const struct tenant *tenant)
 {
-    char name[sizeof TENANT_OWNER + TENANT_NAME_BYTES_MAX + 2 * sizeof(struct key_digest)] = "key:";
-    if (tenant) {
-        snprintf(name, sizeof name, TENANT_OWNER "%s", tenant->name);
-        return strdup(name);
-    }
-
     struct slice key = key_shown_in(request->head.headers);
     struct key_digest digest;
-    if (request->credential_is_ours || key.length == 0)
-        return strdup("");
-    if (!key_digest_make(key, &digest))
-        return NULL;
-    for (size_t i = 0; i < sizeof digest.bytes; i++)
-        snprintf(name + strlen("key:") + 2 * i, 3, "%02x", digest.bytes[i]);
-    return strdup(name);
+    if (key.length > 0 && !key_digest_make(key, &digest))
+        return false;
+    if (request->credential_is_ours)
+        call->key_digest = key_digest_write(&digest);
+    client_write_own_credential(call->proxy->router->options, request, &call->credential);
+
+    char name[sizeof TENANT_OWNER + TENANT_NAME_BYTES_MAX + sizeof call->key_digest] = "";
+    if (tenant)
+        snprintf(name, sizeof name, TENANT_OWNER "%s", tenant->name);
+    else if (!request->credential_is_ours && key.length > 0)
+        snprintf(name, sizeof name, "key:%s", key_digest_write(&digest).text);
+    call->owner = strdup(name);
+    return call->owner && !call->credential.failed;
 }
 
 struct call *call_begin(struct proxy *proxy, struct http_exchange *exchange, const char *ending)
@@ -167,14 +168,12 @@ struct call *call_begin(struct proxy *proxy, struct http_exchange *exchange, con
         .store = &router->batches->store,
         .proxy = proxy,
         .exchange = exchange,
-        .owner = name_owner(request, tenant),
-        .authorization = slice_duplicate(client_own_credential(router->options, request)),
         .target = slice_duplicate(request->target),
         .file = -1,
     };
-    tenant_release(tenant);
-    if (!call->owner || !call->authorization || !call->target)
+    if (!identify(call, request, tenant) || !call->target)
         call_fail(call, 503, "the router is out of memory");
+    tenant_release(tenant);
     if (!client_may_use_engines(router, exchange))
         call_fail(call, 401, "the API key is missing or not valid");
     if (ending)

@@ -29,7 +29,8 @@ struct call {
 
     /* Copied from the request, which goes when its client does. */
     char *owner;
-    char *authorization; /* What engines are to be shown, or empty for the router's own key. */
+    struct key_digest_text key_digest; /* Empty unless the router lists the client's key. */
+    struct buffer credential;          /* Otherwise the header that has the key, if any. */
     char *target;
     char id[STORE_ID_BYTES]; /* Of the file or job that the path names. */
     struct buffer body;

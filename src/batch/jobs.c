@@ -190,13 +190,14 @@ static void create_job(struct call *call)
     if (call->status == 0 && read_creation(call, &creation) && check_creation(call, &creation)) {
         store_make_id(call->id, "batch_");
         sql_run(call->store,
-                "INSERT INTO jobs (id, owner, authorization, endpoint, completion_window, metadata,"
-                " output_life_s, input_file, status, created_at, expires_at)"
-                " VALUES (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), ?7, ?8, 'validating', ?9, ?9 + ?10)",
-                WITH(SQL_TEXT(call->id), SQL_TEXT(call->owner), SQL_TEXT(call->authorization),
+                "INSERT INTO jobs (id, owner, credential, endpoint, completion_window, metadata,"
+                " output_life_s, input_file, status, created_at, expires_at, key_digest) VALUES"
+                " (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), ?7, ?8, 'validating', ?9, ?9 + ?10, ?11)",
+                WITH(SQL_TEXT(call->id), SQL_TEXT(call->owner), SQL_BUFFER(&call->credential),
                      SQL_TEXT(creation.endpoint), {creation.window}, SQL_BUFFER(&creation.metadata),
                      SQL_NUMBER(creation.output_life_s), {creation.input_file},
-                     SQL_NUMBER(clock_unix_s()), SQL_NUMBER(creation.window_s)));
+                     SQL_NUMBER(clock_unix_s()), SQL_NUMBER(creation.window_s),
+                     SQL_TEXT(call->key_digest.text)));
         call->batches->runner.has_news = true;
         describe_job(call);
     }

@@ -59,6 +59,13 @@ static bool is_outage(const struct line *line)
     return is_down;
 }
 
+static void count_failure(struct line *line)
+{
+    line->is_postponed = ++line->failures < FAILURES_MAX;
+    line->delay_s = MIN(exp2((double)line->failures - 1),
+                        (double)router_of(line)->options->backoff_ms_max / 1000);
+}
+
 static void judge(struct line *line)
 {
     int status = line->status;
@@ -67,10 +74,8 @@ static void judge(struct line *line)
     if (status == 429 || status == 503 || ((is_failure || status == 404) && is_outage(line))) {
         line->is_postponed = true;
         pause_job(line->active, 0);
-    } else if (is_failure && ++line->failures < FAILURES_MAX) {
-        line->is_postponed = true;
-        line->delay_s = MIN(exp2((double)line->failures - 1),
-                            (double)router_of(line)->options->backoff_ms_max / 1000);
+    } else if (is_failure) {
+        count_failure(line);
     }
 }
 
@@ -146,8 +151,7 @@ static bool make_head(const struct job_terms *terms, size_t length, struct http_
     buffer_printf(&text, "POST %s HTTP/1.1\r\n", terms->endpoint->route);
     http_write_header(&text, "content-type", SLICE("application/json"));
     http_write_number_header(&text, "content-length", length);
-    if (terms->authorization[0])
-        http_write_header(&text, "authorization", slice_of(terms->authorization));
+    buffer_append_text(&text, terms->credential);
     buffer_append_text(&text, "\r\n");
 
     struct http_reader reader = {0};
@@ -193,19 +197,25 @@ static bool start_request(struct line *line, struct tenant *tenant)
     return true;
 }
 
-void line_start(struct line *line)
+void line_start(struct line *line, bool is_key_refused)
 {
-    /* A tenant that has left the tenants file may be put back, so its lines wait. */
     const struct router *router = router_of(line);
     struct slice owner = slice_of(line->active->terms.owner);
     bool needs_tenant = slice_skip(&owner, TENANT_OWNER);
     struct tenant *tenant = needs_tenant ? tenants_find(router->tenants, owner) : NULL;
 
-    if (line->body.length > MIN(router->options->body_bytes_max, router->body_budget.limit / 2)) {
+    if (is_key_refused || (needs_tenant && !tenant)) {
+        /* The key may be missing only while its file is written, so the line gets more tries. */
+        fail(line, "invalid_api_key",
+             "the key that created the batch has been revoked, or has expired");
+        count_failure(line);
+        hand_in(line);
+    } else if (line->body.length >
+               MIN(router->options->body_bytes_max, router->body_budget.limit / 2)) {
         fail(line, "request_too_large",
              "the request body is over --max-payload-size, or half of --max-buffered-bytes");
         hand_in(line);
-    } else if ((needs_tenant && !tenant) || !start_request(line, tenant)) {
+    } else if (!start_request(line, tenant)) {
         line->is_postponed = true;
         pause_job(line->active, 0);
         hand_in(line);

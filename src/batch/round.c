@@ -6,8 +6,7 @@
 void job_terms_free(struct job_terms *terms)
 {
     free(terms->owner);
-    free(terms->authorization);
-    free(terms->model);
+    free(terms->credential);
     *terms = (struct job_terms){0};
 }
 
@@ -16,7 +15,7 @@ static void list_jobs(struct round *round, struct store *store)
 {
     sqlite3_stmt *rows = sql_rows(
         store,
-        "SELECT number, endpoint, owner, authorization, model ->> '$', completed > 0 FROM"
+        "SELECT number, endpoint, owner, credential, key_digest, completed > 0 FROM"
         " (SELECT *, row_number() OVER (PARTITION BY owner, model ORDER BY number) AS turn"
         "  FROM jobs WHERE ended_at IS NULL AND status = 'in_progress') WHERE turn <= 4"
         " ORDER BY row_number() OVER (PARTITION BY owner ORDER BY turn, number), number LIMIT ?",
@@ -27,11 +26,11 @@ static void list_jobs(struct round *round, struct store *store)
             .number = sqlite3_column_int64(rows, 0),
             .endpoint = endpoint_find(slice_of(sql_column(rows, 1))),
             .owner = strdup(sql_column(rows, 2)),
-            .authorization = strdup(sql_column(rows, 3)),
-            .model = strdup(sql_column(rows, 4)),
+            .credential = strdup(sql_column(rows, 3)),
             .has_succeeded = sqlite3_column_int(rows, 5),
         };
-        if (!terms->owner || !terms->authorization || !terms->model)
+        terms->has_listed_key = key_digest_read(slice_of(sql_column(rows, 4)), &terms->key_digest);
+        if (!terms->owner || !terms->credential)
             store_fail(store, "list the jobs");
     }
 }

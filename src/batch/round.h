@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "access/keys.h"
 #include "batch/lines.h"
 #include "batch/upkeep.h"
 
@@ -17,9 +18,10 @@ struct job_terms {
     int64_t number;
     const struct endpoint *endpoint;
     char *owner;
-    char *authorization; /* Empty if the lines go with the router's own key for the engines. */
-    char *model;         /* Empty if they name none. */
-    bool has_succeeded;  /* In at least one line. */
+    char *credential; /* A header line, or empty if the lines go with the engines' key. */
+    bool has_listed_key;
+    struct key_digest key_digest;
+    bool has_succeeded; /* In at least one line. */
 };
 
 struct round {

@@ -65,6 +65,7 @@ static void drop_job(struct active_job *job)
     lines_destroy(&job->ready);
     job->runner->job_count--;
     list_remove(&job->link);
+    job_key_free(&job->key);
     job_terms_free(&job->terms);
     free(job);
 }
@@ -222,6 +223,9 @@ static bool start_line(struct active_job *job)
         (job->is_unheld && job->started_count >= UNHELD_MAX) ||
         loop_now_s(job->runner->proxy->loop) < job->resume_s)
         return false;
+    enum key_verdict verdict = job_key_check(&job->key, &job->terms, job->runner->proxy);
+    if (verdict == KEY_UNKNOWN)
+        return false;
 
     struct line *line = CONTAINER_OF(job->ready.next, struct line, link);
     list_remove(&line->link);
@@ -229,7 +233,7 @@ static bool start_line(struct active_job *job)
     job->ready_count--;
     job->started_count++;
     job->unsent_count++;
-    line_start(line);
+    line_start(line, verdict == KEY_REFUSED);
     return true;
 }
 

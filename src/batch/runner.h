@@ -5,13 +5,13 @@
 #pragma once
 
 #include "batch/disk.h"
-#include "batch/round.h"
-#include "proxy/proxy.h"
+#include "batch/job_key.h"
 
 struct active_job {
     struct list link;
     struct runner *runner;
     struct job_terms terms;
+    struct job_key key;
 
     struct list ready;   /* Lines that have been read from the store. */
     struct list started; /* Lines that have a request. */
@@ -68,4 +68,4 @@ void runner_note_sent(struct line *line);
 void runner_take_result(struct line *line);
 
 /* Makes the line's request, which may end at once. */
-void line_start(struct line *line);
+void line_start(struct line *line, bool is_key_refused);

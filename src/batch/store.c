@@ -44,15 +44,18 @@ static const char schema[] =
     "CREATE TRIGGER file_removed AFTER DELETE ON files"
     "  BEGIN UPDATE totals SET bytes = bytes - old.bytes; END;"
 
-    /* `metadata`, `model` and `errors` are JSON. */
+    /*
+     * `metadata`, `model` and `errors` are JSON. A key that the router lists is kept as
+     * `key_digest`, and any other as `credential`, which is a whole header line.
+     */
     "CREATE TABLE jobs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, owner TEXT,"
-    "  authorization TEXT, endpoint TEXT, completion_window TEXT, metadata TEXT,"
+    "  credential TEXT, endpoint TEXT, completion_window TEXT, metadata TEXT,"
     "  output_life_s INTEGER, input_file TEXT, output_file TEXT, error_file TEXT, status TEXT,"
     "  model TEXT, errors TEXT, created_at INTEGER, expires_at INTEGER, in_progress_at INTEGER,"
     "  cancelling_at INTEGER, ended_at INTEGER, last_position INTEGER DEFAULT 0,"
     "  total INTEGER DEFAULT 0, completed INTEGER DEFAULT 0, failed INTEGER DEFAULT 0,"
     "  input_tokens INTEGER DEFAULT 0, cached_tokens INTEGER DEFAULT 0,"
-    "  output_tokens INTEGER DEFAULT 0, reasoning_tokens INTEGER DEFAULT 0);"
+    "  output_tokens INTEGER DEFAULT 0, reasoning_tokens INTEGER DEFAULT 0, key_digest TEXT);"
     "CREATE INDEX jobs_by_owner ON jobs (owner, id);"
     "CREATE INDEX jobs_by_end ON jobs (ended_at);"
 

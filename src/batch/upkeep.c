@@ -55,7 +55,7 @@ static void end_job(struct store *store, int64_t job, const char *status, struct
     sql_run(store, "DELETE FROM lines WHERE job = ?", WITH(SQL_NUMBER(job)));
     sql_run(store,
             "UPDATE jobs SET status = ?, errors = '[' || nullif(?, '') || ']', ended_at = ?,"
-            " authorization = '', output_file = iif(completed > 0, output_file, NULL),"
+            " credential = '', output_file = iif(completed > 0, output_file, NULL),"
             " error_file = iif(failed > 0, error_file, NULL) WHERE number = ?",
             WITH(SQL_TEXT(status), {errors}, SQL_NUMBER(now_s()), SQL_NUMBER(job)));
 

@@ -84,6 +84,19 @@ static void add_content(struct call *call, struct slice content)
     }
 }
 
+/* A full storage pauses every tenant's jobs, so no tenant may fill it by itself. */
+static bool check_share(struct call *call)
+{
+    if (!slice_starts_with(slice_of(call->owner), TENANT_OWNER))
+        return true;
+    int64_t own_bytes = sql_number(call->store, "SELECT sum(bytes) FROM files WHERE owner = ?",
+                                   WITH(SQL_TEXT(call->owner)));
+    return store_has_room(call->store, (size_t)own_bytes) ||
+           call_fail(call, 507,
+                     "this tenant's files take more of the router's storage than would be left "
+                     "for others; delete files or raise --file-storage-size");
+}
+
 static void keep_file(struct call *call)
 {
     struct upload *upload = call->upload;
@@ -99,7 +112,7 @@ static void keep_file(struct call *call)
     }
     call_read_expiry(call, buffer_slice(&upload->values[FIELD_ANCHOR]),
                      buffer_slice(&upload->values[FIELD_SECONDS]), &life_s);
-    if (call->status != 0 || !call_check_room(call, 0))
+    if (call->status != 0 || !call_check_room(call, 0) || !check_share(call))
         return;
 
     store_sync(call->store, call->file);

@@ -14,6 +14,9 @@ enum {
 /* About the time that a nearby store takes to answer. */
 static const double doubt_pause_s = 0.002;
 
+/* A job's line waits for its quota, and looks this often, since other requests give some back. */
+static const double batch_pause_s = 0.1;
+
 static struct reservation estimate(const struct request *request)
 {
     const struct inspection *inspection = &request->input.inspection;
@@ -25,6 +28,7 @@ static struct reservation estimate(const struct request *request)
                            request->model->tokens_per_byte),
         stated > 0 ? MIN(stated, RESERVED_OUTPUT_TOKENS_MAX) : usual,
         clock_unix_s() - (clock_now_s() - request->arrived_s),
+        request->ticket.hold.is_batch,
     };
 }
 
@@ -44,6 +48,8 @@ enum step step_reserve(struct request *request)
     bill->is_open = admission == ADMISSION_GRANTED;
     if (bill->is_open)
         return STEP_GO_ON;
+    if (bill->reservation.is_batch)
+        return wait_for_alarm(request, MIN(refusal.retry_after_s, batch_pause_s));
 
     request->ticket.retry_after_s = refusal.retry_after_s;
     return request_fail(request, OUTCOME_THROTTLED,

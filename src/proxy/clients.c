@@ -1,6 +1,7 @@
 #include "proxy/clients.h"
 
 #include "access/browser.h"
+#include "base/clock.h"
 #include "proxy/respond.h"
 
 #include <stdlib.h>
@@ -153,20 +154,38 @@ bool client_find_tenant(struct proxy *proxy, struct http_exchange *exchange, str
     return *tenant;
 }
 
+static bool has_own_credential(const struct options *options, const struct http_request *request)
+{
+    return !request->credential_is_ours && !shows_engines_key(options, request);
+}
+
 bool client_may_use_engines(const struct router *router, struct http_exchange *exchange)
 {
     const struct options *options = router->options;
     const struct http_request *request = http_exchange_request(exchange);
+    bool shows_other_key = has_own_credential(options, request) &&
+                           http_head_find(&request->head, "authorization").data;
     return checks_keys(router) || !has_engines_key(options) ||
-           (!request->is_stranger && !client_own_credential(options, request).data);
+           (!request->is_stranger && !shows_other_key);
 }
 
-struct slice client_own_credential(const struct options *options,
-                                   const struct http_request *request)
+void client_write_own_credential(const struct options *options, const struct http_request *request,
+                                 struct buffer *out)
 {
-    return request->credential_is_ours || shows_engines_key(options, request)
-               ? NO_SLICE
-               : http_head_find(&request->head, "authorization");
+    const char *name =
+        http_head_find(&request->head, "authorization").data ? "authorization" : "x-api-key";
+    struct slice value = http_head_find(&request->head, name);
+    if (value.data && has_own_credential(options, request))
+        http_write_header(out, name, value);
+}
+
+bool client_key_is_in_force(const struct router *router, const struct key_digest *digest)
+{
+    const struct tenant_listing *listing = &router->tenants->listing;
+    const struct tenant_key *key = tenant_listing_find_key(listing, digest);
+    if (key && !key->is_revoked)
+        return clock_unix_s() < key->expires_unix_s;
+    return !checks_keys(router) || key_set_has_digest(&router->client_keys, digest);
 }
 
 void client_write_credential(const struct options *options, const struct http_request *request,

@@ -23,9 +23,12 @@ bool client_is_known(const struct router *router, const struct http_request *req
 /* For work that reaches the engines only later: false if they would evidently refuse its key. */
 bool client_may_use_engines(const struct router *router, struct http_exchange *exchange);
 
-/* The request's Authorization if only the engines can judge it; else absent. */
-struct slice client_own_credential(const struct options *options,
-                                   const struct http_request *request);
+/* Appends the header that has the request's key, if only an engine or a validator can judge it. */
+void client_write_own_credential(const struct options *options, const struct http_request *request,
+                                 struct buffer *out);
+
+/* For such work: whether a key that the router once listed would still let a request in. */
+bool client_key_is_in_force(const struct router *router, const struct key_digest *digest);
 
 /* Appends the Authorization for a call made to an engine on the request's behalf, if it has one. */
 void client_write_credential(const struct options *options, const struct http_request *request,

@@ -301,6 +301,10 @@ static const struct routed_model *find_fallback(const struct request *request,
         request->route.choice == CHOICE_STORED_RESPONSE)
         return NULL;
 
+    /* A job fills its engines on purpose, and its lines can wait for the model that they name. */
+    if (cause == CHOICE_OVERLOAD && request->ticket.hold.is_batch)
+        return NULL;
+
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     const struct routed_model *model = view ? find_next(request, route, view, cause) : NULL;
     fleet_view_release(view);

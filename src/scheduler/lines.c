@@ -182,7 +182,6 @@ enum wait line_wait(struct scheduler *scheduler, struct ticket *ticket, struct f
 {
     struct hold *hold = &ticket->hold;
     flow.hold = hold->reason;
-    flow.is_batch = hold->is_batch;
     if (hold->reason == HOLD_BUSY && hold->engine_id != 0) {
         flow.kind = FLOW_ENGINE;
         flow.id = hold->engine_id;

@@ -16,13 +16,18 @@ bool scheduler_must_yield(struct scheduler *scheduler, const struct ticket *tick
     if (scheduler->queued == 0)
         return false;
     pthread_mutex_lock(&scheduler->lock);
-    const struct waiter *first = flows_first(&scheduler->flows, flow);
+    struct flow_key own = *flow;
+    own.is_batch = ticket->hold.is_batch;
+    const struct waiter *first = flows_first(&scheduler->flows, &own);
     bool must_yield = first && first != &ticket->waiter &&
                       !rank_is_before(rank_of(scheduler, ticket), waiter_rank(first));
 
     /* Between two shares that have had equal service, the flow's own order settles it. */
     must_yield |= first && first != &ticket->waiter && ticket->waiter.lane &&
                   ticket->waiter.lane->flow == first->lane->flow;
+
+    /* Jobs' lines wait apart, and take only the room that no other request waits for. */
+    must_yield |= own.is_batch && flows_first(&scheduler->flows, flow);
     pthread_mutex_unlock(&scheduler->lock);
     return must_yield;
 }
@@ -68,6 +73,8 @@ static double timeout_s(const struct options *options, enum awaited awaited)
 /* Each model has its own room in the queue, so that its requests cannot crowd out another's. */
 static size_t *queue_length(struct scheduler *scheduler, const struct flow_key *flow)
 {
+    if (flow->is_batch)
+        return &scheduler->queued_in_batches;
     return flow->model ? &flow->model->queued : &scheduler->queued_for_admission;
 }
 

@@ -148,6 +148,7 @@ static void give_up_slot(struct scheduler *scheduler, struct ticket *ticket)
 enum wait scheduler_wait(struct scheduler *scheduler, struct ticket *ticket, struct flow_key flow,
                          enum awaited awaited, double now_s)
 {
+    flow.is_batch = ticket->hold.is_batch;
     if (!awaited_is_hold(awaited)) {
         hold_release(&ticket->hold, &scheduler->placement->lease_table);
         give_up_slot(scheduler, ticket);

@@ -59,6 +59,7 @@ struct scheduler {
     pthread_mutex_t lock;
     struct flows flows;
     size_t queued_for_admission;
+    size_t queued_in_batches;
     struct share common_share; /* Of all requests that have none. */
     struct sharing sharing;
 

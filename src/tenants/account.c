@@ -23,7 +23,7 @@ enum admission account_reserve(struct tenants *tenants, struct tenant *tenant,
         admission = ADMISSION_IN_DOUBT;
     else if (admission == ADMISSION_GRANTED)
         quota_reserve(quota, reservation);
-    else
+    else if (!reservation->is_batch)
         tenant->refusals[refusal->limit]++;
     tenant_unlock(tenant);
 

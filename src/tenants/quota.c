@@ -10,6 +10,9 @@ static const double day_s = 86400;
 /* A replica spends this share of a limit unconfirmed, so five together exceed it by a tenth. */
 static const double unconfirmed_share = 0.02;
 
+/* A job leaves the rest of a burst, and of the open requests, to requests that somebody awaits. */
+static const double batch_share = 0.5;
+
 /* Totals that the store gave this long before a request came are still good for that request. */
 static const double fresh_s = 0.05;
 
@@ -69,7 +72,8 @@ struct quota_refusal quota_judge(const struct quota *quota, const struct limits 
     struct spending needed = {{1, tokens, tokens, 1}};
     struct quota_refusal refusal = {LIMIT_COUNT};
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-        double most = (double)limits->of[limit];
+        bool is_partial = reservation->is_batch && limit != LIMIT_TOKENS_PER_DAY;
+        double most = (double)limits->of[limit] * (is_partial ? batch_share : 1);
         double excess = quota->used.of[limit] + MIN(needed.of[limit], most) - most;
         double wait_s = most > 0 && excess > 0 ? time_to_regain_s(quota, limits, limit, excess) : 0;
         if (wait_s > refusal.retry_after_s)
@@ -110,7 +114,7 @@ bool quota_is_in_doubt(const struct quota *quota, const struct limits *limits,
 {
     /* Of a refusal's causes, only other replicas' open requests can end at any moment. */
     enum limit exceeded = quota_judge(quota, limits, reservation).limit;
-    bool is_refused_for_others = exceeded == LIMIT_CONCURRENT_REQUESTS &&
+    bool is_refused_for_others = exceeded == LIMIT_CONCURRENT_REQUESTS && !reservation->is_batch &&
                                  quota->open_requests < limits->of[LIMIT_CONCURRENT_REQUESTS];
     double age_s = reservation->arrived_unix_s - quota->confirmed_unix_s;
     if (age_s > (is_refused_for_others ? 0 : fresh_s))

@@ -43,6 +43,7 @@ struct reservation {
     uint32_t prompt_tokens;
     uint32_t output_tokens;
     double arrived_unix_s;
+    bool is_batch;
 };
 
 struct quota_refusal {

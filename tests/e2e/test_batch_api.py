@@ -112,6 +112,15 @@ def test_the_official_client_runs_a_job(engine, api, endpoint, body, usage):
     assert engine.exchanges[0].headers.get("authorization") == "Bearer client-key"
 
 
+@pytest.mark.parametrize("kind", [("completions", "prompt"), ("embeddings", "input")])
+def test_completions_and_embeddings_run_too(engine, api, kind):
+    endpoint, body = f"/v1/{kind[0]}", {"model": MODEL, kind[1]: ["one", "two"]}
+    engine.script = lambda exchange: exchange.reply({"usage": {"prompt_tokens": 7}})
+    job = api.wait_for_end(api.start([line("a", body, endpoint)], endpoint=endpoint))
+    assert (list(api.results(job)[0]), job["usage"]["total_tokens"]) == (["a"], 7)
+    assert [(each.path, each.json()) for each in engine.exchanges] == [(endpoint, body)]
+
+
 def test_lists_have_pages_that_survive_deletions(api):
     client = openai_client(api.router)
     files = [client.files.create(file=jsonl(lines(1)), purpose="batch").id for _ in range(5)]

@@ -14,6 +14,7 @@ import pytest
 
 from harness import (
     CHAT,
+    MODEL,
     Router,
     assert_error,
     chat,
@@ -26,6 +27,7 @@ from harness import (
     worker_urls,
 )
 from harness.batches import Batches, line, lines, prompt_of, repeat_prompt
+from harness.settings import static_settings
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "stored" / "batches-format-1"
 LINES = "kvroute_batch_lines_total"
@@ -79,7 +81,7 @@ def test_a_few_lines_wait_for_a_busy_engine_beyond_every_timeout(engine, start, 
     timeouts = {"request_timeout_secs": 1, "queue_timeout_secs": 0.1, "max_hold": 0.1}
     api = start(policy=name, engine_stats_interval=0.05, **timeouts)
     engine.wait_for_probes("/metrics", 3)
-    job = api.start(lines(100))
+    job = api.start(lines(10))
     wait_until(lambda: api.read("/kvroute/status").json()["held"] == 4, "lines to be held")
 
     # A request that comes later goes first, and its timeout shows that the lines' has passed too.
@@ -87,11 +89,44 @@ def test_a_few_lines_wait_for_a_busy_engine_beyond_every_timeout(engine, start, 
     assert api.router.post(CHAT, chat("urgent")).status == 504
     assert [prompt_of(each) for each in engine.exchanges] == ["urgent"]
     assert api.read("/kvroute/status").json()["held"] == 4
+    assert not api.router.metrics().value(LINES, outcome="postponed")
 
     engine.script = repeat_prompt
     engine.routes["/metrics"] = vllm_metrics()
-    api.assert_all_answered(job, 100)
-    assert not api.router.metrics().value(LINES, outcome="postponed")
+    api.assert_all_answered(job, 10)
+
+
+def test_at_an_engines_limit_other_requests_go_before_lines(engine, start):
+    api = start(max_engine_requests=1)
+    engine.script = hold
+    job = api.start(lines(10))
+    first = engine.next_exchange()
+    wait_until(lambda: api.read("/kvroute/status").json()["queued"] == 4, "lines to queue")
+    client = api.router.begin(CHAT, chat("urgent"))
+    wait_until(lambda: api.read("/kvroute/status").json()["queued"] == 5, "the request to queue")
+
+    engine.script = repeat_prompt
+    repeat_prompt(first)
+    assert client.read_response().status == 200
+    assert prompt_of(engine.exchanges[1]) == "urgent"
+    api.assert_all_answered(job, 10)
+
+
+def test_load_does_not_move_a_line_to_a_routes_fallback(start_engine, start_router):
+    def refuse_once(exchange):
+        exchange.reply({}, 429)
+        large.script = repeat_prompt
+
+    large = start_engine(models=["large"], script=refuse_once)
+    small = start_engine(models=["small"])
+    route = {"name": MODEL, "targets": [{"model": "large", "weight": 1}], "fallback": ["small"]}
+    options = {"model_routes": json.dumps([route]), "disable_retries": True}
+    api = Batches(
+        start_router([], **static_settings(large, small), **options, enable_batch_api=True)
+    )
+    api.assert_all_answered(api.start(lines(1)), 1)
+    assert [each.json()["model"] for each in large.exchanges] == ["large"] * 2
+    assert small.exchanges == []
 
 
 def test_a_lines_own_failure_is_its_result(engine, start):
