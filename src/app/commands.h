@@ -21,12 +21,16 @@ int command_status(int count, const char *const *arguments);
 int command_engines(int count, const char *const *arguments);
 int command_keygen(int count, const char *const *arguments);
 int command_reference(int count, const char *const *arguments);
+int command_help(int count, const char *const *arguments);
 
 extern const struct subcommand commands[];
 extern const size_t command_count;
 
-/* Appends the text of --help. */
-void command_write_help(struct buffer *text);
+/* NULL if no subcommand has that name. */
+const struct subcommand *command_find(const char *name);
+
+/* Appends the text of `kvroute help all`. */
+void command_write_all_help(struct buffer *text);
 
 /* Prints the problem, and returns `status`. */
 int command_refuse(int status, const struct problem *problem);

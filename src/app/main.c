@@ -1,6 +1,5 @@
 #include "app/commands.h"
 #include "config/simulation.h"
-#include "config/spec.h"
 #include "net/tls_context.h"
 
 #include <ctype.h>
@@ -10,7 +9,7 @@
 #include <stdlib.h>
 
 const struct subcommand commands[] = {
-    {"check", command_check, "FLAGS                      Validate them, and probe the engines.",
+    {"check", command_check, "FLAGS                      Validate settings, and probe the engines.",
      "Takes the flags or the file that a router would be given. Prints the settings\n"
      "and what each engine answers, and serves nothing.\n",
      .takes_router_flags = true},
@@ -25,12 +24,13 @@ const struct subcommand commands[] = {
      "is nine of them by default. --ttft-objective and --tpot-objective tell\n"
      "least_delay what to plan for.\n",
      .takes_router_flags = true, &simulation_flags},
-    {"plan", command_plan, "--trace FILE [FLAGS]        Find how many engines it needs.",
+    {"plan", command_plan, "--trace FILE [FLAGS]        Find how many engines a trace needs.",
      "Finds the fewest simulated engines on which each policy meets the objective\n"
      "(--ttft-objective and --tpot-objective, or else 5s and 100ms) with no request\n"
      "refused, and how many would do if each had twice the cache.\n",
      .takes_router_flags = true, &plan_flags},
-    {"calibrate", command_calibrate, "URL [FLAGS]            Time an engine, for --profile.",
+    {"calibrate", command_calibrate,
+     "URL [FLAGS]            Time an engine, so that it can be simulated.",
      "Sends about 40 completions to one idle engine, which takes up to two minutes\n"
      "and evicts what the engine has cached. Prints a profile that makes the simulated\n"
      "engines behave like it. An engine that has a key needs it in VLLM_API_KEY.\n",
@@ -43,14 +43,18 @@ const struct subcommand commands[] = {
      "Asks the router at URL, or else at http://127.0.0.1:30000. One that has\n"
      "an admin key needs it in KVROUTE_ADMIN_KEY.\n\n"
      "  --json  Print the router's own answer, and no table.\n"},
-    {"keygen", command_keygen, "                          Print a new key and its digest.",
+    {"keygen", command_keygen, "                          Print a new tenant key and its digest.",
      "Give the key to a client, and put the digest in --tenants-file.\n"},
     {"reference", command_reference,
-     "options|metrics|routes|man|bash|zsh|fish  Print a page or script.",
+     "options|metrics|routes|man|bash|zsh|fish  Print a reference page or completion script.",
      "  options, metrics  The list of each, in Markdown.\n"
      "  routes            The engines' routes, and the kind of each.\n"
      "  man               The manual page, in roff.\n"
      "  bash, zsh, fish   The shell's completion script.\n"},
+    {"help", command_help, "[WORD]                      Explain a topic, subcommand or flag.",
+     "With no word, prints the summary that --help does, which lists the topics.\n"
+     "'kvroute help all' lists every flag.\n",
+     .takes_topic = true},
 };
 const size_t command_count = COUNT_OF(commands);
 
@@ -60,9 +64,10 @@ static const struct subcommand *chosen;
 int command_refuse(int status, const struct problem *problem)
 {
     fprintf(stderr, "kvroute: %s\n", problem->message);
-    if (status == EXIT_USAGE)
-        fprintf(stderr, "Try 'kvroute %s%s--help'.\n", chosen ? chosen->name : "",
-                chosen ? " " : "");
+    if (status == EXIT_USAGE && chosen && chosen->run != command_help)
+        fprintf(stderr, "Try 'kvroute %s --help'.\n", chosen->name);
+    else if (status == EXIT_USAGE)
+        fputs("Try 'kvroute --help'.\n", stderr);
     return status;
 }
 
@@ -92,43 +97,13 @@ bool command_trust(struct url *url, struct problem *problem)
     return url->tls_context != NULL;
 }
 
-void command_write_help(struct buffer *text)
+const struct subcommand *command_find(const char *name)
 {
-    buffer_append_text(text, "kvroute: a KV-cache-aware router for LLM inference engines.\n\n"
-                             "Usage:\n"
-                             "  kvroute --worker-urls URL URL... [FLAGS]\n"
-                             "  kvroute --static-backends URL,URL --static-models M,M [FLAGS]\n"
-                             "  kvroute --config FILE [FLAGS]\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(text, "  kvroute %s %s\n", commands[i].name, commands[i].usage);
-    buffer_append_text(text, "  kvroute --help | --version\n");
-    options_write_help(text);
-    simulation_options_write_help(text);
-}
-
-static void write_subcommand_help(const struct subcommand *command, struct buffer *text)
-{
-    struct slice arguments = subcommand_arguments(command);
-    buffer_printf(text, "kvroute %s: %.*s\n\nUsage:\n  kvroute %s %.*s\n\n%s", command->name,
-                  SLICE_PRINT(subcommand_purpose(command)), command->name, SLICE_PRINT(arguments),
-                  command->details);
-    if (command->own_flags) {
-        buffer_append_text(text, "\nFlags:\n");
-        for (size_t i = 0; i < command->own_flags->count; i++)
-            option_write_help(text, &command->own_flags->specs[i]);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
     }
-    if (command->takes_router_flags)
-        buffer_append_text(text, "\nFor the router's flags, see 'kvroute --help'.\n");
-}
-
-static int print_help(void)
-{
-    struct buffer text = {0};
-    if (chosen)
-        write_subcommand_help(chosen, &text);
-    else
-        command_write_help(&text);
-    return command_print(&text);
+    return NULL;
 }
 
 static int refuse_subcommand(const char *word)
@@ -149,14 +124,11 @@ int main(int count, char **mutable_arguments)
     signal(SIGXFSZ, SIG_IGN);
 
     const char *const *arguments = (const char *const *)mutable_arguments;
-    for (size_t i = 0; count > 1 && i < COUNT_OF(commands); i++) {
-        if (strcmp(arguments[1], commands[i].name) == 0)
-            chosen = &commands[i];
-    }
+    chosen = count > 1 ? command_find(arguments[1]) : NULL;
 
     for (int i = 1; i < count; i++) {
         if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0)
-            return print_help();
+            return command_help(chosen ? 1 : 0, arguments + 1);
         if (strcmp(arguments[i], "--version") == 0 || strcmp(arguments[i], "-V") == 0)
             return puts("kvroute " KVROUTE_VERSION) < 0;
     }

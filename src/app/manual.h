@@ -1,4 +1,4 @@
-/* The manual page, which is the text of --help in roff, and so never differs from it. */
+/* The manual page, which is the text of `help all` in roff, and so never differs from it. */
 #pragma once
 
 #include "base/buffer.h"

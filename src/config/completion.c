@@ -219,6 +219,27 @@ static void write_usage_words(const struct shell *shell, const struct subcommand
     }
 }
 
+static void write_subcommands(const struct shell *shell, const struct completion *completion,
+                              struct buffer *out)
+{
+    for (size_t i = 0; i < completion->command_count; i++) {
+        const struct subcommand *command = &completion->commands[i];
+        struct slice purpose = first_sentence(subcommand_purpose(command));
+        shell->write(&(struct entry){slice_of(command->name), purpose}, out);
+    }
+}
+
+static void write_topics(const struct shell *shell, const struct completion *completion,
+                         struct buffer *out)
+{
+    shell->write(&(struct entry){SLICE("all"), SLICE("Every flag")}, out);
+    for (size_t i = 0; i < option_topic_count; i++) {
+        const struct option_topic *topic = &option_topics[i];
+        shell->write(&(struct entry){slice_of(topic->name), slice_of(topic->title)}, out);
+    }
+    write_subcommands(shell, completion, out);
+}
+
 static void write_script(const struct shell *shell, const struct completion *completion,
                          struct buffer *out)
 {
@@ -227,12 +248,10 @@ static void write_script(const struct shell *shell, const struct completion *com
     buffer_append_text(out, shell->prologue);
 
     buffer_printf(out, shell->opening, "first");
-    shell->write(&(struct entry){SLICE("--help"), SLICE("List every flag")}, out);
+    shell->write(&(struct entry){SLICE("--help"), SLICE("Print a summary")}, out);
     shell->write(&(struct entry){SLICE("--version"), SLICE("Print the version")}, out);
+    write_subcommands(shell, completion, out);
     for (const struct subcommand *command = completion->commands; command < end; command++) {
-        shell->write(
-            &(struct entry){slice_of(command->name), first_sentence(subcommand_purpose(command))},
-            out);
         if (command->takes_router_flags)
             snprintf(modes + strlen(modes), sizeof modes - strlen(modes), "|%s", command->name);
     }
@@ -246,6 +265,8 @@ static void write_script(const struct shell *shell, const struct completion *com
         buffer_printf(out, shell->opening, command->name);
         if (command->own_flags)
             write_table(shell, completion, command->own_flags, out);
+        else if (command->takes_topic)
+            write_topics(shell, completion, out);
         else
             write_usage_words(shell, command, out);
         buffer_append_text(out, shell->closing);

@@ -19,6 +19,7 @@ struct subcommand {
 
     bool takes_router_flags;
     const struct option_table *own_flags; /* May be NULL. */
+    bool takes_topic;                     /* A topic of help, or a subcommand's name. */
 };
 
 /* The two halves of its usage. */

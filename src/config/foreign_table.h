@@ -3,7 +3,7 @@
 
 /* clang-format off */
 #define FOREIGN_OPTIONS(X, SECTION) \
-    SECTION("Accepted with a notice, and without effect") \
+    SECTION("ignored", "Accepted with a notice, and without effect") \
     X(choice, backend, "backend", NULL, \
       "Every kind of server is reached in the same way.", .alias = "runtime", \
       .choices = "vllm,sglang,trtllm,openai,anthropic", .is_idle = true) \
@@ -20,7 +20,7 @@
       "The prefix history is bounded by --index-memory and by each engine's cache.", \
       .is_idle = true) \
     X(seconds, breaker_window_s, "cb-window-duration-secs", NULL, \
-      "The breaker counts failures in a row.", .is_idle = true) \
+      "The breaker counts consecutive failures.", .is_idle = true) \
     X(choice, history_backend, "history-backend", NULL, "Responses are stored by the engines.", \
       .choices = "memory,none", .is_idle = true) \
     X(toggle, profiles, "profile", NULL, \
@@ -29,12 +29,12 @@
     X(text, event_model, "kv-event-model", NULL, "Each engine's models are known already.", \
       .is_idle = true) \
     X(toggle, strict_recovery, "kv-event-strict-recovery", NULL, \
-      "After a gap that cannot be replayed, credit is always cleared and then earned again.", \
+      "After a gap that cannot be replayed, an engine's blocks are always forgotten.", \
       .is_idle = true) \
     X(text, hybrid_layout, "kv-hybrid-layout", NULL, \
       "Blocks are matched by the tokens in KV events, with no declared layout.", .is_idle = true) \
     X(number, temperature, "router-temperature", NULL, \
-      "kv_aware follows the longest match, and draws no lots.", .is_idle = true) \
+      "kv_aware always follows the longest match, with no randomness.", .is_idle = true) \
     X(number, host_penalty, "kv-penalty-host", NULL, \
       "The worth of a cache tier is not adjustable.", .is_idle = true) \
     X(number, external_penalty, "kv-penalty-external", NULL, \
@@ -53,7 +53,7 @@
     X(choice, rewriter, "request-rewriter", NULL, "Requests are not rewritten.", \
       .choices = "noop", .is_idle = true) \
     X(list, feature_gates, "feature-gates", NULL, \
-      "There are no gates, and SemanticCache=true is refused.", .is_idle = true) \
+      "There are no feature gates, and SemanticCache=true is refused.", .is_idle = true) \
     X(text, semantic_model, "semantic-cache-model", NULL, "There is no semantic cache.", \
       .is_idle = true) \
     X(text, semantic_folder, "semantic-cache-dir", NULL, "There is no semantic cache.", \
@@ -64,15 +64,19 @@
       "Nothing is sent to Sentry; errors go to the log, the metrics and traces.", \
       .is_secret = true, .is_idle = true) \
     X(number, sentry_trace_share, "sentry-traces-sample-rate", NULL, \
-      "Nothing is sent to Sentry.", .maximum = 1, .is_idle = true) \
+      "Nothing is sent to Sentry; errors go to the log, the metrics and traces.", \
+      .maximum = 1, .is_idle = true) \
     X(number, sentry_profile_share, "sentry-profile-session-sample-rate", NULL, \
-      "Nothing is sent to Sentry.", .maximum = 1, .is_idle = true) \
+      "Nothing is sent to Sentry; errors go to the log, the metrics and traces.", \
+      .maximum = 1, .is_idle = true) \
     \
-    SECTION("Refused, because kvroute lacks what they ask for") \
-    X(text, callbacks, "callbacks", NULL, "Python callbacks.", .is_lacking = true) \
-    X(text, wasm_path, "wasm-middleware", NULL, "WASM plug-ins.", .is_lacking = true) \
-    X(text, encoder_settings, "epd-config", NULL, "The encoder stage.", .is_lacking = true) \
+    SECTION("refused", "Refused, because kvroute lacks what they ask for") \
+    X(text, callbacks, "callbacks", NULL, "Python callbacks cannot be run.", .is_lacking = true) \
+    X(text, wasm_path, "wasm-middleware", NULL, "WASM plug-ins cannot be run.", \
+      .is_lacking = true) \
+    X(text, encoder_settings, "epd-config", NULL, "There is no encoder stage.", \
+      .is_lacking = true) \
     X(words, split_pairs, "pd-pair", NULL, \
-      "Fixed pairs of prefill and decode engines. Run a router for each group that can transfer.", \
-      .is_lacking = true)
+      "Prefill and decode engines cannot form fixed pairs. Run a router for each group that can " \
+      "transfer.", .is_lacking = true)
 /* clang-format on */

@@ -26,7 +26,7 @@ typedef struct strings option_list;  /* One argument, split at commas. */
 typedef struct strings option_words; /* Any number of arguments; the flag may be repeated. */
 typedef struct model_routes option_routes;
 
-#define NO_SECTION(title)
+#define NO_SECTION(topic, title)
 
 enum option {
 #define AS_IDENTIFIER(kind, field, ...) OPTION_##field,
@@ -130,8 +130,19 @@ bool strings_contain(const struct strings *strings, const char *text);
 
 void options_free(struct options *options);
 
-/* Append the table of options, for a terminal and as Markdown. */
-void options_write_help(struct buffer *out);
+/* A section of the table. */
+struct option_topic {
+    const char *name;
+    const char *title;
+};
+
+extern const struct option_topic option_topics[];
+extern const size_t option_topic_count;
+
+/* Appends one topic's options for a terminal, or all for NULL. False means an unknown topic. */
+bool options_write_help(struct buffer *out, const char *topic);
+
+/* Appends the table of options as Markdown. */
 void options_describe(struct buffer *out);
 
 /* Appends, as YAML, either the options that were set or those left at a default. */

@@ -173,8 +173,7 @@ void simulation_options_write_help(struct buffer *out)
 void simulation_options_describe(struct buffer *out)
 {
     for (size_t group = 0; group < COUNT_OF(groups); group++) {
-        buffer_printf(out, "\n## Only for %s\n\n| Flag | Meaning |\n|---|---|\n",
-                      groups[group].commands);
+        buffer_printf(out, "\n## Only for %s\n\n", groups[group].commands);
         for (size_t i = groups[group].first; i < groups[group].end; i++)
             option_describe(out, &specs[i]);
     }

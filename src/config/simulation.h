@@ -11,31 +11,30 @@ enum {
 /* clang-format off */
 #define STUDY_OPTIONS(X) \
     X(toggle, finds_capacity, "find-capacity", NULL, \
-      "Search for each policy's highest speed that meets the scored objective.") \
+      "Find the highest --speed at which each policy meets --score-ttft and --score-tpot.") \
     X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.")
 
 #define REPLAY_OPTIONS(X) \
     X(text, trace_path, "trace", NULL, \
-      "The requests to replay: a file in the Mooncake format, or a conversation of " \
-      "kv-cache-tester, or a folder of such files.") \
-    X(text, trace_model, "trace-model", NULL, \
-      "Replay only the lines of the trace that have this as their 'model'.") \
-    X(choice, workload, "workload", NULL, "Generated requests, in place of a trace.", \
+      "Replay this Mooncake trace, kv-cache-tester conversation, or folder of such files.") \
+    X(text, trace_model, "trace-model", NULL, "Replay only the trace's lines for this model.") \
+    X(choice, workload, "workload", NULL, "Generate requests instead of replaying a trace.", \
       .choices = "shared_prompts,agent_loops,hot_prefix,no_reuse,mixed_speed,coding_agents," \
                  "quiet_chats") \
     X(integer, requests, "requests", NULL, \
-      "How many to generate (500 for each engine, and at least 3,000), or the most to replay.", \
-      .minimum = 1, .maximum = 1e7) \
-    X(integer, seed, "seed", "1", "Of the workload, and of policies that draw lots.") \
+      "Replay at most this many requests, or generate this many. The default generates 500 for " \
+      "each engine, and at least 3,000.", .minimum = 1, .maximum = 1e7) \
+    X(integer, seed, "seed", "1", "Seed the workload and the policies' random choices.") \
     X(number, speed, "speed", "1", \
-      "How many times faster the requests arrive. With --sessions, it divides the pauses.", \
+      "Make requests arrive this many times faster. With --sessions, it divides the pauses.", \
       .minimum = 1e-3, .maximum = 1e6) \
     X(integer, sessions, "sessions", NULL, \
       "Keep this many conversations going. Each sends its next turn when the last reply has " \
       "ended and its pause has passed.", .minimum = 1, .maximum = 1e6) \
     X(words, tenants, "tenant", NULL, \
-      "A tenant that sends its own copy of the requests, as NAME[,weight=W][,speed=S]" \
-      "[,sessions=N][,batch]. With batch it is an endless batch job. Repeat it for up to eight.") \
+      "Add a tenant that sends its own copy of the requests, as " \
+      "NAME[,weight=W][,speed=S][,sessions=N][,batch], where batch makes an endless batch job. " \
+      "Up to eight are allowed.") \
     X(toggle, ignores_tenants, "ignore-tenants", NULL, \
       "Send the tenants' requests, but do not tell the router whose they are.") \
     X(seconds, warmup_s, "warmup", NULL, "Measure nothing before this time.") \
@@ -44,53 +43,54 @@ enum {
       "--tenant it is an hour after the warm-up unless given.", .minimum = 1e-3, .maximum = 1e7) \
     X(seconds, patience_s, "patience", NULL, \
       "Clients give up on a request that has not ended after this long.", .minimum = 1e-6) \
-    X(number, impatient_share, "impatient", "1", \
-      "The share of requests whose clients give up after --patience.", .maximum = 1) \
+    X(number, impatient_share, "impatient", "1", "Apply --patience to this share of requests.", \
+      .maximum = 1) \
     X(number, token_error, "token-error", "1", \
-      "The router's estimate of a prompt's tokens, as a multiple of the true number.", \
+      "Make the router estimate prompts at this multiple of their true tokens.", \
       .minimum = 0.1, .maximum = 4) \
     X(seconds, score_ttft_s, "score-ttft", NULL, \
-      "The time to first token that is scored: else --ttft-objective, else 5s. No policy is " \
-      "told it.", .minimum = 1e-6) \
+      "Judge results by this time to first token, which no policy is told. The default is " \
+      "--ttft-objective, or else 5s.", .minimum = 1e-6) \
     X(seconds, score_tpot_s, "score-tpot", NULL, \
-      "The same for the mean time of each later token: else --tpot-objective, else 100ms.", \
-      .minimum = 1e-6) \
-    X(number, score_share, "score-share", "0.9", "The share of requests that must meet both.", \
+      "Judge results by this mean time for each later token. The default is --tpot-objective, " \
+      "or else 100ms.", .minimum = 1e-6) \
+    X(number, score_share, "score-share", "0.9", \
+      "Require this share of requests to meet --score-ttft and --score-tpot.", \
       .minimum = 0.01, .maximum = 1) \
     X(toggle, has_feed, "feed", NULL, \
       "Give every policy an exact feed of the caches. kvaware and loadaware always have one.") \
     X(number, streamed_share, "streamed", "1", \
-      "The share of replies that are streamed, and so show the router their tokens.", \
-      .maximum = 1) \
+      "Stream this share of replies, so that the router sees their tokens.", .maximum = 1) \
     X(toggle, prints_json, "json", NULL, "Print a line of JSON for each policy, and no table.")
 
 #define MODEL_OPTIONS(X) \
     X(text, profile_path, "profile", NULL, \
-      "A file from kvroute calibrate, which gives the flags below unless they are given too.") \
+      "Take defaults for the flags below from this file, which kvroute calibrate writes.") \
     X(integer, engines, "engines", "8", \
-      "How many engines. A plan searches from this number, and sizes a --workload for it.", \
-      .minimum = 1, .maximum = SIMULATED_ENGINES_MAX) \
+      "Simulate this many engines. A plan searches from this number, and sizes a --workload for " \
+      "it.", .minimum = 1, .maximum = SIMULATED_ENGINES_MAX) \
     X(list, engine_speeds, "engine-speeds", NULL, \
-      "How fast each engine is beside the model, such as 1,0.5. The list repeats.") \
+      "Give the engines these relative speeds, such as 1,0.5. The list repeats.") \
     X(integer, kv_tokens, "kv-tokens", "1000000", \
-      "Each engine's KV cache. The router is told it, unless --engine-cache-tokens is given.", \
-      .minimum = 1, .maximum = 1e9) \
+      "Give each engine this much KV cache. The router is told, unless --engine-cache-tokens is " \
+      "given.", .minimum = 1, .maximum = 1e9) \
     X(integer, offload_tokens, "offload-tokens", NULL, \
-      "Each engine's slower cache tier, such as CPU memory. Without the flag there is none.", \
-      .maximum = 1e9) \
+      "Give each engine a slower cache tier of this size, such as CPU memory.", .maximum = 1e9) \
     X(integer, block_tokens, "block-tokens", "512", \
-      "Tokens in a block, of the trace and of the caches.", .minimum = 1, .maximum = 65536) \
-    X(number, prefill_tokens_per_s, "prefill-rate", "12000", "Prompt tokens computed a second.", \
-      .minimum = 1) \
+      "Put this many tokens in each block of the trace and caches.", \
+      .minimum = 1, .maximum = 65536) \
+    X(number, prefill_tokens_per_s, "prefill-rate", "12000", \
+      "Compute this many prompt tokens a second.", .minimum = 1) \
     X(integer, attention_tokens, "attention-tokens", NULL, \
-      "Makes prefill cost more with length: a token at this position in a prompt takes twice " \
-      "as long as the first. Without the flag, all take the same time.", .minimum = 1) \
-    X(seconds, step_s, "step-time", "12ms", "What a step takes, however little it carries.", \
-      .minimum = 1e-6) \
+      "Make a prompt's token at this position take twice as long as its first. Otherwise all " \
+      "take the same time.", .minimum = 1) \
+    X(seconds, step_s, "step-time", "12ms", \
+      "Make each step take this long, however little it carries.", .minimum = 1e-6) \
     X(seconds, context_s, "context-time", "30ms", \
-      "What a step takes for each million tokens of decoding requests' context.") \
-    X(integer, step_tokens_max, "step-tokens", "2048", "The most tokens in a step.", .minimum = 1) \
-    X(integer, running_max, "max-running", "256", "The most requests that an engine runs.", \
+      "Add this to a step for each million tokens of decoding requests' context.") \
+    X(integer, step_tokens_max, "step-tokens", "2048", "Put at most this many tokens in a step.", \
+      .minimum = 1) \
+    X(integer, running_max, "max-running", "256", "Run at most this many requests on an engine.", \
       .minimum = 1)
 
 #define SERVER_OPTIONS(X) \
@@ -105,10 +105,10 @@ enum {
 
 #define CALIBRATION_OPTIONS(X) \
     X(text, output_path, "output", NULL, "Also save the profile in this file.") \
-    X(text, model, "model", NULL, "The model to time, in place of the first that is listed.") \
+    X(text, model, "model", NULL, "Time this model instead of the first one listed.") \
     X(integer, prompt_tokens_max, "longest-prompt", NULL, \
-      "The most tokens in a prompt. The engine's context and cache may allow fewer.", \
-      .minimum = 512, .maximum = 131072)
+      "Send prompts of at most this many tokens. The engine's context and cache may allow " \
+      "fewer.", .minimum = 512, .maximum = 131072)
 
 #define SIMULATION_OPTIONS(X) \
     STUDY_OPTIONS(X) REPLAY_OPTIONS(X) MODEL_OPTIONS(X) SERVER_OPTIONS(X) DEMO_OPTIONS(X) \

@@ -47,6 +47,7 @@ struct option_spec {
     bool may_be_bare;
     bool is_idle;
     bool is_lacking;
+    bool is_common;
     unsigned memory_percent;
     double minimum;
     double maximum; /* Zero means the kind's own limit. */

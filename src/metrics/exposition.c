@@ -1,6 +1,7 @@
 /* Turns series into Prometheus text. */
 #include "metrics/series.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -134,16 +135,25 @@ void metrics_expose(struct readings *readings, struct buffer *out)
     buffer_free(all);
 }
 
-void metrics_describe(struct buffer *out)
+/* A help text begins with a verb, so on the page the metric's name is its subject. */
+static void describe_type(struct buffer *out, const char *type, const char *title)
 {
-    buffer_append_text(out, "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n");
+    buffer_printf(out, "\n## %s\n\n", title);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         const struct metric_spec *spec = &metric_specs[metric];
-        buffer_printf(out, "| `%s` | %s | ", spec->name, type_name(metric));
-        for (struct slice names = slice_of(spec->label_names); names.length > 0;) {
-            struct slice name = slice_cut(&names, ',');
-            buffer_printf(out, "`%.*s` ", SLICE_PRINT(name));
-        }
-        buffer_printf(out, "| %s |\n", spec->help);
+        if (strcmp(type_name(metric), type) != 0)
+            continue;
+
+        buffer_printf(out, "- `%s", spec->name);
+        if (spec->label_names[0] != '\0')
+            buffer_printf(out, "{%s}", spec->label_names);
+        buffer_printf(out, "` %c%s\n", tolower((unsigned char)spec->help[0]), spec->help + 1);
     }
+}
+
+void metrics_describe(struct buffer *out)
+{
+    describe_type(out, "counter", "Counters");
+    describe_type(out, "gauge", "Gauges");
+    describe_type(out, "histogram", "Histograms");
 }

@@ -148,7 +148,8 @@ static bool check(const struct options *options, struct problem *problem)
                                     "--static-model-types for each in --static-backends");
     for (size_t i = 0; i < types->count; i++) {
         if (!find_kind(types->items[i]))
-            return problem_set(problem, "--static-model-types cannot hold '%s'; see --help",
+            return problem_set(problem,
+                               "--static-model-types cannot hold '%s'; see 'kvroute help probes'",
                                types->items[i]);
     }
     return true;

@@ -18,45 +18,6 @@ def test_version():
 
 
 @pytest.mark.parametrize(
-    ("command", "own_flag"),
-    [
-        ("check", "FLAGS"),
-        ("demo", "  --no-traffic\n"),
-        ("simulate", "  --find-capacity"),
-        ("engines", "  --stream-interval"),
-        ("status", "  --json  "),
-        ("reference", "  man  "),
-    ],
-)
-def test_a_subcommand_has_help_of_its_own(command, own_flag):
-    result = run_kvroute(command, "--help")
-    assert result.returncode == 0
-    assert result.stdout.startswith(f"kvroute {command}: ")
-    assert own_flag in result.stdout and "--worker-urls" not in result.stdout
-    assert f"Try 'kvroute {command} --help'" in run_kvroute(command, "--unheard-of").stderr
-
-
-def test_help_lists_the_flags_of_both_routers():
-    result = run_kvroute("--help")
-    assert result.returncode == 0
-    assert set(re.findall(r"--[a-z-]+", result.stdout)) >= {
-        "--host",
-        "--log-format",
-        "--log-level",
-        "--policy",
-        "--port",
-        "--prometheus-host",
-        "--prometheus-port",
-        "--routing-logic",
-        "--service-discovery",
-        "--static-backends",
-        "--static-models",
-        "--threads",
-        "--worker-urls",
-    }
-
-
-@pytest.mark.parametrize(
     "flags",
     [
         "--no-such-flag",

@@ -69,6 +69,7 @@ def test_completion(shell, tmp_path, monkeypatch):
 
     assert offered("refe") == {"reference"}
     assert offered("reference m") == {"man", "metrics"}
+    assert offered("help pla") == {"placement", "plan"}
     assert offered("--port 1 --log-fo") == {"--log-format"}
     assert offered("--log-format ") == {"text", "json"}
     assert offered("demo --routing-logic=least") == {"least_delay"}
@@ -86,7 +87,7 @@ def test_the_manual_page_is_valid_and_says_all_that_help_does(tmp_path):
     assert [line for line in complaints if "missing date" not in line] == []
 
     shown = " ".join(re.sub(".\b", "", run("mandoc", "-T", "ascii", page)).split())
-    lines = [line for line in run_kvroute("--help").stdout.splitlines() if line.startswith(" ")]
+    lines = [line for line in run_kvroute("help", "all").stdout.splitlines() if line[:1] == " "]
     assert len(lines) > 200
     assert [line for line in lines if " ".join(line.split()) not in shown] == []
 

@@ -17,6 +17,11 @@ def test_the_reference_page_is_current(topic):
     assert page == fresh, f"run: build/kvroute reference {topic} > docs/{topic}.md"
 
 
+def test_each_metric_is_the_subject_of_its_description():
+    verbs = re.findall(r"^- `\S+` (\S+)", run_kvroute("reference", "metrics").stdout, re.MULTILINE)
+    assert set(verbs) == {"counts", "shows", "is", "measures"}
+
+
 def test_links_between_pages_lead_somewhere():
     links = [
         (page, target)

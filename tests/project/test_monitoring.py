@@ -25,7 +25,7 @@ def test_every_rule_has_a_case():
 
 def test_queries_name_only_series_and_labels_that_exist():
     reference = run_kvroute("reference", "metrics").stdout
-    rows = re.findall(r"^\| `(\S+)` \| \w+ \| ([^|]*)\|", reference, re.MULTILINE)
+    rows = re.findall(r"^- `([\w:]+)(\S*)`", reference, re.MULTILINE)
     labels_of = {name: re.findall(r"\w+", labels) for name, labels in rows}
 
     for title, query in panel_queries() + alert_queries():

@@ -22,7 +22,7 @@ def their_options():
 
 
 def test_every_flag_is_in_our_help(their_options):
-    ours = re.findall(r"(?:^  |, )(--[\w-]+)", run_kvroute("--help").stdout, re.MULTILINE)
+    ours = re.findall(r"(?:^  |, )(--[\w-]+)", run_kvroute("help", "all").stdout, re.MULTILINE)
     assert their_options.keys() - set(ours) == set()
 
 
