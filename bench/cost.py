@@ -30,6 +30,7 @@ OWN_ROWS = {
     "locks": lock_times,
     "observability": measures.observability,
     "split": measures.split,
+    "tenants": measures.many_tenants,
 }
 ROWS = [*SHARED_ROWS, *OWN_ROWS]
 GROUPS = {"requests": list(REQUEST_LOADS)}

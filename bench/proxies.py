@@ -1,5 +1,6 @@
 """Who is measured: one row for each proxy, saying how to set it up."""
 
+import json
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -79,6 +80,19 @@ def configure_kvroute_split(site: Site) -> list[str]:
     """Half of the engines prefill and half decode, by NIXL."""
     roles = zip(cycle(("--prefill", "--decode")), site.engine_urls)
     return [*kvroute_settings(site), "--vllm-pd-disaggregation", *chain.from_iterable(roles)]
+
+
+def kvroute_with_tenants(count: int) -> Proxy:
+    """Each tenant has one of bench_load's keys, and quotas that it does not reach."""
+
+    def configure(site: Site) -> list[str]:
+        limits = {"requests_per_minute": 10**9, "tokens_per_minute": 10**12}
+        tenants = [{"name": f"team{n}", "keys": [f"sk-{n}"], **limits} for n in range(count)]
+        path = site.directory / "tenants.json"
+        path.write_text(json.dumps({"tenants": tenants}))
+        return [*configure_kvroute(site), "--tenants-file", str(path)]
+
+    return replace(KVROUTE, name=f"kvroute, tenants: {count:,}", configure=configure)
 
 
 def write_configuration(name: str, site: Site, servers: str) -> str:

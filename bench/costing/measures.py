@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from costing.figures import BETTER_PEER, Figure, Goal
 from costing.rig import KIB, Load, Rig
 from launch import Fleet, Instance
 from processes import resident_bytes
-from proxies import KVROUTE, KVROUTE_SPLIT, NGINX, Proxy
+from proxies import KVROUTE, KVROUTE_SPLIT, NGINX, Proxy, kvroute_with_tenants
 
 DIRECT = "no proxy"
 
@@ -144,6 +145,25 @@ def many_engines(rig: Rig) -> Iterator[Figure]:
             for count in (1000, 8)
         )
         yield from pair_cpu(rig, many, few, 1.5, "32KiB-new", "32KiB-growing")
+
+
+def many_tenants(rig: Rig) -> Iterator[Figure]:
+    """Each request is from any of the tenants, so their state is mostly out of the CPU's caches."""
+    with ExitStack() as cleanup:
+        fleet = rig.start_engines(cleanup)
+        instances = {
+            count: rig.start_full(kvroute_with_tenants(count), fleet, cleanup)
+            for count in (10_000, 1)
+        }
+        many, one = (instance.name for instance in instances.values())
+        for name in "1KiB-new", "32KiB-new":
+            load = rig.timed(REQUEST_LOADS[name])
+            measures = {
+                instance.name: partial(rig.cpu_time_us, instance, replace(load, keys=count))
+                for count, instance in instances.items()
+            }
+            samples = rig.interleave(name, measures)
+            yield Figure(request_title(name), "µs", samples, (Goal(1.1, one, many),), one)
 
 
 def variant_cpu(

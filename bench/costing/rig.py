@@ -33,6 +33,7 @@ class Load:
     chats: int | None = None
     messages: int | None = None
     max_tokens: int | None = None
+    keys: int | None = None
     grow: bool = False
     stream: bool = False
     hold: bool = False

@@ -11,7 +11,8 @@ static _Noreturn void exit_with_usage(void)
 {
     errx(EXIT_FAILURE, "usage: bench_load --port N [--connections N] [--chats N] "
                        "[--milliseconds N] [--messages N] [--grow] [--hold] "
-                       "[--body-bytes N] [--max-tokens N] [--stream] [--timeout-seconds N]");
+                       "[--body-bytes N] [--max-tokens N] [--stream] [--keys N] "
+                       "[--timeout-seconds N]");
 }
 
 struct options options_parse(int argc, char **argv)
@@ -27,6 +28,7 @@ struct options options_parse(int argc, char **argv)
         {"body-bytes", required_argument, NULL, 'b'},
         {"max-tokens", required_argument, NULL, 'm'},
         {"stream", no_argument, NULL, 's'},
+        {"keys", required_argument, NULL, 'k'},
         {"timeout-seconds", required_argument, NULL, 't'},
         {0},
     };
@@ -35,7 +37,7 @@ struct options options_parse(int argc, char **argv)
         .chats = SIZE_MAX,
         .duration_ms = SIZE_MAX,
         .timeout_s = 60,
-        .shape = {.body_bytes = 1024, .max_tokens = 16},
+        .shape = {.body_bytes = 1024, .max_tokens = 16, .keys = 1},
     };
 
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
@@ -70,6 +72,9 @@ struct options options_parse(int argc, char **argv)
             break;
         case 's':
             options.shape.stream = true;
+            break;
+        case 'k':
+            options.shape.keys = argument_number("--keys", optarg, 1, 1000000);
             break;
         case 't':
             options.timeout_s = (unsigned)argument_number("--timeout-seconds", optarg, 1, 3600);

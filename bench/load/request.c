@@ -94,6 +94,7 @@ void request_build(struct request *request, const struct request_shape *shape, u
     /* Turn k of n sends k/n of the whole, so their mean is (n + 1) / 2n of it. */
     request->turns = shape->grows ? REQUEST_TURNS : 1;
     request->body_bytes = shape->body_bytes * 2 * request->turns / (request->turns + 1);
+    request->key_count = shape->keys;
     request->message_count = message_count_for(shape, request->turns);
     if (request->body_bytes < request->message_count * MESSAGE_BYTES_MIN)
         errx(EXIT_FAILURE, "each message needs %d bytes of the body", MESSAGE_BYTES_MIN);
@@ -112,6 +113,8 @@ void request_release(struct request *request)
 void request_stamp(struct request *request, uint64_t serial)
 {
     uint64_t value = scramble(serial);
+    request->key = value % request->key_count;
+
     char stamp[STAMP_BYTES];
     for (size_t i = 0; i < STAMP_BYTES; i++)
         stamp[i] = (char)('a' + ((value >> (4 * i)) & 15));
@@ -132,9 +135,9 @@ void request_compose(struct request *request, size_t turn, struct iovec parts[RE
                               "Host: 127.0.0.1\r\n"
                               "User-Agent: bench_load\r\n"
                               "Accept: application/json\r\n"
-                              "Authorization: Bearer placeholder\r\n"
+                              "Authorization: Bearer sk-%zu\r\n"
                               "Content-Type: application/json\r\n"
                               "Content-Length: %zu\r\n\r\n",
-                              parts[1].iov_len + parts[2].iov_len);
+                              request->key, parts[1].iov_len + parts[2].iov_len);
     parts[0] = (struct iovec){request->head, (size_t)head_bytes};
 }

@@ -20,6 +20,7 @@ struct request_shape {
     bool grows;
     size_t max_tokens;
     bool stream;
+    size_t keys; /* Chats take the keys sk-0, sk-1 and so on at random. At least one. */
 };
 
 struct request {
@@ -27,6 +28,8 @@ struct request {
     char *body; /* Of the last turn. Owned. */
     size_t body_bytes;
     size_t turns;
+    size_t key_count;
+    size_t key;
     size_t message_count;
     size_t text_offsets[REQUEST_MESSAGES_MAX];
     size_t end_offsets[REQUEST_MESSAGES_MAX];
