@@ -128,6 +128,22 @@ static void audit_model_policies(struct survey *survey)
     }
 }
 
+static void audit_tenants(struct survey *survey)
+{
+    const struct router *router = survey->router;
+    size_t count;
+    const struct tenant_entry *entries = tenant_listing_entries(&router->tenants->listing, &count);
+    for (size_t i = 0; i < count; i++) {
+        for (struct slice rest = buffer_slice(&entries[i].settings->models); rest.length > 0;) {
+            struct slice model = buffer_next_slice(&rest);
+            if (!is_known(survey, model) &&
+                !alias_resolve(&router->options->aliases, model, is_known, survey).data)
+                warn(survey, "the tenant %s may use '%.*s', which no engine or provider lists",
+                     entries[i].tenant->name, SLICE_PRINT(model));
+        }
+    }
+}
+
 void name_audit_run(struct name_audit *audit)
 {
     const struct router *router = audit->router;
@@ -143,6 +159,7 @@ void name_audit_run(struct name_audit *audit)
         audit_route(&survey, &router->options->model_routes.items[i]);
     audit_providers(&survey);
     audit_model_policies(&survey);
+    audit_tenants(&survey);
 
     buffer_free(&audit->warnings);
     audit->warnings = survey.warnings;

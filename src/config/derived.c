@@ -70,7 +70,10 @@ static void derive_for_monitoring(struct options *options, bool is_stack)
 
     options->requires_port = given[OPTION_port];
     options->requires_metrics_port = given[OPTION_prometheus_host] || given[OPTION_prometheus_port];
-    options->opens_metrics_port = options->requires_metrics_port || !is_stack;
+
+    /* Only that port shows every tenant's usage. */
+    options->opens_metrics_port = options->requires_metrics_port || !is_stack ||
+                                  options->tenants_path || options->tenant_header;
     options->overrides_otel_service = given[OPTION_otel_service];
     options->overrides_otel_sampler = given[OPTION_otel_sampling];
 }

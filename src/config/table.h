@@ -140,7 +140,7 @@
       .needs_restart = true) \
     X(integer, prometheus_port, "prometheus-port", "29000", \
       "Open the metrics listener on this port. With neither flag, it opens only under " \
-      "vllm-project/router's defaults, if the port is free.", \
+      "vllm-project/router's defaults or with tenants, if the port is free.", \
       .maximum = 65535, .needs_restart = true) \
     X(integer, threads, "threads", "0", \
       "Run this many event loops; 0 means one for each usable CPU.", \

@@ -43,6 +43,7 @@ struct websocket {
     enum websocket_ending ending;
     unsigned code;
 
+    void (*read_text)(void *owner, struct slice text);
     void (*ended)(void *owner, enum websocket_ending ending, unsigned code);
     void *owner; /* NULL once it has been told. */
 };
@@ -93,6 +94,18 @@ static const struct farewell *find_farewell(const struct websocket *socket)
     return socket->is_closing && farewell->reason ? farewell : NULL;
 }
 
+static void take_frame(struct side *from, struct slice *rest)
+{
+    struct websocket *socket = from->socket;
+    struct frame_text text = frame_reader_take(&from->frames, rest);
+    if (is_client(from) || !socket->read_text || !socket->owner)
+        return;
+    if (text.bytes.length > 0)
+        socket->read_text(socket->owner, text.bytes);
+    if (text.ends_message)
+        socket->read_text(socket->owner, SLICE("\n"));
+}
+
 /* Passes on what `from` has sent, up to its close frame or to where the router's own can go. */
 static void take_bytes(struct side *from, struct slice bytes)
 {
@@ -101,7 +114,7 @@ static void take_bytes(struct side *from, struct slice bytes)
     struct slice rest = bytes;
     while (rest.length > 0 && !from->frames.has_closed &&
            (from->frames.position > 0 || !find_farewell(socket)))
-        frame_reader_take(&from->frames, &rest);
+        take_frame(from, &rest);
 
     if (!to->is_sealed)
         buffer_append(&to->unsent, slice_first(bytes, bytes.length - rest.length));
@@ -284,7 +297,10 @@ struct websocket *websocket_open(const struct websocket_plan *plan)
     struct websocket *socket = malloc(sizeof *socket);
     if (!socket)
         return NULL;
-    *socket = (struct websocket){.exchange = exchange, .ended = plan->ended, .owner = plan->owner};
+    *socket = (struct websocket){.exchange = exchange,
+                                 .read_text = plan->read_text,
+                                 .ended = plan->ended,
+                                 .owner = plan->owner};
     join(socket, &socket->client, &socket->server, exchange->stream);
     join(socket, &socket->server, &socket->client, http_call_take_stream(plan->call));
     http_exchange_watch(exchange, &events, socket);

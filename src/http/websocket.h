@@ -25,6 +25,9 @@ struct websocket_plan {
     const struct buffer *headers;   /* Lines for the client's reply, less the hop-by-hop ones. */
     struct slice first_bytes;       /* What came behind the server's head. */
 
+    /* If set, gets the server's text messages in pieces, with a line feed after each message. */
+    void (*read_text)(void *owner, struct slice text);
+
     /* Called once, and never from inside a websocket function. `code` is that of a close frame. */
     void (*ended)(void *owner, enum websocket_ending ending, unsigned code);
     void *owner;

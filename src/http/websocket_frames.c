@@ -4,7 +4,9 @@
 enum {
     FINAL_BIT = 0x80,
     OPCODE_BITS = 0x0f,
-    OPCODE_CLOSE = 0x8,
+    OPCODE_CONTINUATION = 0x0,
+    OPCODE_TEXT = 0x1,
+    OPCODE_CLOSE = 0x8, /* This and those above it are control frames. */
 
     MASK_BIT = 0x80,
     LENGTH_BITS = 0x7f,
@@ -59,24 +61,43 @@ static uint16_t read_close_code(const unsigned char *frame)
     return (uint16_t)code;
 }
 
-void frame_reader_take(struct frame_reader *reader, struct slice *rest)
+/* Returns the part of the payload that it has taken. */
+static struct slice take_frame_bytes(struct frame_reader *reader, struct slice *rest)
 {
-    while (reader->position < known_bytes(reader)) {
-        if (rest->length == 0)
-            return;
+    struct slice payload = NO_SLICE;
+    while (reader->position < known_bytes(reader) && rest->length > 0) {
         size_t length = MIN(rest->length, known_bytes(reader) - reader->position);
+        if (reader->position >= FIXED_BYTES && reader->position >= header_bytes(reader->start))
+            payload = slice_first(*rest, length);
         if (reader->position < sizeof reader->start)
             memcpy(reader->start + reader->position, rest->data,
                    MIN(length, sizeof reader->start - reader->position));
         reader->position += length;
         *rest = slice_after(*rest, length);
     }
+    return payload;
+}
 
-    reader->position = 0;
-    if ((reader->start[0] & OPCODE_BITS) == OPCODE_CLOSE) {
+struct frame_text frame_reader_take(struct frame_reader *reader, struct slice *rest)
+{
+    struct slice payload = take_frame_bytes(reader, rest);
+    if (reader->position < FIXED_BYTES)
+        return (struct frame_text){0};
+
+    unsigned opcode = reader->start[0] & OPCODE_BITS;
+    bool has_ended = reader->position == known_bytes(reader);
+    if (has_ended)
+        reader->position = 0;
+    if (has_ended && opcode == OPCODE_CLOSE) {
         reader->has_closed = true;
         reader->close_code = read_close_code(reader->start);
     }
+
+    if (opcode != OPCODE_CONTINUATION && opcode < OPCODE_CLOSE)
+        reader->is_in_text = opcode == OPCODE_TEXT;
+    if (opcode >= OPCODE_CLOSE || !reader->is_in_text)
+        return (struct frame_text){0};
+    return (struct frame_text){payload, has_ended && reader->start[0] & FINAL_BIT};
 }
 
 void frame_write_close(struct buffer *out, enum websocket_code code, const char *reason,

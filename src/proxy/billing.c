@@ -21,13 +21,17 @@ static struct reservation estimate(const struct request *request)
 {
     const struct inspection *inspection = &request->input.inspection;
     const struct endpoint *endpoint = request->endpoint;
+    double arrived_unix_s = clock_unix_s() - (clock_now_s() - request->arrived_s);
+    if (endpoint->kind != ROUTE_INFERENCE)
+        return (struct reservation){.arrived_unix_s = arrived_unix_s, .runs_no_model = true};
+
     uint32_t usual = endpoint->output_limit != LIMIT_NONE ? USUAL_OUTPUT_TOKENS : 0;
-    uint32_t stated = endpoint->kind == ROUTE_INFERENCE ? inspection->output_tokens_max : 0;
+    uint32_t stated = inspection->output_tokens_max;
     return (struct reservation){
         routing_key_tokens(&inspection->key, inspection->key.count,
                            request->model->tokens_per_byte),
         stated > 0 ? MIN(stated, RESERVED_OUTPUT_TOKENS_MAX) : usual,
-        clock_unix_s() - (clock_now_s() - request->arrived_s),
+        arrived_unix_s,
         request->ticket.hold.is_batch,
     };
 }
@@ -61,7 +65,8 @@ enum step step_reserve(struct request *request)
 static bool was_worked_on(const struct request *request)
 {
     const struct reply *reply = &request->reply;
-    if (request->endpoint->kind != ROUTE_INFERENCE)
+    bool has_paid_by_turn = reply->status == 101;
+    if (request->endpoint->kind != ROUTE_INFERENCE || has_paid_by_turn)
         return false;
     if (reply->status == 0)
         return request->outcome == OUTCOME_CLIENT_LEFT && request->bill.was_sent;
@@ -87,6 +92,30 @@ static struct charge find_charge(const struct request *request)
     return charge;
 }
 
+/* A request has no model while it is on its way to a fallback. */
+static const char *charged_model(const struct request *request)
+{
+    if (request->observed.provided_model)
+        return request->observed.provided_model;
+    return request->model ? request->model->name : "unknown";
+}
+
+static void add_to_bill(struct bill *bill, struct charge charge)
+{
+    bill->charge.prompt_tokens += charge.prompt_tokens;
+    bill->charge.cached_tokens += charge.cached_tokens;
+    bill->charge.output_tokens += charge.output_tokens;
+    bill->charge.is_estimate |= charge.is_estimate;
+}
+
+void billing_charge_turn(struct request *request, const struct usage *usage)
+{
+    struct router *router = request->proxy->router;
+    struct charge charge = {usage->prompt_tokens, usage->cached_tokens, usage->output_tokens};
+    add_to_bill(&request->bill, charge);
+    account_charge(router->tenants, request->tenant, charged_model(request), charge);
+}
+
 void billing_settle(struct request *request)
 {
     struct router *router = request->proxy->router;
@@ -94,17 +123,13 @@ void billing_settle(struct request *request)
     if (!bill->is_open)
         return;
 
-    if (was_worked_on(request))
-        bill->charge = find_charge(request);
-
-    /* A request has no model while it is on its way to a fallback. */
-    const char *model = request->model ? request->model->name : "unknown";
-    const char *provided = request->observed.provided_model;
-    account_settle(router->tenants, request->tenant, &bill->reservation,
-                   provided ? provided : model, bill->charge);
+    struct charge charge = was_worked_on(request) ? find_charge(request) : (struct charge){0};
+    add_to_bill(bill, charge);
+    account_settle(router->tenants, request->tenant, &bill->reservation, charged_model(request),
+                   charge);
 
     /* Otherwise a tenant could keep its place in the line by hanging up before the usage. */
-    if (bill->charge.is_estimate && !request->reply.usage.usage.reported && !request->provider)
+    if (charge.is_estimate && !request->reply.usage.usage.reported && !request->provider)
         scheduler_charge_output(&router->scheduler, &request->ticket, request->model,
-                                bill->charge.output_tokens);
+                                charge.output_tokens);
 }

@@ -40,6 +40,9 @@ void tenancy_hide_usage(struct request *request, struct slice events);
 enum step step_reserve(struct request *request);
 void billing_settle(struct request *request);
 
+/* A WebSocket may stay open for hours, so each of its replies is charged at once. */
+void billing_charge_turn(struct request *request, const struct usage *usage);
+
 /* ownership.c. Whether a reply must be sealed is asked as a tenant's successful reply begins. */
 enum step ownership_check(struct request *request);
 void ownership_edit_body(struct request *request, struct edits *edits);

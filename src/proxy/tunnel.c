@@ -97,6 +97,16 @@ static void on_ended(void *owner, enum websocket_ending ending, unsigned code)
     request_advance(request, STEP_GO_ON);
 }
 
+static void read_usage(void *owner, struct slice text)
+{
+    struct request *request = owner;
+    struct usage_reader *reader = &request->reply.usage;
+    usage_read(reader, text);
+    if (reader->usage.reported)
+        billing_charge_turn(request, &reader->usage);
+    reader->usage = (struct usage){0};
+}
+
 static void release(void *socket)
 {
     websocket_release(socket);
@@ -114,12 +124,16 @@ enum step step_tunnel(struct request *request)
     struct reply *reply = &request->reply;
     struct leg *leg = &request->leg;
 
+    /* vLLM puts usage at the top of a message, and OpenAI's realtime API inside its response. */
+    reply->usage = (struct usage_reader){decoder_responses.envelope, true};
+
     /* Only a connection can ask for a WebSocket, so the client is its exchange. */
     struct websocket *socket = websocket_open(&(struct websocket_plan){
         .exchange = request->client.self,
         .call = leg->attempt.call,
         .headers = relay_write_headers(request, reply->piece.head),
         .first_bytes = reply->piece.text,
+        .read_text = request->tenant ? read_usage : NULL,
         .ended = on_ended,
         .owner = request,
     });

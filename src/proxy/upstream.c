@@ -27,6 +27,8 @@ static struct buffer write_engine_head(const struct leg *leg, const char *wire_i
         dropped[count++] = "x-data-parallel-rank";
     if (request->routing.split || request->tenant)
         dropped[count++] = "accept-encoding"; /* The replies have to be read. */
+    if (request->tenant && incoming->is_websocket)
+        dropped[count++] = "sec-websocket-extensions"; /* So do frames, for their usage. */
     if (request->observed.trace) {
         dropped[count++] = "traceparent";
         dropped[count++] = "tracestate";

@@ -50,23 +50,47 @@ static struct model_usage *find_usage(struct tenant *tenant, const char *model)
     return *place;
 }
 
+static uint64_t tokens_of(struct charge charge)
+{
+    return (uint64_t)charge.prompt_tokens + charge.output_tokens;
+}
+
+/* Needs the tenant's lock. */
+static void count_usage(struct tenant *tenant, const char *model, struct charge charge,
+                        unsigned requests)
+{
+    struct model_usage *usage = find_usage(tenant, model);
+    if (!usage)
+        return;
+    usage->counts[TALLY_REQUESTS] += requests;
+    usage->counts[TALLY_PROMPT_TOKENS] += charge.prompt_tokens;
+    usage->counts[TALLY_CACHED_TOKENS] += charge.cached_tokens;
+    usage->counts[TALLY_OUTPUT_TOKENS] += charge.output_tokens;
+    usage->counts[TALLY_ESTIMATED_TOKENS] += charge.is_estimate ? tokens_of(charge) : 0;
+}
+
+static void tell_replicas(struct tenants *tenants, struct tenant *tenant)
+{
+    if (tenants->changes.is_heard && limits_are_set(&tenant->settings->limits))
+        changes_add(&tenants->changes, tenant);
+}
+
 void account_settle(struct tenants *tenants, struct tenant *tenant,
                     const struct reservation *reservation, const char *model, struct charge charge)
 {
-    uint64_t tokens = (uint64_t)charge.prompt_tokens + charge.output_tokens;
-    quota_settle(tenant_lock_quota(tenant), reservation, (double)tokens);
-    struct model_usage *usage = find_usage(tenant, model);
-    if (usage) {
-        usage->counts[TALLY_REQUESTS]++;
-        usage->counts[TALLY_PROMPT_TOKENS] += charge.prompt_tokens;
-        usage->counts[TALLY_CACHED_TOKENS] += charge.cached_tokens;
-        usage->counts[TALLY_OUTPUT_TOKENS] += charge.output_tokens;
-        usage->counts[TALLY_ESTIMATED_TOKENS] += charge.is_estimate ? tokens : 0;
-    }
+    quota_settle(tenant_lock_quota(tenant), reservation, (double)tokens_of(charge));
+    count_usage(tenant, model, charge, 1);
     tenant_unlock(tenant);
+    tell_replicas(tenants, tenant);
+}
 
-    if (tenants->changes.is_heard && limits_are_set(&tenant->settings->limits))
-        changes_add(&tenants->changes, tenant);
+void account_charge(struct tenants *tenants, struct tenant *tenant, const char *model,
+                    struct charge charge)
+{
+    quota_spend_tokens(tenant_lock_quota(tenant), (double)tokens_of(charge));
+    count_usage(tenant, model, charge, 0);
+    tenant_unlock(tenant);
+    tell_replicas(tenants, tenant);
 }
 
 static double remaining(const struct quota *quota, const struct limits *limits, enum limit limit)

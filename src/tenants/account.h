@@ -1,5 +1,4 @@
-/* A request reserves a part of its tenant's quotas, and settles when it ends. Any worker may call.
- */
+/* A request reserves a part of its tenant's quotas, and settles when it ends, on any worker. */
 #pragma once
 
 #include "tenants/registry.h"
@@ -25,6 +24,10 @@ enum admission account_reserve(struct tenants *tenants, struct tenant *tenant,
 /* Once for each reservation that was granted. `model` becomes a metric's label. */
 void account_settle(struct tenants *tenants, struct tenant *tenant,
                     const struct reservation *reservation, const char *model, struct charge charge);
+
+/* For what a request has used while it stays open. Its settlement must then leave that out. */
+void account_charge(struct tenants *tenants, struct tenant *tenant, const char *model,
+                    struct charge charge);
 
 /* Appends the x-ratelimit header lines of OpenAI's API, for the limits that the tenant has. */
 void account_write_headers(struct tenant *tenant, struct buffer *headers);

@@ -187,6 +187,8 @@ static void refuse_member(struct reader *reader, const struct node *member)
 {
     struct buffer names = {0};
     bool is_near_miss = false;
+    if (strcmp(member->key, "<<") == 0)
+        refuse(reader, member, "YAML's merge key '<<' is not read, so write each setting out");
     for (size_t i = 0; i < COUNT_OF(other_members) + COUNT_OF(setting_specs); i++) {
         const char *name = i < COUNT_OF(other_members)
                                ? other_members[i]

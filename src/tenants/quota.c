@@ -68,14 +68,15 @@ double quota_reset_s(const struct quota *quota, const struct limits *limits, enu
 struct quota_refusal quota_judge(const struct quota *quota, const struct limits *limits,
                                  const struct reservation *reservation)
 {
-    double tokens = MAX(reservation->prompt_tokens, 1);
+    double tokens = reservation->runs_no_model ? 0 : MAX(reservation->prompt_tokens, 1);
     struct spending needed = {{1, tokens, tokens, 1}};
     struct quota_refusal refusal = {LIMIT_COUNT};
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         bool is_partial = reservation->is_batch && limit != LIMIT_TOKENS_PER_DAY;
         double most = (double)limits->of[limit] * (is_partial ? batch_share : 1);
         double excess = quota->used.of[limit] + MIN(needed.of[limit], most) - most;
-        double wait_s = most > 0 && excess > 0 ? time_to_regain_s(quota, limits, limit, excess) : 0;
+        bool is_exceeded = most > 0 && needed.of[limit] > 0 && excess > 0;
+        double wait_s = is_exceeded ? time_to_regain_s(quota, limits, limit, excess) : 0;
         if (wait_s > refusal.retry_after_s)
             refusal = (struct quota_refusal){limit, wait_s};
     }
@@ -107,6 +108,11 @@ void quota_settle(struct quota *quota, const struct reservation *reservation, do
     double more = tokens - reserved_tokens(reservation);
     bool was_today = is_same_day(reservation->arrived_unix_s, quota->updated_unix_s);
     spend(quota, (struct spending){{0, more, was_today ? more : MAX(more, 0), -1}});
+}
+
+void quota_spend_tokens(struct quota *quota, double tokens)
+{
+    spend(quota, (struct spending){{0, tokens, tokens, 0}});
 }
 
 bool quota_is_in_doubt(const struct quota *quota, const struct limits *limits,

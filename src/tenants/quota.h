@@ -44,6 +44,7 @@ struct reservation {
     uint32_t output_tokens;
     double arrived_unix_s;
     bool is_batch;
+    bool runs_no_model; /* So a tenant with no tokens left can still fetch or cancel a response. */
 };
 
 struct quota_refusal {
@@ -65,6 +66,7 @@ struct quota_refusal quota_judge(const struct quota *quota, const struct limits 
 
 void quota_reserve(struct quota *quota, const struct reservation *reservation);
 void quota_settle(struct quota *quota, const struct reservation *reservation, double tokens);
+void quota_spend_tokens(struct quota *quota, double tokens);
 
 /* The time until all that is used of a limit, other than that on concurrency, is back. */
 double quota_reset_s(const struct quota *quota, const struct limits *limits, enum limit limit);

@@ -1,6 +1,7 @@
 """What a tenant is charged, and when it is refused."""
 
 import json
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,9 +17,11 @@ from harness import (
     hold,
     prose,
     reply_with,
+    static_backends,
     token,
     worker_urls,
 )
+from harness.router import REPOSITORY
 from harness.tenants import (
     USAGE_EVENT,
     all_metrics,
@@ -76,6 +79,14 @@ def test_tokens_are_reserved_and_then_settled(engine, serve_tenants, limit):
     assert ask(router, "ann").headers.get("x-ratelimit-limit-tokens") == "200"
     refusal = router.post(CHAT, chat(prose(1, 600)), key_of("ann"))
     assert_error(refusal, 429, limit)
+
+
+def test_what_runs_no_model_needs_no_tokens(serve_tenants):
+    router = serve_tenants(listing(ann={"tokens_per_day": 100}))
+    assert statuses(router, 2) == [200, 429]
+    assert router.post("/v1/responses/resp_1/cancel", {}, key_of("ann")).status == 200
+    assert router.post("/v1/messages/count_tokens", chat("hi"), key_of("ann")).status == 200
+    assert charged(router) == [100, 64, 20, 0]
 
 
 def test_concurrency_is_returned_however_a_request_ends(engine, serve_tenants):
@@ -189,6 +200,13 @@ def test_only_the_operator_sees_every_tenants_usage(serve_tenants):
     assert ann["quotas"] == [{"name": "requests_per_minute", "limit": 1, "used": 1, "refusals": 0}]
 
 
+def test_tenants_open_the_metrics_port_under_production_stacks_flags_too(engine, serve_tenants):
+    router = serve_tenants(listing(ann={}), static_backends(engine), prometheus_port=None)
+
+    # Another program may have the usual port, and then the router says so.
+    assert re.search(r"serving metrics on|/metrics is only on the main port", router.output)
+
+
 def test_a_tenants_models_are_bounded_as_labels(start_engine, serve_tenants):
     engine = start_engine(models=[f"m{number}" for number in range(40)])
     router = serve_tenants(listing(ann={}), worker_urls(engine))
@@ -220,6 +238,17 @@ def test_a_quota_survives_a_restart(serve_tenants, store, limit):
     first.stop()
     first.wait_for_exit()
     assert statuses(serve_tenants(listing(ann=limit), shared_state=store.url), 1) == [429]
+
+
+def test_the_rights_in_the_manual_are_enough_for_quotas(serve_tenants, store):
+    manual = (REPOSITORY / "docs" / "replicas.md").read_text()
+    rule = re.search(r"ACL SETUSER .*", manual)[0]
+    assert store.ask(*rule.split()) == b"OK"
+    url = store.url.replace("://", "://router:PASSWORD@")
+    router = serve_tenants(listing(ann={"tokens_per_day": 1000}), shared_state=url)
+    assert statuses(router, 2) == [200, 200]
+    router.wait_until(lambda: stored_tokens(store) == 240, "both charges to be stored")
+    assert "counting quotas alone" not in router.output
 
 
 def test_replicas_share_the_limit_on_concurrency(engine, serve_tenants, store):

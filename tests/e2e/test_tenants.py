@@ -5,7 +5,17 @@ import re
 
 import pytest
 
-from harness import CHAT, MODEL, assert_error, chat, prose, reply_with, run_kvroute, worker_urls
+from harness import (
+    CHAT,
+    MODEL,
+    assert_error,
+    chat,
+    prose,
+    reply_with,
+    run_kvroute,
+    static_backends,
+    worker_urls,
+)
 from harness.tenants import all_metrics, ask, key_of, listing, used
 
 pytest_plugins = ["harness.tenants"]
@@ -58,6 +68,7 @@ def test_a_key_expires(serve_tenants):
     [
         ("wieght: 2", "unknown setting 'wieght'"),
         ("sk-secret-key:", "unknown setting;"),
+        ("<<: {weight: 2}", "merge key"),
         ("weight: 0", "at least"),
         ("tokens_per_day: 1,000", "whole number"),
         ("requests_per_minute:", "single value"),
@@ -75,6 +86,13 @@ def test_a_bad_file_names_the_line(engine, tenants_file, line, cause):
     assert result.returncode != 0
     assert "tenants.yaml, line 6: " in result.stderr and cause in result.stderr
     assert "sk-" not in result.stderr
+
+
+def test_check_warns_of_a_model_that_nothing_serves(engine, tenants_file):
+    tenants_file.write(listing(ann={"models": [MODEL, "short", "mistyped"]}))
+    flags = ["--tenants-file", tenants_file.path, "--static-aliases", f"short:{MODEL}"]
+    result = run_kvroute("check", *static_backends(engine), *flags)
+    assert re.findall(r"the tenant ann may use '(.*)'", result.stderr) == ["mistyped"]
 
 
 def test_a_reload_follows_the_file_and_keeps_the_counts(serve_tenants, tenants_file):

@@ -1,5 +1,6 @@
 """WebSockets, with the `websockets` library as the client and inside the engine."""
 
+import json
 import random
 import signal
 import socket
@@ -25,8 +26,11 @@ from harness import (
     wire,
     worker_urls,
 )
+from harness.tenants import USAGE, key_of, listing, used
 from harness.tls import Authority, TlsRouter, server_context
 from harness.waiting import PATIENCE_SECS
+
+pytest_plugins = ["harness.tenants"]
 
 REALTIME = f"/v1/realtime?model={MODEL}"
 RUNNING = "vllm:num_requests_running"
@@ -293,3 +297,36 @@ def test_both_sides_may_use_tls(start_engine, open_socket, tmp_path, cleanup):
     assert echoes(client, random.Random(0).randbytes(1 << 20))
     client.close()
     router.wait_until_idle()
+
+
+def test_a_tenant_is_charged_for_each_reply_while_its_socket_is_open(
+    engine, serve_tenants, open_socket
+):
+    done = json.dumps({"type": "transcription.done", "text": "a" * 200, "usage": USAGE}).encode()
+    nested = json.dumps({"type": "response.done", "response": {"usage": USAGE}}).encode()
+
+    def speak(exchange):
+        protocol = accept(exchange)
+        protocol.send_text(b'{"no JSON')
+        protocol.send_binary(done)
+        protocol.send_text(done[:-30], fin=False)
+        protocol.send_ping(b"}")
+        protocol.send_continuation(done[-30:], fin=True)
+        protocol.send_text(nested)
+        for byte in b"".join(protocol.data_to_send()):
+            exchange.write(bytes([byte]))
+        while protocol.close_rcvd is None and (data := exchange.link.socket.recv(1 << 16)):
+            protocol.receive_data(data)
+            exchange.write(b"".join(protocol.data_to_send()))
+        return exchange.drop()
+
+    router = serve_tenants(listing(ann={"tokens_per_day": 200}))
+    engine.script = speak
+    client = open_socket(router, additional_headers=key_of("ann"))
+    assert [client.recv(PATIENCE_SECS) for _ in range(4)][2:] == [done.decode(), nested.decode()]
+    assert refusal(open_socket, router, additional_headers=key_of("ann")) == 429
+
+    client.close()
+    router.wait_until(lambda: used(router, "ann", "requests") == 1, "the socket to be settled")
+    kinds = "prompt", "cached", "output", "estimated"
+    assert [used(router, "ann", f"{kind}_tokens") for kind in kinds] == [200, 128, 40, 0]

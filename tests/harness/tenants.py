@@ -39,10 +39,13 @@ def counting(exchange):
     return exchange.finish(token("Hello") + USAGE_EVENT * bool(is_asked) + DONE)
 
 
+def metrics_port(router):
+    return int(router.wait_for_output(r"serving metrics on http://\S+:(\d+)")[1])
+
+
 def all_metrics(router):
     """The page of the metrics port, which needs no key and shows every tenant."""
-    port = int(router.wait_for_output(r"serving metrics on http://\S+:(\d+)")[1])
-    with Client(router.host, port) as client:
+    with Client(router.host, metrics_port(router)) as client:
         return Metrics(client.request("GET", "/metrics").body.decode())
 
 
