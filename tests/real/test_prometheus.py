@@ -21,6 +21,9 @@ from harness import (
 from harness.holds import begin_held, fill_cache, prompt, state_cache_size, teach_reuse
 from harness.monitoring import alert_queries, panel_queries
 from harness.router import REPOSITORY
+from harness.tenants import ask, listing, metrics_port
+
+pytest_plugins = ["harness.tenants"]
 
 # Panels that a sound fleet leaves empty. A fleet that loses an engine fills all but the last.
 TROUBLES = {"Errors", "Retries", "Failed attempts", "Caches lost"}
@@ -38,17 +41,19 @@ def start_prometheus(cleanup, tmp_path):
 
 
 def test_the_dashboard_and_the_alerts_work_on_the_demo(
-    start_router, start_engines, start_prometheus
+    start_router, start_engines, start_prometheus, serve_tenants
 ):
     demo = start_router(["demo", "--no-agents"], wait=False)
     demo.port = int(demo.wait_for_output(r"Still serving on \S+:(\d+) ", timeout=120)[1])
     engines = start_engines(2)
     troubled = start_router(worker_urls(*engines), policy="roundrobin")
-    prometheus = start_prometheus(demo=demo.port, troubled=troubled.port)
+    shared = serve_tenants(listing(ann={}, bob={"requests_per_minute": 1}))
+    ports = {"demo": demo.port, "troubled": troubled.port, "shared": metrics_port(shared)}
+    prometheus = start_prometheus(**ports)
     engines[0].stop()
 
     def has_data(title, query):
-        job = "troubled" if title in TROUBLES else "demo"
+        job = "troubled" if title in TROUBLES else "shared" if "tenant" in title else "demo"
         values = prometheus.values(query.replace("$job", job).replace("$__rate_interval", "1m"))
         return title == SIDE_CHANNELS or (values and all(map(math.isfinite, values)))
 
@@ -61,6 +66,7 @@ def test_the_dashboard_and_the_alerts_work_on_the_demo(
         assert demo.post(CHAT, body | streamed).status == 200
         troubled.served_by(CHAT, chat("hello"))
         troubled.post(CHAT, b"[]")
+        assert ask(shared, "ann").body and ask(shared, "bob").body
         return not empty_panels()
 
     numbers = count()
