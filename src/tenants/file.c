@@ -249,7 +249,7 @@ static void read_tenant(struct reader *reader, const struct node *item)
     struct slice name = text_of(named);
     if (!is_one_word(name) || name.length > TENANT_NAME_BYTES_MAX) {
         refuse(reader, named,
-               "a name is one word of at most %d bytes, without commas, quotes or brackets",
+               "a name is one word of at most %d bytes, without spaces, commas, quotes or brackets",
                TENANT_NAME_BYTES_MAX);
         return;
     }
