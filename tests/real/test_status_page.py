@@ -10,7 +10,10 @@ from playwright.sync_api import expect, sync_playwright
 from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, worker_urls
 from harness.batches import Batches, line, prompt_of, repeat_prompt
 from harness.split import prefilled, ranked_metrics
+from harness.tenants import ask, listing
 from harness.waiting import PATIENCE_SECS
+
+pytest_plugins = ["harness.tenants"]
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -353,6 +356,19 @@ def test_it_shows_the_progress_of_batch_jobs(engine, start_router, visit):
     page = visit(api.router)
     expect(page.locator("#connection")).to_have_text("Live")
     expect(page.locator("#batches")).to_be_hidden()
+    expect(page.locator("#tenants")).to_be_hidden()
 
     job = api.start([line(name, chat(name, model=MARKUP)) for name in ("one", "two", "never")])
     expect(page.locator("#batches")).to_contain_text(f"{job}{MARKUP}, in progress2of 3")
+
+
+def test_it_shows_each_tenants_usage_and_quotas(serve_tenants, visit):
+    router = serve_tenants(listing(ann={"tokens_per_day": 200, "weight": 3}, **{"<b>bob</b>": {}}))
+    assert [ask(router, "ann").status for _ in range(3)] == [200, 200, 429]
+    page = visit(router, viewport={"width": 390, "height": 800})
+    ann, bob = (page.locator("#tenants tbody tr").nth(place).locator("td") for place in (0, 1))
+    usage = [MODEL, "2", "200", "64%", "40", "0", "0"]
+    quota = "240 of 200 tokens per day, 1 refused"
+    expect(ann).to_have_text(["ann", *usage, "standard, weight 3", quota])
+    expect(bob.first).to_have_text("<b>bob</b>")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

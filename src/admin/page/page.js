@@ -6,11 +6,13 @@ import { drawCharts } from "./charts.js";
 import { drawDrainNotices, watchDrainButtons } from "./drains.js";
 import { drawEngines } from "./engines.js";
 import { refreshRequests } from "./requests.js";
+import { drawTenants } from "./tenants.js";
 import { count, drawBars, duration, find, setText, words } from "./view.js";
 
 /**
  * @import { Batches } from "./batches.js"
  * @import { Engine } from "./engines.js"
+ * @import { Tenant } from "./tenants.js"
  * @typedef {{role?: string, algorithm: string, decision: string, reason: string,
  *   value: number}} Tally
  * @typedef {{version: string, policy: string, started: number, uptime_s: number,
@@ -22,6 +24,7 @@ import { count, drawBars, duration, find, setText, words } from "./view.js";
  *   first_token_s: {bounds: number[], counts: number[], sum: number},
  *   prompt_tokens: {cause: string, value: number}[],
  *   decisions: Tally[], leg_decisions: Tally[],
+ *   tenants: Tenant[], tenant_count: number,
  *   batches: Batches | null, engines: Engine[]}} Status
  */
 
@@ -122,6 +125,7 @@ async function refresh() {
     drawDrainNotices(status);
     drawCharts(status);
     drawTotals(status);
+    drawTenants(status.tenants, status.tenant_count);
     drawBatches(status.batches);
     drawEngines(status.engines, status.tracks_cache);
     find("main").hidden = false;
