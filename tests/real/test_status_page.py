@@ -9,9 +9,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, worker_urls
 from harness.batches import Batches, line, prompt_of, repeat_prompt
+from harness.holds import CACHE_TOKENS, begin_held, fill_cache, prompt, state_cache_size, teach_reuse
 from harness.split import prefilled, ranked_metrics
 from harness.tenants import ask, listing
 from harness.waiting import PATIENCE_SECS
+from harness.writers import PROMPT, Writer, drop
 
 pytest_plugins = ["harness.tenants"]
 
@@ -186,6 +188,36 @@ def test_a_fallback_is_explained(engine, start_router, visit):
     router = start_router(worker_urls(engine), model_routes=json.dumps(routes))
     router.served_by(CHAT, chat("Hello", model="chat"))
     expect(visit(router).locator(".explanation")).to_contain_text("route chat chose this model")
+
+
+def test_a_held_request_says_what_it_waits_for(engine, start_router, visit):
+    state_cache_size(engine)
+    router = start_router(worker_urls(engine))
+    router.wait_for_metric("kvroute_engine_cache_tokens", CACHE_TOKENS)
+    teach_reuse(router, engine)
+    fill_cache(router, engine)
+    begin_held(router, prompt("elk"))
+    page = visit(router, viewport={"width": 390, "height": 800})
+    expect(page.locator("#summary")).to_contain_text(f"1 held for room in a cache ({MODEL})")
+    row = page.locator("details").first
+    row.locator("summary").click()
+    expect(row.locator("summary")).to_contain_text("held")
+    expect(row).to_contain_text(re.compile(r"Held [\d.]+ m?s for room in a cache"))
+    assert page.evaluate(CUT_OFF) == []
+
+
+def test_a_moved_stream_shows_both_attempts(start_engines, start_router, visit):
+    engines = start_engines(2)
+    Writer((3, drop)).serve(*engines)
+    router = start_router(worker_urls(*engines))
+    router.wait_until(lambda: all(one.probes["/metrics"] for one in engines), "the first scrapes")
+    router.post(CHAT, chat(PROMPT, stream=True))
+    page = visit(router)
+    page.locator("summary").click()
+    expect(page.locator("summary")).to_contain_text("200 success, moved")
+    expect(page.locator("h3")).to_have_count(2)
+    expect(page.locator(".explanation")).to_contain_text("took over the broken stream after")
+    assert page.evaluate(CUT_OFF) == []
 
 
 def test_draining_a_models_last_engine_needs_consent(start_engine, start_router, visit):

@@ -5,9 +5,9 @@ import { address, count, duration, labelCells, make, rough, words } from "./view
 /** @type {Record<string, string>} */
 export const HOLDS = {
   objective: "to meet the objectives",
-  cache_room: "until a cache had room",
-  turn: "until an engine could start it",
-  idle_time: "until an engine was idle",
+  cache_room: "for room in a cache",
+  turn: "for a turn at busy engines",
+  idle_time: "for an idle engine",
 };
 
 /**
@@ -20,7 +20,7 @@ export const HOLDS = {
  *   sent_s: number | null, ended_s: number | null, status: number | null,
  *   failure: string | null, move_cause?: string, continued_after_tokens?: number}} Attempt
  * @typedef {{request_id: string, time: number, route: string, model: string | null,
- *   engine: string | null, provider: string | null, reason: string | null,
+ *   tenant?: string, engine: string | null, provider: string | null, reason: string | null,
  *   policy_reason: string | null, model_route: string | null, model_chosen_by: string | null,
  *   waits_for: string | null, queued_s: number, held_s: number, held_for: string | null,
  *   outcome: string, status: number | null, moves: number, not_moved: string | null,
@@ -135,6 +135,7 @@ export function explain(decision) {
       make("bdi", "", decision.request_id),
       " · ",
       make("bdi", "", decision.model ?? "no model"),
+      ...(decision.tenant ? [" · tenant ", make("bdi", "", decision.tenant)] : []),
       ` · ${decision.route} · ${words(decision.outcome)} · ${duration(decision.duration_s)}`,
     ),
     make(
@@ -151,7 +152,7 @@ export function explain(decision) {
         decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
         decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
         decision.held_for
-          ? `Held for ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.`
+          ? `Held ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.`
           : "",
         decision.not_moved ? `The stream could not move: ${words(decision.not_moved)}.` : "",
       ].join(" "),

@@ -5,6 +5,7 @@ import { drawBatches } from "./batches.js";
 import { drawCharts } from "./charts.js";
 import { drawDrainNotices, watchDrainButtons } from "./drains.js";
 import { drawEngines } from "./engines.js";
+import { HOLDS } from "./explanation.js";
 import { refreshRequests } from "./requests.js";
 import { drawTenants } from "./tenants.js";
 import { count, drawBars, duration, find, setText, words } from "./view.js";
@@ -71,7 +72,7 @@ function drawTotals(status) {
     `${count(status.in_flight)} in flight`,
     `${count(status.queued)} queued`,
     ...status.holds.map(({ model, reason, value }) =>
-      `${count(value)} of ${model} held for ${words(reason)}`
+      `${count(value)} held ${HOLDS[reason]} (${model})`
     ),
   ].join(" · ");
 

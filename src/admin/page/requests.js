@@ -109,7 +109,7 @@ export async function refreshRequests() {
   // Rows must not move under someone who is reading or about to choose one.
   const isHeld = text === drawnSearch &&
     find("#requests :is(details[open], summary:focus-visible, details:hover)");
-  setText(find("#request-note"), isHeld ? "new requests are paused while you look" : "");
+  setText(find("#request-note"), isHeld ? "the list is paused while you look" : "");
   if (isHeld) {
     await Promise.all(rows.map(async (row) => updateRow(row, await catchUp(row.decision, recent))));
     return;
