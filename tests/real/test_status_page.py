@@ -9,7 +9,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, worker_urls
 from harness.batches import Batches, line, prompt_of, repeat_prompt
-from harness.holds import CACHE_TOKENS, begin_held, fill_cache, prompt, state_cache_size, teach_reuse
+from harness.holds import (
+    CACHE_TOKENS,
+    begin_held,
+    fill_cache,
+    prompt,
+    state_cache_size,
+    teach_reuse,
+)
 from harness.split import prefilled, ranked_metrics
 from harness.tenants import ask, listing
 from harness.waiting import PATIENCE_SECS
@@ -404,3 +411,21 @@ def test_it_shows_each_tenants_usage_and_quotas(serve_tenants, visit):
     expect(ann).to_have_text(["ann", *usage, "standard, weight 3", quota])
     expect(bob.first).to_have_text("<b>bob</b>")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_long_names_cut_off_no_tenant_or_batch_job(start_engine, serve_tenants, visit):
+    name = "search-relevance-platform-team-production"
+    quotas = {"tokens_per_day": 200_000, "requests_per_minute": 600}
+    engine = start_engine(models=[LONG_MODEL])
+    router = serve_tenants(listing(**{name: quotas}), worker_urls(engine), enable_batch_api=True)
+    assert ask(router, name, model=LONG_MODEL).status == 200
+    engine.script = hold
+    Batches(router, f"sk-{name}").start([line("one", chat("Hello", model=LONG_MODEL))])
+    page = visit(router)
+    page.locator("summary").last.click()
+    expect(page.locator("details[open]")).to_contain_text(f"tenant {name}")
+    for section in ("#tenants", "#batches"):
+        expect(page.locator(section)).to_contain_text(LONG_MODEL)
+    for width in (390, 1000, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(CUT_OFF) == [], width

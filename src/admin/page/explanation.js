@@ -151,9 +151,7 @@ export function explain(decision) {
         causes.length > 0 ? `By cause: ${causes.join(", ")}.` : "",
         decision.first_token_s ? `First token after ${duration(decision.first_token_s)}.` : "",
         decision.queued_s > 0 ? `Queued for ${duration(decision.queued_s)}.` : "",
-        decision.held_for
-          ? `Held ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.`
-          : "",
+        decision.held_for ? `Held ${duration(decision.held_s)} ${HOLDS[decision.held_for]}.` : "",
         decision.not_moved ? `The stream could not move: ${words(decision.not_moved)}.` : "",
       ].join(" "),
     ),

@@ -33,15 +33,15 @@ function drawRow(tenant, usage, isFirst) {
     "tr",
     "",
     make("td", "name", tenant.name),
-    make("td", "", usage.model),
+    make("td", "name", usage.model),
     make("td", "number", count(usage.requests)),
     make("td", "number", rough(usage.prompt_tokens)),
     make("td", "number", share(usage.cached_tokens / usage.prompt_tokens)),
     make("td", "number", rough(usage.output_tokens)),
     make("td", "number", rough(usage.estimated_tokens)),
     make("td", "number", isFirst ? count(tenant.in_flight) : ""),
-    make("td", "", isFirst ? `${tenant.class}, weight ${tenant.weight}` : ""),
-    make("td", "", ...(isFirst ? tenant.quotas.map(drawQuota) : [])),
+    make("td", "wraps", isFirst ? `${tenant.class}, weight ${tenant.weight}` : ""),
+    make("td", "wraps", ...(isFirst ? tenant.quotas.map(drawQuota) : [])),
   );
 }
 
