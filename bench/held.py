@@ -1,4 +1,4 @@
-"""Measures the router's CPU while it holds 10,000 requests and goes on feeding simulated engines.
+"""Measures the router's CPU while it holds 10,000 requests before busy simulated engines.
 
 Prints Markdown. The figure is for the whole process, so placement takes less. Too few held requests
 fail the run; a missed goal is only marked.
@@ -26,17 +26,19 @@ PROMPT_BYTES = 8000
 SURPLUS = 0.3  # This many more are sent, since the engines serve some meanwhile.
 MEASURED_S = 10  # Each held stream gets one heartbeat in this time.
 
-# For each reason: the router's flags, and whether the requests are streams.
+# For each reason: the router's flags, and the requests' fields. Long replies keep the caches in use.
+# If those requests ended and never returned, the router would stop holding the rest.
+BRIEF: dict[str, object] = {"max_tokens": 1}
+LONG_STREAM: dict[str, object] = {"max_tokens": 20_000, "ignore_eos": True, "stream": True}
 CASES = {
-    "cache_room": ((), True),
-    "turn": (("--ttft-objective", "5", "--queue-timeout-secs", "300"), False),
+    "cache_room": ((), LONG_STREAM),
+    "turn": (("--ttft-objective", "5", "--queue-timeout-secs", "300"), BRIEF),
 }
 
 
-def send(port: int, seed: int, size: int, is_stream: bool) -> socket.socket:
+def send(port: int, seed: int, size: int, fields: dict[str, object]) -> socket.socket:
     messages = [{"role": "user", "content": random.Random(seed).randbytes(size // 2).hex()}]
-    fields = {"model": "simulated", "messages": messages, "max_tokens": 1, "stream": is_stream}
-    body = json.dumps(fields)
+    body = json.dumps({"model": "simulated", "messages": messages, **fields})
     head = "POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n"
     connection = socket.create_connection(("127.0.0.1", port), timeout=60)
     connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
@@ -46,7 +48,7 @@ def send(port: int, seed: int, size: int, is_stream: bool) -> socket.socket:
 def teach_reuse(port: int) -> None:
     """A conversation keeps returning, so that the router finds the caches worth protecting."""
     for _ in range(400):
-        with closing(send(port, -1, 20 * PROMPT_BYTES, False)) as connection:
+        with closing(send(port, -1, 20 * PROMPT_BYTES, BRIEF)) as connection:
             connection.recv(1)
 
 
@@ -58,16 +60,15 @@ def read_counts(port: int, reason: str) -> tuple[int, int]:
 
 
 def measure(build: Path, reason: str, requests: int) -> list[str]:
-    flags, is_stream = CASES[reason]
+    flags, fields = CASES[reason]
     with ExitStack() as cleanup:
-        ports = serve_engines(
-            build, [f"--engines={ENGINES}", f"--kv-tokens={CACHE_TOKENS}"], cleanup
-        )
+        sizes = [f"--engines={ENGINES}", f"--kv-tokens={CACHE_TOKENS}"]
+        ports = serve_engines(build, [*sizes, "--stream-interval=100"], cleanup)
         router = launch(KVROUTE.variant(reason, *flags), build, Fleet(ports, CACHE_TOKENS), cleanup)
         if reason == "cache_room":
             teach_reuse(router.port)
         for seed in range(2, 2 + round(requests * (1 + SURPLUS))):
-            cleanup.enter_context(send(router.port, seed, PROMPT_BYTES, is_stream))
+            cleanup.enter_context(send(router.port, seed, PROMPT_BYTES, fields))
         time.sleep(2)  # For the router to read the last of them.
 
         _, served_before = read_counts(router.port, reason)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -33,6 +34,12 @@ struct reuse_pauses {
     double ended_tokens;
     double unweighed_tokens; /* Prompts that have come since `keep_s` was worked out. */
     double returned_tokens[PAUSE_BANDS];
+
+    /* The same over the last few requests, and whether hardly any of those came back. */
+    double fleet_tokens; /* All the model's caches together. */
+    double recent_ended_tokens;
+    double recent_returned_tokens;
+    _Atomic bool have_returns_stopped;
 };
 
 /* How long clients wait before they give up. See placement/patience.h. */

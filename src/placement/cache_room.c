@@ -70,7 +70,8 @@ void survey_cache_room(struct survey *survey, struct history *history,
     const struct policy_query *query = &survey->query;
     find_cramped(survey, history);
 
-    double keep_s = request->pool->model->traffic.keep_s;
+    const struct traffic *traffic = &request->pool->model->traffic;
+    double keep_s = traffic->pauses.have_returns_stopped ? 0 : traffic->keep_s;
     survey->is_cold = keep_s > 0;
     for (size_t i = 0; i < query->count && survey->is_cold; i++)
         survey->is_cold = !is_warm(survey, i);
@@ -101,8 +102,11 @@ void survey_note_return(const struct survey *survey, const struct placement_requ
             routing_key_tokens(request->key, survey->hit.blocks, query->tokens_per_byte),
             request->now_s - survey->last_use.ended_s);
 
-    /* The sum over all pauses costs more than a small request does, and changes slowly. */
     double cache_tokens = survey->targets[survey->chosen]->capacity.tokens;
+    if (!request->is_pinned)
+        traffic->pauses.fleet_tokens = cache_tokens * (double)request->pool->count;
+
+    /* The sum over all pauses costs more than a small request does, and changes slowly. */
     traffic->pauses.unweighed_tokens += query->prompt_tokens;
     if (traffic->pauses.unweighed_tokens >= relearn_share * cache_tokens) {
         traffic->pauses.unweighed_tokens = 0;

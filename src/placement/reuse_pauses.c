@@ -17,6 +17,14 @@ static const double likely = 0.5;
 /* Among the last few to return, chance and delays in the counts outweigh the evidence. */
 static const double remainder_min = 0.02;
 
+/*
+ * Those counts are slow to notice that a burst of other work has replaced the conversations. So a
+ * second pair covers only this share of the fleet's caches, but enough requests to rule out chance.
+ */
+static const double recent_fleet_share = 0.15;
+static const double recent_requests_min = 24;
+static const double recent_returns_min = 0.2;
+
 /* The first band is for tokens that are still in use, and so have made no pause at all. */
 static int band_of(double pause_s)
 {
@@ -31,8 +39,19 @@ static double band_end_s(int band)
     return first_band_s * exp2(band / bands_per_doubling);
 }
 
+static void note_recent(struct reuse_pauses *pauses, double ended_tokens, double returned_tokens)
+{
+    double covered_tokens = MAX(recent_fleet_share * pauses->fleet_tokens, 1);
+    double kept = 1 - MIN(ended_tokens / covered_tokens, 1 / recent_requests_min);
+    pauses->recent_ended_tokens = kept * pauses->recent_ended_tokens + ended_tokens;
+    pauses->recent_returned_tokens = kept * pauses->recent_returned_tokens + returned_tokens;
+    pauses->have_returns_stopped =
+        pauses->recent_returned_tokens < recent_returns_min * pauses->recent_ended_tokens;
+}
+
 void pauses_note_end(struct reuse_pauses *pauses, double tokens, double cache_tokens)
 {
+    note_recent(pauses, tokens, 0);
     pauses->ended_tokens += tokens;
     if (pauses->ended_tokens < caches_remembered * cache_tokens)
         return;
@@ -44,6 +63,8 @@ void pauses_note_end(struct reuse_pauses *pauses, double tokens, double cache_to
 void pauses_note_return(struct reuse_pauses *pauses, double tokens, double pause_s)
 {
     pauses->returned_tokens[band_of(pause_s)] += tokens;
+    if (!isinf(pause_s))
+        note_recent(pauses, 0, tokens);
 }
 
 double pauses_keep_s(const struct reuse_pauses *pauses, double refill_s)
