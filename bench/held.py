@@ -26,7 +26,7 @@ PROMPT_BYTES = 8000
 SURPLUS = 0.3  # This many more are sent, since the engines serve some meanwhile.
 MEASURED_S = 10  # Each held stream gets one heartbeat in this time.
 
-# For each reason: the router's flags, and the requests' fields. Long replies keep the caches in use.
+# For each reason: the router's flags and the requests' fields. Long replies keep the caches in use.
 # If those requests ended and never returned, the router would stop holding the rest.
 BRIEF: dict[str, object] = {"max_tokens": 1}
 LONG_STREAM: dict[str, object] = {"max_tokens": 20_000, "ignore_eos": True, "stream": True}

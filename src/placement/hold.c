@@ -174,7 +174,7 @@ static void join_line(const struct holding *holding)
 
     if (hold->reason == HOLD_BUSY && holding->is_told)
         order_by_objective(holding);
-    else if (hold->reason == HOLD_BUSY && holding->patience_s > 0)
+    else if (hold->reason != HOLD_BACKGROUND && holding->patience_s > 0)
         order_by_patience(holding);
 }
 

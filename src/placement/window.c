@@ -1,6 +1,7 @@
 #include "placement/window.h"
 
 #include "placement/patience.h"
+#include "placement/survey.h"
 
 #include <math.h>
 
@@ -29,7 +30,10 @@ double window_fullness(const struct target *target, bool is_shared)
     double requests = target->load.window.requests;
     if (requests == 0 && !is_shared)
         return 0;
-    return (target->load.in_flight + target->peers.in_flight) /
+
+    /* A planned request has left its line, so the next of that line must not count on its room. */
+    uint32_t planned = held_work(&target->load, 0).count;
+    return (target->load.in_flight + planned + target->peers.in_flight) /
            (requests > 0 ? requests : cautious_requests);
 }
 
@@ -161,8 +165,13 @@ void window_note_success(const struct lease *lease, double now_s)
 
 void window_note_timeout(const struct lease *lease, double now_s)
 {
-    const struct request_window *window = &lease->target->load.window;
+    struct request_window *window = &lease->target->load.window;
     bool was_mostly_sent = now_s - lease->granted_s > lease->granted_s - lease->arrived_s;
-    if (was_mostly_sent && lease->company > crowded_factor * window->good_company + requests_min)
+    if (!was_mostly_sent)
+        return;
+
+    /* Requests can grow until hardly any ends in time, with no more company than before. */
+    window->good_company -= window->good_company / 128;
+    if (lease->company > crowded_factor * window->good_company + requests_min)
         narrow(lease, patience_share);
 }

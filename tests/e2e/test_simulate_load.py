@@ -1,6 +1,7 @@
 """The scheduler under too much load, in `kvroute simulate`. Time is virtual, so nothing flakes."""
 
 import json
+from itertools import count, islice
 
 import pytest
 
@@ -20,14 +21,25 @@ def simulate(*flags, policy="least_delay"):
     return json.loads(result.stdout)
 
 
-def agents(count, *flags, **more):
-    return simulate(*AGENTS, "--sessions", count, *MEASURED, *flags, **more)
+def agents(number, *flags, **more):
+    return simulate(*AGENTS, "--sessions", number, *MEASURED, *flags, **more)
 
 
 def tenants(*specs, flags=(), policy="least_delay"):
     named = [word for spec in specs for word in ("--tenant", spec)]
     row = simulate(*CHATS, "--warmup", 30, "--duration", 130, *named, *flags, policy=policy)
     return {tenant["name"]: tenant for tenant in row["tenants"]}
+
+
+def write_trace(folder, requests, output_tokens):
+    """Each request is its time in seconds, and its blocks."""
+    path = folder / "trace.jsonl"
+    with path.open("w") as file:
+        for secs, blocks in requests:
+            lengths = {"input_length": 512 * len(blocks), "output_length": output_tokens}
+            line = {"timestamp": round(1000 * secs), "hash_ids": list(blocks), **lengths}
+            print(json.dumps(line), file=file)
+    return path
 
 
 def work(tenant):
@@ -82,6 +94,19 @@ def test_a_patient_burst_is_all_served_and_no_later():
     assert row["requests_per_s"] > 0.97 * simulate(*burst, *AT_ONCE)["requests_per_s"]
 
 
+def test_a_burst_does_not_wait_for_conversations_that_have_ended(tmp_path):
+    ids = count()
+    chats = [list(islice(ids, 32)) for _ in range(8)]
+    turns = [(10 * turn + n, chat) for turn in range(40) for n, chat in enumerate(chats)]
+    burst = [(400, list(islice(ids, 8))) for _ in range(500)]
+    trace = write_trace(tmp_path, turns + burst, 200)
+
+    flags = ["--trace", trace, "--engines", 2, "--kv-tokens", 500_000, "--warmup", 400]
+    row = simulate(*flags)
+    assert row["held_share"] > 0 == row["refused"]
+    assert row["ttft_max_s"] < 1.03 * simulate(*flags, *AT_ONCE)["ttft_max_s"]
+
+
 def test_with_an_objective_overload_costs_only_the_excess():
     calm = simulate(*CHATS, "--requests", 1500, *OBJECTIVES, "--speed", 1.2)
     flooded = simulate(*CHATS, "--requests", 3000, *OBJECTIVES, "--speed", 4)
@@ -96,6 +121,18 @@ def test_when_clients_give_up_only_what_can_finish_is_started(streamed):
     possible = simulate(*flags)["requests_per_s"]
     assert simulate(*flags, "--patience", 8, *AT_ONCE)["requests_per_s"] < 0.2 * possible
     assert simulate(*flags, "--patience", 8)["requests_per_s"] > 0.65 * possible
+
+
+def test_the_same_holds_for_streams_whose_prefills_are_planned(tmp_path):
+    requests = [(n / 5, range(16 * n, 16 * n + 16)) for n in range(600)]
+    flags = ["--trace", write_trace(tmp_path, requests, 100), "--engines", 2]
+    possible = simulate(*flags)["requests_per_s"]
+    assert simulate(*flags, "--patience", 8)["requests_per_s"] > 0.5 * possible
+
+
+def test_agents_whose_turns_grow_until_all_time_out_are_served_again():
+    possible = agents(60)["requests_per_s"]
+    assert agents(60, "--patience", 30)["requests_per_s"] > 0.4 * possible
 
 
 def test_a_few_impatient_clients_do_not_slow_the_patient_ones():
