@@ -18,6 +18,9 @@ enum {
 /* The memory for all lines: a base, and for each engine about the text that its cache can hold. */
 #define BASE_BYTES (8 * MIB)
 #define ENGINE_BYTES (4 * MIB)
+
+/* A twelfth of the largest file, so even that job needs only a few dozen rounds of replies. */
+#define JOB_BYTES_MAX (16 * MIB)
 #define LINE_OVERHEAD_BYTES (4 * KIB)
 #define READ_BYTES_MAX MIB
 
@@ -170,6 +173,7 @@ static size_t job_bytes_max(const struct runner *runner)
     struct fleet_view *view = fleet_view(runner->proxy->router->fleet);
     size_t bytes = BASE_BYTES + (view ? view->everyone.count : 0) * ENGINE_BYTES;
     fleet_view_release(view);
+    bytes = MIN(bytes, MAX(runner->job_count, 1) * JOB_BYTES_MAX);
     bytes -= MIN(bytes, runner->result_bytes + runner->away_bytes);
     return bytes / MAX(runner->job_count, 1);
 }

@@ -1,6 +1,6 @@
 // The progress of the batch jobs that have not ended.
 
-import { count, find, make, words } from "./view.js";
+import { count, find, make, setText, words } from "./view.js";
 
 /**
  * @typedef {{id: string, status: string, model: string | null, total: number, completed: number,
@@ -30,6 +30,6 @@ function drawJob(job) {
 /** @param {Batches | null} batches */
 export function drawBatches(batches) {
   find("#batches").hidden = !batches?.jobs.length;
-  find("#batches h2 small").textContent = batches?.paused ? `paused: ${batches.paused}` : "";
+  setText(find("#batches h2 small"), batches?.paused ? `paused: ${batches.paused}` : "");
   find("#batches .bars").replaceChildren(...(batches?.jobs ?? []).flatMap(drawJob));
 }
