@@ -24,6 +24,8 @@ STREAMS = Load(KIB, connections=500, chats=500, max_tokens=80, stream=True)
 SMALL_STREAMS = Load(KIB, connections=32, chats=32, max_tokens=32, stream=True)
 UPLOADS = Load(50 * KIB * KIB, connections=1)
 
+MEET_TENANTS = Load(KIB, chats=40_000)  # A tenant's first request allocates its counts.
+
 HELD_STREAMS = 300
 WARMING_STREAMS = 128  # Enough to spread the prompt over every engine, and so fill in its history.
 HELD_PROMPT_SIZES = (KIB, 32 * KIB)
@@ -155,6 +157,9 @@ def many_tenants(rig: Rig) -> Iterator[Figure]:
             count: rig.start_full(kvroute_with_tenants(count), fleet, cleanup)
             for count in (10_000, 1)
         }
+        for count, instance in instances.items():
+            rig.send(instance, replace(MEET_TENANTS, keys=count))
+
         many, one = (instance.name for instance in instances.values())
         for name in "1KiB-new", "32KiB-new":
             load = rig.timed(REQUEST_LOADS[name])

@@ -48,6 +48,7 @@ struct endpoint {
 
     /* Some routes refuse members that they do not know, so only these edits are ever made. */
     bool takes_priority;
+    bool ignores_salt; /* vLLM takes no `cache_salt` on it, though it caches the prompt. */
     enum output_limit output_limit;
 
     enum object_kind creates; /* What the id in its reply names. */

@@ -78,6 +78,11 @@ enum step tenancy_prepare(struct request *request)
         return request_fail(
             request, OUTCOME_UNSUPPORTED,
             "with tenants, a body must have a Content-Encoding that the router reads");
+    if (request->endpoint->ignores_salt && request->tenant &&
+        request->tenant->settings->isolates_cache)
+        return request_fail(request, OUTCOME_FORBIDDEN,
+                            "the tenant %s has isolate_cache, and engines take no cache_salt on %s",
+                            request->tenant->name, request->endpoint->route);
     if (request->endpoint->kind == ROUTE_INFERENCE && !salt_prompt(request))
         return request_out_of_memory(request);
     return ownership_check(request);

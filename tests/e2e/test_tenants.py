@@ -196,6 +196,13 @@ def test_an_isolated_tenant_shares_no_cache(engine, serve_tenants):
     assert len({salt, *(other for other, _ in others)}) == 7
 
 
+def test_an_isolated_tenant_is_refused_where_vllm_takes_no_salt(serve_tenants):
+    path = "/cohere/v2/chat"
+    router = serve_tenants(listing(ann={"isolate_cache": True}, bob={}))
+    assert_error(router.post(path, chat("hi"), key_of("ann")), 403, "isolate_cache")
+    assert router.post(path, chat("hi"), key_of("bob")).status == 200
+
+
 def test_no_label_gets_a_body_past_the_rules(engine, serve_tenants):
     router = serve_tenants(listing(ann={"isolate_cache": True}))
     assert_error(ask(router, "ann", {"Content-Encoding": "unknown"}), 415)
