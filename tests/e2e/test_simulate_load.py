@@ -165,6 +165,11 @@ def test_a_batch_job_takes_the_time_that_is_left_over():
     assert both["chat"]["within_objective"] > alone["within_objective"] - 0.02
 
 
+def test_a_batch_job_never_streams():
+    """The router cannot see a real job's first tokens, so it must not see a simulated job's."""
+    assert tenants("job,batch") == tenants("job,batch", flags=["--streamed", 0])
+
+
 def test_a_closed_loop_reports_its_conversations():
     row = agents(4)
     assert row["sessions"] == 4 and row["conversations"] > 0

@@ -52,7 +52,8 @@ static void send_request(struct source *source, size_t position, struct conversa
         .conversation = conversation,
         .session = request->session ? hash_chain(request->session, lap) : 0,
         .result = {request, (uint32_t)(source - run->sources), .arrived_s = now_s},
-        .streamed = random_fraction(&run->random) < experiment->streamed_share,
+        .streamed = random_fraction(&run->random) < experiment->streamed_share &&
+                    !source->sender->is_batch, /* The Batches API cannot stream. */
         .give_up = {on_give_up},
     };
     const uint64_t *hashes = trace_hashes(experiment->trace, request);
