@@ -7,6 +7,7 @@ requests that met the objectives, and the share of the engines' time that its pr
 import argparse
 import asyncio
 import json
+import operator
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from downloads import REPOSITORY
 from launch import Fleet, fetch, launch
 from looping.client import Client, Reply
 from looping.engines import EngineModel
-from looping.loop import Window
+from looping.loop import Window, hit_rate
 from looping.senders import send_chats, submit_batch
 from processes import BenchmarkError, run_benchmark
 from proxies import KVROUTE
@@ -27,6 +28,7 @@ from tables import conditions, table, verdict
 
 FIRST_TOKEN_S, LATER_TOKEN_S, QUEUE_TIMEOUT_S = 5, 0.1, 60
 WINDOW = Window(120, 720)
+OUTPUT_TOKEN_WORK = 2  # The router charges an output token as this many prefilled ones.
 TRACE_TICK_S = 3  # The Mooncake traces give all the requests of this long the same time.
 
 
@@ -53,6 +55,8 @@ class Outcome:
     requests: int = 0
     timely_share: float = 0
     refused: int = 0
+    work_per_s: float = 0
+    served: tuple[Reply, ...] = ()
 
 
 Outcomes = dict[str, Outcome]  # By sender.
@@ -61,12 +65,27 @@ HEAVY, LIGHT = Sender("weight-3", 1.5, weight=3), Sender("weight-1", 1.5)
 BATCH = "batch"
 
 
-def judge_tenants(alone: Outcomes, flooded: Outcomes, weighted: Outcomes) -> Iterator[str]:
+def totals_of(outcomes: Outcomes) -> tuple[float, float, float]:
+    """Returns the requests served, the work a second and the hit rate."""
+    served = [reply for outcome in outcomes.values() for reply in outcome.served]
+    return len(served), sum(outcome.work_per_s for outcome in outcomes.values()), hit_rate(served)
+
+
+def judge_cost(name: str, shared: Outcomes, plain: Outcomes) -> str:
+    served, work, hits = map(operator.truediv, totals_of(shared), totals_of(plain))
+    figures = f"{served:.0%} of the requests, {work:.0%} of the work and {hits:.0%} of the hit rate"
+    return f"{name}, tenants keep {figures}. {verdict('95%', min(served, work, hits) >= 0.95)}"
+
+
+def judge_tenants(
+    alone: Outcomes, flooded: Outcomes, weighted: Outcomes, plain: Outcomes
+) -> Iterator[str]:
     kept = flooded[CHATS.name].timely_share / alone[CHATS.name].timely_share
     yield f"Beside the flood, {kept:.1%} as many chats are in time. {verdict('95%', kept >= 0.95)}"
-    ratio = weighted[HEAVY.name].prefill_share / weighted[LIGHT.name].prefill_share
+    ratio = weighted[HEAVY.name].work_per_s / weighted[LIGHT.name].work_per_s
     is_fair = abs(ratio / HEAVY.weight - 1) <= 0.1
-    yield f"Weights of 3 and 1 get prefill as {ratio:.2f} to 1. {verdict('Within 10%', is_fair)}"
+    yield f"Weights of 3 and 1 get work as {ratio:.2f} to 1. {verdict('Within 10%', is_fair)}"
+    yield judge_cost("Under the flood", flooded, plain)
 
 
 def judge_batch(alone: Outcomes, idle: Outcomes, both: Outcomes) -> Iterator[str]:
@@ -85,6 +104,7 @@ SCENARIOS: dict[str, tuple[list[Mix], Callable[..., Iterator[str]]]] = {
             Mix("Alone", (CHATS,), has_tenants=True),
             Mix("A flood", (CHATS, FLOOD), has_tenants=True),
             Mix("Weights", (HEAVY, LIGHT), has_tenants=True),
+            Mix("A flood, no tenants", (CHATS, FLOOD)),
         ],
         judge_tenants,
     ),
@@ -140,11 +160,15 @@ class Rig:
         replies = await send_chats(client, self.arrivals, speed, WINDOW, sender.name)
         measured = [reply for reply in replies if WINDOW.holds(reply.sent_s)]
         prefilled = [one for one in replies if WINDOW.holds(one.sent_s + one.first_token_s)]
+        prefill_tokens = sum(one.prompt_tokens - one.cached_tokens for one in prefilled)
+        work = prefill_tokens + OUTPUT_TOKEN_WORK * sum(one.output_tokens for one in prefilled)
         return Outcome(
-            self.time_share(sum(one.prompt_tokens - one.cached_tokens for one in prefilled)),
+            self.time_share(prefill_tokens),
             len(measured),
             sum(map(self.is_timely, measured)) / len(measured),
             sum(not reply.is_served for reply in measured),
+            work / (WINDOW.end_s - WINDOW.start_s),
+            tuple(reply for reply in prefilled if reply.is_served),
         )
 
     async def fleet_prefill_share(self, client: Client, fleet: Fleet) -> float:
@@ -180,6 +204,7 @@ class Rig:
 
 def outcome_cells(outcome: Outcome) -> list[str]:
     chats = [str(outcome.requests), f"{outcome.timely_share:.1%}", str(outcome.refused)]
+    chats.append(f"{outcome.work_per_s:,.0f}")
     return [*(chats if outcome.requests else [""] * len(chats)), f"{outcome.prefill_share:.1%}"]
 
 
@@ -220,7 +245,7 @@ def run() -> str:
         f"{engines.count} simulated engines, {engines.time_scale:g} times as fast as life",
         f"Measured from {WINDOW.start_s} s to {WINDOW.end_s} s of the model's time",
     ]
-    header = ["Mix", "Sender", "Requests", "In time", "Refused", "Engines' time in its prefill"]
+    header = ["Mix", "Sender", "Requests", "In time", "Refused", "Work a second", "Prefill time"]
     findings = "\n".join(f"- {line}" for line in judge(*results))
     return "\n\n".join([table(header, rows), findings, conditions(facts)])
 

@@ -3,15 +3,18 @@
 import asyncio
 import json
 import re
+import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from statistics import fmean
 
 from processes import BenchmarkError
 from replaying.player import CHUNK_BOUNDARY, LAST_CHUNK
 
 USAGE = re.compile(rb'"prompt_tokens": ?(\d+).*?"cached_tokens": ?(\d+)')
+READ_BYTES = 1 << 16
 USAGE_BYTES_MAX = 2048  # The usage is within this many bytes of a stream's end.
 REFUSAL = re.compile(rb'HTTP/1.1 (429|503) |.*data: \{"error":.*"code":(429|503)', re.DOTALL)
 
@@ -39,6 +42,7 @@ class Client:
         self.port = port
         self.model = model
         self.time_scale = time_scale
+        self.wakings: list[tuple[float, float]] = []  # When each pause was due to end, and did.
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -48,7 +52,15 @@ class Client:
         return (time.monotonic() - self.began_s) * self.time_scale
 
     async def pause(self, seconds: float) -> None:
+        due_s = self.now_s() + max(seconds, 0)
         await asyncio.sleep(seconds / self.time_scale)
+        self.wakings.append((due_s, self.now_s()))
+
+    def late_s(self, since_s: float) -> float:
+        """How long after its end a pause was noticed, on average. A busy machine raises this."""
+        return fmean(
+            [woken_s - due_s for due_s, woken_s in self.wakings if due_s >= since_s] or [0]
+        )
 
     def body(self, messages: Sequence[str], output_tokens: int, **more: object) -> str:
         """Each message is already JSON, so that a long conversation is not encoded every turn."""
@@ -72,10 +84,13 @@ class Client:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         with closing(writer):
             writer.write((head + body).encode())
-            while not stream.endswith(LAST_CHUNK) and (piece := await reader.read(1 << 16)):
+            while not stream.endswith(LAST_CHUNK) and (piece := await reader.read(READ_BYTES)):
                 stream += piece
                 if not first_token_s and b"data: " in stream:
                     first_token_s = self.now_s() - sent_s
+                    # Waking for every event would cost more CPU time than the routers use.
+                    connection = writer.get_extra_info("socket")
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, READ_BYTES)
 
         if usage := USAGE.search(CHUNK_BOUNDARY.sub(b"", stream[-USAGE_BYTES_MAX:])):
             prompt_tokens, cached_tokens = map(int, usage.groups())

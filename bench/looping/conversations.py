@@ -34,6 +34,15 @@ class Conversation:
     system_tokens: int
     turns: list[Turn]
 
+    def prompts(self, play: int) -> Iterator[list[str]]:
+        """Yields each turn's messages. The conversations of one play share a system prompt."""
+        messages = [message("system", self.system_tokens, random.Random(play))]
+        lots = random.Random(f"{play} {self.number}")
+        for turn in self.turns:
+            messages.append(message("user", turn.new_tokens, lots))
+            yield messages
+            messages.append(message("assistant", turn.output_tokens, lots))
+
 
 def draw_length(lots: random.Random, median: float) -> int:
     """The lengths are log-normal, and one in ten is over 2.8 times the median."""

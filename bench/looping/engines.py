@@ -18,10 +18,11 @@ class EngineModel:
     count: int
     shrink: int
     time_scale: float  # This many of the model's seconds pass in a real one.
+    full_cache_tokens: int = 500_000
 
     @property
     def cache_tokens(self) -> int:
-        return 500_000 // self.shrink
+        return self.full_cache_tokens // self.shrink
 
     @property
     def block_tokens(self) -> int:
@@ -60,5 +61,5 @@ class EngineModel:
 
     def serve(self, build: Path, cleanup: ExitStack) -> Fleet:
         flags = [*self.flags, f"--engine-speeds={self.time_scale}"]
-        flags.append(f"--stream-interval={max(TOKENS_PER_WRITE // self.shrink, 1)}")
+        flags.append(f"--stream-interval={TOKENS_PER_WRITE}")
         return Fleet(serve_engines(build, flags, cleanup), self.cache_tokens, self.time_scale)

@@ -3,11 +3,12 @@
 import asyncio
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from looping.client import Client, Reply
-from looping.conversations import Conversation, message
+from looping.conversations import Conversation
+from looping.recordings import Recording
 from processes import BenchmarkError
 
 PAUSE_AFTER_REFUSAL_S = 1
@@ -61,20 +62,26 @@ class Agents:
     """
 
     def __init__(
-        self, client: Client, source: Iterator[Conversation], window: Window, names_sessions: bool
+        self,
+        client: Client,
+        source: Iterator[Conversation | Recording],
+        window: Window,
+        names_sessions: bool,
     ) -> None:
         self.client = client
         self.source = source
         self.window = window
         self.names_sessions = names_sessions
-        self.lots = random.Random()
-        self.system_message = ""
+        self.play_number = random.getrandbits(64)
         self.replies: list[Reply] = []
         self.measured_open = 0
 
-    async def play(self, agents: int) -> Score:
-        """The load stays on until every measured turn has ended, so the last are not favoured."""
-        tasks = [asyncio.create_task(self.work()) for _ in range(agents)]
+    async def play(self, keys: Sequence[str | None]) -> Score:
+        """There is one agent for each key.
+
+        The load stays on until every measured turn has ended, so the last are not favoured.
+        """
+        tasks = [asyncio.create_task(self.work(key)) for key in keys]
         try:
             while self.client.now_s() < self.window.end_s or self.measured_open:
                 if self.client.now_s() > self.window.end_s + OVERTIME_MAX_S:
@@ -88,31 +95,29 @@ class Agents:
             await asyncio.wait(tasks)
         return score_of(self.replies, self.window)
 
-    async def work(self) -> None:
+    async def work(self, key: str | None = None) -> None:
         for conversation in self.source:
-            await self.converse(conversation)
+            await self.converse(conversation, key)
 
-    async def converse(self, conversation: Conversation) -> None:
-        if not self.system_message:
-            self.system_message = message("system", conversation.system_tokens, self.lots)
-        messages = [self.system_message]
-        for turn in conversation.turns:
+    async def converse(self, conversation: Conversation | Recording, key: str | None) -> None:
+        for position, messages in enumerate(conversation.prompts(self.play_number)):
+            turn = conversation.turns[position]
             await self.client.pause(turn.pause_s)
-            messages.append(message("user", turn.new_tokens, self.lots))
             hint = {
                 "session_id": f"agent-{conversation.number}",
-                "expected_resume": turn is not conversation.turns[-1],
+                "expected_resume": position + 1 < len(conversation.turns),
                 "blocks_parent": False,
             }
             fields: dict[str, object] = {"agent_hint": hint} if self.names_sessions else {}
-            while not (await self.send(messages, turn.output_tokens, fields)).is_served:
+            while not (await self.send(messages, turn.output_tokens, fields, key)).is_served:
                 await self.client.pause(PAUSE_AFTER_REFUSAL_S)
-            messages.append(message("assistant", turn.output_tokens, self.lots))
 
-    async def send(self, messages: list[str], tokens: int, fields: dict[str, object]) -> Reply:
+    async def send(
+        self, messages: list[str], tokens: int, fields: dict[str, object], key: str | None
+    ) -> Reply:
         is_measured = self.window.holds(self.client.now_s())
         self.measured_open += is_measured
-        reply = await self.client.chat(messages, tokens, fields)
+        reply = await self.client.chat(messages, tokens, fields, key)
         self.measured_open -= is_measured
         self.replies.append(reply)
         return reply

@@ -7,21 +7,33 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
-from launch import Fleet
+from launch import Fleet, Instance
 from looping.client import Client
 from looping.conversations import conversations, write_trace
 from looping.engines import EngineModel
 from looping.loop import Agents, Score, Window
-from proxies import KVROUTE, SMG, VLLM_ROUTER, Proxy
-from replaying.runs import Entrant, cpu_ticks, start_routers
+from looping.recordings import read_sessions, recordings
+from proxies import KVROUTE, SMG, VLLM_ROUTER, Proxy, Site, configure_kvroute
+from replaying.runs import Entrant, start_routers
 
+TENANT_KEYS = ("one", "two", "three", "four")
+
+
+def configure_tenants(site: Site) -> list[str]:
+    path = site.directory / "tenants.json"
+    path.write_text(json.dumps({"tenants": [{"name": key, "keys": [key]} for key in TENANT_KEYS]}))
+    return [*configure_kvroute(site), f"--tenants-file={path}"]
+
+
+TENANTS = Proxy("kvroute-tenants", KVROUTE.program, configure_tenants)
 AT_ONCE = KVROUTE.variant("kvroute-at-once", "--max-hold", "0")
 CACHE_AWARE = KVROUTE.variant("kvroute-cache-aware", "--policy", "cache_aware")
 PROGRAMS = VLLM_ROUTER.variant("vllm-router-programs", "--enable-program-scheduling")
 SENDING_AT_ONCE = (AT_ONCE, CACHE_AWARE, VLLM_ROUTER, SMG)
-ROUTERS = {proxy.name: proxy for proxy in (KVROUTE, *SENDING_AT_ONCE, PROGRAMS)}
+ROUTERS = {proxy.name: proxy for proxy in (KVROUTE, TENANTS, *SENDING_AT_ONCE, PROGRAMS)}
 
 # No engine of the model ends conversations this often, so the simulator's trace never wraps.
 CONVERSATIONS_PER_ENGINE_S = 0.08
@@ -34,6 +46,7 @@ class Setting:
     agents: int
     window: Window
     seed: int = 1
+    trace: Path | None = None  # Its conversations replace the generated ones.
     model_name: str = "simulated"
 
 
@@ -42,7 +55,7 @@ class Run:
     entrant: Entrant
     version: str
     score: Score
-    busy_share: float  # Of all the machine's CPUs.
+    client_late_s: float
 
 
 def calibrated(proxy: Proxy, engines: EngineModel) -> Proxy:
@@ -78,15 +91,22 @@ def calibrated(proxy: Proxy, engines: EngineModel) -> Proxy:
 
 def play(setting: Setting, fleets: dict[Entrant, Fleet]) -> list[Run]:
     """Plays through all the entrants at the same time, each before its own fleet."""
+    sessions = read_sessions(setting.trace) if setting.trace else None
 
-    async def play_through(entrant: Entrant, port: int) -> Score:
-        client = Client(port, setting.model_name, setting.engines.time_scale)
-        source = conversations(setting.engines.shrink, setting.seed)
+    async def play_through(entrant: Entrant, front: Instance) -> Run:
+        client = Client(front.port, setting.model_name, setting.engines.time_scale)
+        source = (
+            recordings(sessions)
+            if sessions
+            else conversations(setting.engines.shrink, setting.seed)
+        )
         agents = Agents(client, source, setting.window, names_sessions=entrant.proxy == PROGRAMS)
-        return await agents.play(setting.agents)
+        keys = TENANT_KEYS if entrant.proxy == TENANTS else (None,)
+        score = await agents.play(list(islice(cycle(keys), setting.agents)))
+        return Run(entrant, front.version, score, client.late_s(setting.window.start_s))
 
-    async def play_all(ports: list[int]) -> list[Score]:
-        return await asyncio.gather(*map(play_through, fleets, ports))
+    async def play_all(fronts: list[Instance]) -> list[Run]:
+        return await asyncio.gather(*map(play_through, fleets, fronts))
 
     with ExitStack() as cleanup:
         fronts = [
@@ -94,24 +114,17 @@ def play(setting: Setting, fleets: dict[Entrant, Fleet]) -> list[Run]:
             for entrant, fleet in fleets.items()
         ]
         time.sleep(1)  # For the routers' first scrapes, and for replicas to meet.
-        idle_before, all_before = cpu_ticks()
-        scores = asyncio.run(play_all([front.port for front in fronts]))
-        idle_after, all_after = cpu_ticks()
-
-    busy_share = 1 - (idle_after - idle_before) / (all_after - all_before)
-    return [
-        Run(entrant, front.version, score, busy_share)
-        for entrant, front, score in zip(fleets, fronts, scores, strict=True)
-    ]
+        return asyncio.run(play_all(fronts))
 
 
 def simulate(setting: Setting, *flags: str) -> Score:
     engines, window = setting.engines, setting.window
     number = setting.agents + round(CONVERSATIONS_PER_ENGINE_S * engines.count * window.end_s)
     with tempfile.TemporaryDirectory(prefix="bench-") as directory:
-        trace = Path(directory, "trace.jsonl")
-        source = conversations(engines.shrink, setting.seed)
-        write_trace(trace, source, number, engines.block_tokens)
+        trace = setting.trace or Path(directory, "trace.jsonl")
+        if not setting.trace:
+            source = conversations(engines.shrink, setting.seed)
+            write_trace(trace, source, number, engines.block_tokens)
         command = [f"{setting.build}/kvroute", "simulate", f"--trace={trace}", "--json"]
         command += [f"--warmup={window.start_s}", f"--duration={window.end_s}", *engines.flags]
         command += [f"--sessions={setting.agents}", "--policy=least_delay", *flags]

@@ -4,26 +4,18 @@ import asyncio
 import json
 from bisect import bisect
 from contextlib import closing
-from dataclasses import replace
 from http.client import HTTPConnection
 from itertools import accumulate, count
 
 from looping.client import Client, Reply
 from looping.loop import OVERTIME_MAX_S, Window
 from processes import BenchmarkError
-from replaying.prompts import Arrival, block_texts, message
+from replaying.prompts import Arrival, chat_messages
 
 CHATS = "/v1/chat/completions"
 JOB_TOKENS_MAX = 47_000_000  # Their text is a little under 200 MB.
 LATE_MAX_S = 5
 BOUNDARY = "between-the-parts"
-
-
-def chat_of(arrival: Arrival, owner: str) -> tuple[list[str], int]:
-    """Returns the messages and the reply's tokens. No two owners share any text."""
-    own = replace(arrival, block_ids=[hash((owner, block_id)) for block_id in arrival.block_ids])
-    messages = [message(*numbered).decode() for numbered in enumerate(block_texts(own))]
-    return messages, arrival.output_tokens
 
 
 async def send_chats(
@@ -39,7 +31,8 @@ async def send_chats(
             await client.pause(early_s)
         if early_s < -LATE_MAX_S:
             raise BenchmarkError("the machine is too busy to send on time; lower --time-scale")
-        chat = client.chat(*chat_of(arrival, f"{tenant} {lap}"), key=tenant)
+        messages = chat_messages(arrival, f"{tenant} {lap}")
+        chat = client.chat(messages, arrival.output_tokens, key=tenant)
         chats.append(asyncio.create_task(chat))
     return await asyncio.wait_for(asyncio.gather(*chats), OVERTIME_MAX_S / client.time_scale)
 
@@ -60,7 +53,7 @@ def submit_batch(client: Client, arrivals: list[Arrival]) -> None:
     count_max = bisect(list(accumulate(one.input_tokens for one in arrivals)), JOB_TOKENS_MAX)
     lines = "".join(
         f'{{"custom_id":"{number}","method":"POST","url":"{CHATS}",'
-        f'"body":{client.body(*chat_of(arrival, "batch"))}}}\n'
+        f'"body":{client.body(chat_messages(arrival, "batch"), arrival.output_tokens)}}}\n'
         for number, arrival in enumerate(arrivals[:count_max])
     )
     part = f"--{BOUNDARY}\r\nContent-Disposition: form-data; "

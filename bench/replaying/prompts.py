@@ -3,9 +3,11 @@
 import hashlib
 import json
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from processes import BenchmarkError
 from proxies import BYTES_PER_TOKEN
@@ -13,6 +15,8 @@ from proxies import BYTES_PER_TOKEN
 BLOCK_TOKENS = 512
 BLOCK_BYTES = BLOCK_TOKENS * BYTES_PER_TOKEN
 PATHS = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
+
+Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
@@ -23,19 +27,22 @@ class Arrival:
     block_ids: list[int]
 
 
-def read_trace(path: Path, count: int | None) -> list[Arrival]:
-    """The first `count` requests to arrive, or all."""
+def read_lines(path: Path, read: Callable[[str], Row]) -> list[Row]:
     rows = []
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), start=1):
         try:
             if line.strip():
-                rows.append(read_line(line))
+                rows.append(read(line))
         except (ValueError, TypeError, KeyError) as error:
             raise BenchmarkError(f"{path}, line {number}: {error!r}") from error
     if not rows:
         raise BenchmarkError(f"{path} holds no requests")
+    return rows
 
-    return in_order(rows)[:count]
+
+def read_trace(path: Path, count: int | None) -> list[Arrival]:
+    """The first `count` requests to arrive, or all."""
+    return in_order(read_lines(path, read_line))[:count]
 
 
 def in_order(arrivals: list[Arrival]) -> list[Arrival]:
@@ -52,6 +59,8 @@ def spread(arrivals: list[Arrival], tick_s: float) -> list[Arrival]:
 def read_line(line: str) -> Arrival:
     row = json.loads(line)
     input_tokens, block_ids = max(int(row["input_length"]), 1), list(map(int, row["hash_ids"]))
+    if len(block_ids) == input_tokens // BLOCK_TOKENS and input_tokens % BLOCK_TOKENS:
+        block_ids.append(hash(line))  # Some traces name whole blocks only, so the rest is unique.
     if len(block_ids) * BLOCK_TOKENS < input_tokens:
         raise ValueError(f"hash_ids needs an id for each {BLOCK_TOKENS} tokens")
     output_tokens = max(int(row["output_length"]), 1)
@@ -88,6 +97,12 @@ def message(position: int, text: bytes) -> bytes:
     """The engine lays it out as "ROLE: TEXT" and a line feed, which together fill one block."""
     role = b"system" if position == 0 else b"user" if position % 2 else b"assistant"
     return b'{"role":"%s","content":"%s"}' % (role, text[: max(len(text) - len(role) - 3, 1)])
+
+
+def chat_messages(arrival: Arrival, owner: str) -> list[str]:
+    """Each message is JSON. No two owners share any text."""
+    own = replace(arrival, block_ids=[hash((owner, block_id)) for block_id in arrival.block_ids])
+    return [message(*numbered).decode() for numbered in enumerate(block_texts(own))]
 
 
 def request_bytes(arrival: Arrival, api: str) -> bytes:
