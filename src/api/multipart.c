@@ -1,5 +1,7 @@
 #include "api/multipart.h"
 
+#include "base/invariant.h"
+
 #define STREAM_HEAD_BYTES_MAX (16 * KIB)
 
 /* Takes a token or a quoted string, and what follows it up to the next parameter. */
@@ -155,6 +157,7 @@ static enum multipart_event take_head(struct multipart_stream *stream, struct mu
         return MULTIPART_FAULT;
     }
 
+    INVARIANT(form->rest.data);
     *part = read_head(slice_between(form->rest.data, blank_line));
     form->rest = slice_between(blank_line + 4, slice_end(form->rest));
     stream->is_at_head = false;

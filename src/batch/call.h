@@ -53,8 +53,8 @@ struct call {
  */
 struct call *call_begin(struct proxy *proxy, struct http_exchange *exchange, const char *ending);
 
-/* Accepts NULL. Runs `work` on the disk thread, and then `then` on the loop. */
-void call_run(struct call *call, call_step *work, call_step *then);
+/* Accepts NULL. Runs `step` on the disk thread, and then `then` on the loop. */
+void call_run(struct call *call, call_step *step, call_step *then);
 
 /* These two end the call. The first sends `reply`, or the error; the second follows a reply. */
 void call_answer(struct call *call);

@@ -1,5 +1,6 @@
 #include "batch/runner.h"
 
+#include "base/invariant.h"
 #include "base/log.h"
 #include "proxy/request.h"
 
@@ -111,6 +112,7 @@ static void take_lines(struct runner *runner, struct round *round)
     LIST_EACH (link, &round->lines) {
         struct line *line = CONTAINER_OF(link, struct line, link);
         struct active_job *job = line->active = find_job(runner, line->job);
+        INVARIANT(job); /* Jobs are dropped only after their round's lines have been taken. */
         line->charged_bytes = LINE_OVERHEAD_BYTES + line->body.capacity;
         job->bytes += line->charged_bytes;
         job->last_position = line->position;
