@@ -7,6 +7,7 @@
 #include "discovery/discovery.h"
 #include "metrics/host.h"
 #include "placement/activity.h"
+#include "placement/demand.h"
 #include "proxy/clients.h"
 
 #include <math.h>
@@ -125,6 +126,20 @@ static uint32_t read_held(struct readings *readings, const struct fleet_view *vi
     return unhurried;
 }
 
+/* Adapters and further names of a model have no engines of their own, so they add to its need. */
+static void read_need(struct readings *readings, struct router *router,
+                      const struct fleet_view *view, const struct pool *pool)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        if ((role == ROLE_WHOLE) == (router->connector != NULL))
+            continue;
+        double engines = demand_engines(router->placement, pool, role, clock_now_s());
+        if (engines > 0 || (pool != &view->unlisted && !pool->model->is_adapter))
+            readings_add(readings, METRIC_ENGINES_NEEDED,
+                         LABELS(engines_model_name(view, pool), role_name(role)), engines);
+    }
+}
+
 static void write_page(struct router *router, const struct fleet_view *view,
                        const struct tenant_list *tenants, struct buffer *out)
 {
@@ -141,8 +156,10 @@ static void write_page(struct router *router, const struct fleet_view *view,
     read_balance(&readings, &view->everyone);
     readings_add(&readings, METRIC_ACTIVE_WORKERS, NO_LABELS, (double)view->everyone.count);
     size_t unhurried = 0;
-    for (size_t i = 0; i <= view->pool_count; i++)
+    for (size_t i = 0; i <= view->pool_count; i++) {
         unhurried += read_held(&readings, view, fleet_view_pool(view, i));
+        read_need(&readings, router, view, fleet_view_pool(view, i));
+    }
     readings_add(&readings, METRIC_REQUESTS_HELD, NO_LABELS, (double)unhurried);
     readings_add(&readings, METRIC_REQUESTS_QUEUED, NO_LABELS,
                  (double)(router->scheduler.queued + MAX(router->scheduler.held, unhurried)));

@@ -41,6 +41,9 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
     if (flags->finds_capacity && flags->sessions > 0)
         return problem_set(problem, "--find-capacity needs arrivals that keep their times, so "
                                     "leave out --sessions");
+    if (flags->swing > 1 && (flags->sessions > 0 || flags->tenants.count > 0))
+        return problem_set(problem, "--swing needs arrivals that keep their times, so leave out "
+                                    "--sessions and --tenant");
     if (flags->duration_s > 0 && flags->duration_s <= flags->warmup_s)
         return problem_set(problem, "--duration includes the warm-up, so it must be longer than "
                                     "--warmup");
@@ -54,13 +57,16 @@ static bool check_flags(const struct simulation *simulation, struct problem *pro
     return true;
 }
 
-static bool add_policy(struct study *study, struct slice name, struct problem *problem)
+static bool add_policy(struct study *study, struct slice name, bool is_autoscaled,
+                       struct problem *problem)
 {
     if (study->count == STUDY_POLICIES_MAX)
         return problem_set(problem, "--policy takes at most %d names", STUDY_POLICIES_MAX);
     if (slice_starts_with(name, "disaggregated_prefill"))
         return problem_set(problem, "--policy: split fleets are not simulated");
     const struct policy *policy = baseline_or_policy_find(name, problem);
+    if (is_autoscaled && policy == &baseline_session_gate)
+        return problem_set(problem, "--policy: %.*s cannot go with --autoscale", SLICE_PRINT(name));
     study->findings[study->count++] = (struct finding){name, policy};
     return policy || problem_set(problem, "--policy: %s", problem->message);
 }
@@ -70,7 +76,8 @@ static bool read_policies(struct simulation *simulation, struct problem *problem
     const struct options *router = &simulation->router;
     struct slice rest = slice_of(router->policy ? router->policy : simulation->usual_policies);
     do {
-        if (!add_policy(&simulation->study, slice_trim(slice_cut(&rest, ',')), problem))
+        if (!add_policy(&simulation->study, slice_trim(slice_cut(&rest, ',')),
+                        simulation->flags.is_autoscaled, problem))
             return false;
     } while (rest.length > 0);
     return true;
@@ -154,6 +161,8 @@ static bool read_arguments(struct simulation *simulation, int count, const char 
         .trace = &simulation->trace,
         .engines = simulation->engines,
         .engine_count = (size_t)flags->engines,
+        .is_autoscaled = flags->is_autoscaled,
+        .engine_start_s = flags->engine_start_s,
         .options = router,
         .scored.ttft_s =
             first_given(flags->score_ttft_s, router->ttft_objective_s, usual_objective.ttft_s),
@@ -190,6 +199,21 @@ static void warn_of_models(const struct trace *trace)
     fputc('\n', stderr);
 }
 
+/* Such a time could also be milliseconds of a router that has run for weeks, so it is no error. */
+static void warn_of_seconds(const struct trace *trace)
+{
+    static const double year_2020_s = 1.58e9;
+    static const double year_2050_s = 2.52e9;
+    for (size_t i = 0; i < trace_count(trace); i++) {
+        double timestamp = 1000 * trace_at(trace, i)->arrival_s;
+        if (timestamp < year_2020_s || timestamp > year_2050_s)
+            return;
+    }
+    fputs("kvroute: 'timestamp' is read as milliseconds, but this trace's look like seconds since "
+          "1970\n",
+          stderr);
+}
+
 static bool load_requests(struct simulation *simulation, struct problem *problem)
 {
     const struct simulation_options *flags = &simulation->flags;
@@ -207,10 +231,19 @@ static bool load_requests(struct simulation *simulation, struct problem *problem
     }
 
     warn_of_models(trace);
+    warn_of_seconds(trace);
+    if (trace->left_out > 0)
+        fprintf(stderr, "kvroute: background and over-quota requests are left out: %zu\n",
+                trace->left_out);
 
     count = count > 0 ? count : SIZE_MAX;
-    return simulation->study.experiment.sessions > 0 ? trace_finish_closed(trace, count, problem)
-                                                     : trace_finish(trace, count, problem);
+    if (simulation->study.experiment.sessions > 0)
+        return trace_finish_closed(trace, count, problem);
+    if (!trace_finish(trace, count, problem))
+        return false;
+    if (flags->swing > 1)
+        trace_swing(trace, flags->swing);
+    return true;
 }
 
 static void show_progress(const struct finding *finding, size_t engines, double speed)

@@ -12,6 +12,10 @@ enum {
 #define STUDY_OPTIONS(X) \
     X(toggle, finds_capacity, "find-capacity", NULL, \
       "Find the highest --speed at which each policy meets --score-ttft and --score-tpot.") \
+    X(toggle, is_autoscaled, "autoscale", NULL, \
+      "Follow kvroute_engines_needed. The fleet begins at --engines, which is also its limit.") \
+    X(seconds, engine_start_s, "engine-start-time", "2m", \
+      "An engine that --autoscale adds takes this long to start.") \
     X(text, report_path, "report", NULL, "Also draw latency against load, in this HTML file.")
 
 #define REPLAY_OPTIONS(X) \
@@ -28,6 +32,9 @@ enum {
     X(number, speed, "speed", "1", \
       "Make requests arrive this many times faster. With --sessions, it divides the pauses.", \
       .minimum = 1e-3, .maximum = 1e6) \
+    X(number, swing, "swing", "1", \
+      "Make the load rise and fall once. It begins and ends this many times lower than --speed.", \
+      .minimum = 1, .maximum = 100) \
     X(integer, sessions, "sessions", NULL, \
       "Keep this many conversations going. Each sends its next turn when the last reply has " \
       "ended and its pause has passed.", .minimum = 1, .maximum = 1e6) \

@@ -12,20 +12,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The part of a request that an engine is asked to do. */
-enum role {
-    ROLE_WHOLE,
-    ROLE_PREFILL,
-    ROLE_DECODE,
-    ROLE_COUNT,
-};
-
-static inline const char *role_name(enum role role)
-{
-    static const char *const names[] = {"whole", "prefill", "decode"};
-    return names[role];
-}
-
 struct model {
     _Atomic double tokens_per_byte;
     uint64_t name_hash;
@@ -35,7 +21,7 @@ struct model {
     uint64_t turns[ROLE_COUNT];        /* Of round robin; under the placement lock. */
     _Atomic uint64_t
         passed_over[ROLE_COUNT]; /* The id of an engine for the next request to avoid. */
-    size_t queued;             /* Requests that wait for its engines; under the scheduler's lock. */
+    _Atomic size_t queued;     /* Requests that wait for its engines; under the scheduler's lock. */
     _Atomic size_t held;       /* Those that are held; likewise. */
     size_t position;           /* In the fleet's sorted list; under the fleet's lock. */
     uint64_t listed_at;        /* In the fleet's count of mentions; likewise. */

@@ -13,6 +13,20 @@ enum {
     PAUSE_BANDS = 64 /* Three to each doubling, from 4 ms to over two hours. */
 };
 
+/* The part of a request that an engine is asked to do. */
+enum role {
+    ROLE_WHOLE,
+    ROLE_PREFILL,
+    ROLE_DECODE,
+    ROLE_COUNT,
+};
+
+static inline const char *role_name(enum role role)
+{
+    static const char *const names[] = {"whole", "prefill", "decode"};
+    return names[role];
+}
+
 /* Why a request is held in the router. Requests with the same reason wait in one line. */
 enum hold_reason {
     HOLD_NONE,
@@ -64,7 +78,42 @@ struct duty {
     double noted_s;
 };
 
+/* Of the requests in some stretch of time. */
+struct demand_sums {
+    double arrivals;
+    double prompt_tokens;
+    double prefill_tokens; /* Weighted by their positions in the prompt. */
+    double decoding_s;
+    double allowed_s; /* What the objectives allowed for that decoding. */
+};
+
+/* What a model's requests ask of the engines in one role. See placement/demand.h. */
+struct demand {
+    uint32_t in_flight;
+    _Atomic double wanted_until_s; /* A request found no engine shortly before this. */
+
+    /* Since the need was last read. */
+    struct demand_sums fresh;
+    double first_arrival_s;
+    double ended;
+    double missed;
+
+    /* These are as they weighed at `read_s`. The last three are sums over time. */
+    double read_s;
+    struct demand_sums recent;
+    double span_s;
+    double own_request_s;
+    double all_request_s;
+    double cache_use_s;
+
+    /* These are zero until the need is first read. */
+    double engines;
+    double usable_share;
+    double token_s;
+};
+
 struct traffic {
+    struct demand demands[ROLE_COUNT];
     struct duty duty;
     struct reuse_pauses pauses;
     struct patience patience;

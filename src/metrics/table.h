@@ -58,6 +58,9 @@
     X(MODEL_HELD, GAUGE, "kvroute_model_requests_held", "model,reason", \
       "Shows all held requests, by what they wait for: cache_room, turn, objective or " \
       "idle_time.") \
+    X(ENGINES_NEEDED, GAUGE, "kvroute_engines_needed", "model,role", \
+      "Shows how many engines this router's traffic needs now. An autoscaler sums it over " \
+      "replicas. The role is whole, or in a split fleet prefill or decode.") \
     X(QUEUE_SECONDS, HISTOGRAM, "kvroute_queue_seconds", "", \
       "Measures the time that requests spend in the router's queue.") \
     X(RELOADS, COUNTER, "kvroute_config_reloads_total", "result", \

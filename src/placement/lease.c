@@ -2,6 +2,7 @@
 
 #include "placement/activity.h"
 #include "placement/adapters.h"
+#include "placement/demand.h"
 #include "placement/judge.h"
 #include "placement/outbox.h"
 #include "placement/patience.h"
@@ -86,6 +87,8 @@ void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
     lease->branch = join_branch(lease_table, terms->branch_hash);
     lease->streamed = terms->streamed;
     list_init(&lease->backlog);
+    if (!lease->is_background)
+        demand_note_grant(lease);
 
     struct load *load = &lease->target->load;
     load->in_flight++;
@@ -282,6 +285,8 @@ void lease_return(struct lease *lease, enum verdict verdict, double now_s)
     if (lease->receipt.stamp != 0)
         pauses_note_end(&lease->model->traffic.pauses, lease->prompt_tokens,
                         lease->target->capacity.tokens);
+    if (!lease->is_background)
+        demand_note_end(lease, verdict == VERDICT_SUCCESS, now_s);
     judge_end(lease, now_s);
     pthread_mutex_unlock(&lease->lease_table->lock);
 

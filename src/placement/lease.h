@@ -6,7 +6,7 @@
 #include "placement/failure_log.h"
 #include "placement/pace.h"
 #include "placement/reuse.h"
-#include "policy/decision.h"
+#include "policy/policy.h"
 
 #include <pthread.h>
 
@@ -54,14 +54,16 @@ struct lease {
     bool is_pinned;
     bool may_be_fatal;
 
-    /* Its holder sets these two: the first for a stream, and the second if the engine tells. */
+    /* Its holder sets these: the first two for a stream, and the last if the engine tells. */
     double first_token_s;
+    uint32_t output_events;
     uint32_t output_tokens;
 
     bool is_last_turn;  /* Its client says that no request will follow on from it. */
     bool is_open_ended; /* The client decides how long it lasts, so that says nothing of speed. */
 
-    double arrived_s; /* The request, at the router. */
+    struct objectives objectives; /* Its tenant's, or else the router's. */
+    double arrived_s;             /* The request, at the router. */
     double granted_s;
     uint32_t backlog_tokens; /* Weighted by their positions in the prompt. */
     uint32_t company;        /* The requests in flight there when it was granted, and itself. */

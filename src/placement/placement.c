@@ -1,6 +1,7 @@
 #include "placement/survey.h"
 
 #include "placement/correction.h"
+#include "placement/demand.h"
 #include "placement/feed.h"
 #include "placement/outbox.h"
 #include "placement/sessions.h"
@@ -176,6 +177,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
     survey->chosen = choice.candidate;
     survey->keeps_session = choice.reason == REASON_SESSION_AFFINITY;
     survey_note_return(survey, request);
+    survey_note_demand(survey, request);
     if (survey_hold(survey, request)) {
         pthread_mutex_unlock(&lease_table->lock);
         lease->decision = explain(request, choice);
@@ -203,6 +205,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .is_timed =
                 request->streamed && (survey->query.objectives.tpot_s > 0 || survey->is_near_limit),
             .is_shared = request->hold && request->hold->is_shared,
+            .objectives = survey->query.objectives,
             .may_be_fatal = request->precedent.may_be_fatal,
             .arrived_s = request->hold ? request->hold->arrived_s : request->now_s,
             .stamp = history_clock(placement->history) + 1,
@@ -320,6 +323,8 @@ enum placement_result place(struct placer *placer, const struct placement_reques
         is_shortlisted = shortlist_draw(&shortlist, placer, request);
         const struct pool *pool = is_shortlisted ? &shortlist.pool : request->pool;
         result = survey_pool(placer, request, pool, key, &survey);
+        if (result == PLACEMENT_NO_CANDIDATE && !request->is_dry_run)
+            demand_note_no_engine(request);
         if (result != PLACEMENT_MADE)
             return result;
         result = choose_and_reserve(placer->placement, request, &survey, lease);

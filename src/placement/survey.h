@@ -81,6 +81,9 @@ void survey_cache_room(struct survey *survey, struct history *history,
                        const struct placement_request *request);
 void survey_note_return(const struct survey *survey, const struct placement_request *request);
 
+/* After the choice, and under the lock. */
+void survey_note_demand(const struct survey *survey, const struct placement_request *request);
+
 /* Holds the request, if that is better than going now. It may also change a tenant's choice. */
 bool survey_hold(struct survey *survey, const struct placement_request *request);
 

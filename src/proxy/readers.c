@@ -85,6 +85,7 @@ static void read_events(struct request *request, struct slice text)
 
     struct event_summary summary = events_summarise(text);
     observe_outputs(request, summary.outputs);
+    request->leg.lease.output_events += summary.outputs;
     reply->said_done |= summary.has_closing;
     if (summary.outputs > 0 || summary.has_closing || has_fragment)
         note_output(request, summary.outputs);

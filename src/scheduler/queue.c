@@ -71,7 +71,7 @@ static double timeout_s(const struct options *options, enum awaited awaited)
 }
 
 /* Each model has its own room in the queue, so that its requests cannot crowd out another's. */
-static size_t *queue_length(struct scheduler *scheduler, const struct flow_key *flow)
+static _Atomic size_t *queue_length(struct scheduler *scheduler, const struct flow_key *flow)
 {
     if (flow->is_batch)
         return &scheduler->queued_in_batches;
@@ -133,7 +133,7 @@ static enum wait join_queue(struct scheduler *scheduler, struct ticket *ticket,
         return WAIT_BEGUN;
     ticket_leave(scheduler, ticket);
 
-    size_t *length = queue_length(scheduler, flow);
+    _Atomic size_t *length = queue_length(scheduler, flow);
     if (*length >= (size_t)scheduler->options->queue_size && !displace(scheduler, ticket, flow))
         return WAIT_QUEUE_FULL;
     if (!ticket_join(scheduler, ticket, flow, rank_of(scheduler, ticket).turn))

@@ -58,8 +58,8 @@ struct scheduler {
 
     pthread_mutex_t lock;
     struct flows flows;
-    size_t queued_for_admission;
-    size_t queued_in_batches;
+    _Atomic size_t queued_for_admission;
+    _Atomic size_t queued_in_batches;
     struct share common_share; /* Of all requests that have none. */
     struct sharing sharing;
 

@@ -1,12 +1,25 @@
 """The chart, installed by the real Helm. The test stands in for the kubelet."""
 
+import re
 import signal
 from base64 import b64decode
 
 import pytest
+import yaml
 from cluster import HOST, RBAC, free_port
 
-from harness import CHAT, DONE, Client, chat, hold, run_kvroute, token, wait_until
+from harness import (
+    CHAT,
+    DONE,
+    MODEL,
+    Client,
+    chat,
+    hold,
+    run_kvroute,
+    token,
+    wait_until,
+    worker_urls,
+)
 from harness.batches import Batches, lines, repeat_prompt
 from harness.kubernetes import endpoints, pod, service
 from harness.router import REPOSITORY
@@ -248,6 +261,25 @@ def test_bad_values_are_refused(cluster, values, message):
     result = cluster.helm("template", CHART, values=values)
     assert result.returncode != 0
     assert message in result.stderr
+
+
+def test_engines_are_scaled_by_the_need_that_the_router_reports(cluster, start_router, engine):
+    deployments = [{"name": "vllm", "model": MODEL, "maxReplicas": 9}]
+    values = SELECTED | {"engineAutoscaling": {"deployments": deployments}}
+    command = ["template", "router", CHART, "--show-only", "templates/engine-autoscalers.yaml"]
+    assert "set engineAutoscaling.prometheus" in cluster.helm(*command, values=values).stderr
+
+    values["engineAutoscaling"]["prometheus"] = "http://prometheus:9090"
+    spec = yaml.safe_load(cluster.helm(*command, values=values).stdout)["spec"]
+    assert (spec["scaleTargetRef"], spec["maxReplicaCount"]) == ({"name": "vllm"}, 9)
+
+    # Prometheus adds the first two labels, and the router has the others.
+    query = spec["triggers"][0]["metadata"]["query"]
+    labels = dict(re.findall(r'(\w+)="(.*?)"', query))
+    assert (labels.pop("namespace"), labels.pop("service")) == ("default", f"{NAME}-internal")
+    router = start_router(worker_urls(engine))
+    router.served_by(CHAT, chat("hi"))
+    assert router.metrics().value(re.match(r"sum\((\w+)", query)[1], **labels) > 0
 
 
 def test_the_chart_passes_lint_and_is_of_this_version(cluster):

@@ -78,6 +78,14 @@ autoscaling:
   maxReplicas: 8
   cpuPercent: 70 # Of the request.
 
+# Scales the engines by kvroute_engines_needed. Needs KEDA, and serviceMonitor.enabled.
+engineAutoscaling:
+  prometheus: "" # Such as http://prometheus-operated.monitoring:9090.
+  scaleDownSeconds: 120 # For how long fewer engines must have been enough.
+  # [{name: vllm-llama, model: llama, minReplicas: 1, maxReplicas: 16}]. In a split fleet, list
+  # each Deployment with its role: prefill or decode.
+  deployments: []
+
 disruptionBudget:
   enabled: true
   maxUnavailable: 1

@@ -21,5 +21,10 @@ void event_queue_add(struct event_queue *events, struct sim_event *event, double
 
 void event_queue_remove(struct event_queue *events, struct sim_event *event);
 
+static inline bool event_queue_is_empty(const struct event_queue *events)
+{
+    return events->heap.nodes.length == 0;
+}
+
 /* Moves the clock from event to event, until none is left. */
 void event_queue_run(struct event_queue *events);

@@ -8,24 +8,7 @@
 #include "placement/feed.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-static void step(struct replayed_engine *node)
-{
-    struct event_queue *events = &node->run->events;
-    double duration_s;
-    node->is_stepping = sim_engine_begin_step(node->engine, &duration_s);
-    if (node->is_stepping)
-        event_queue_add(events, &node->step_end, events->now_s + duration_s);
-}
-
-static void on_step_end(struct sim_event *event)
-{
-    struct replayed_engine *node = CONTAINER_OF(event, struct replayed_engine, step_end);
-    sim_engine_end_step(node->engine);
-    step(node);
-}
 
 static void finish(struct replayed_request *replayed, enum fate fate)
 {
@@ -57,7 +40,7 @@ void replay_abandon(struct replayed_request *replayed)
     finish(replayed, FATE_ABANDONED);
 }
 
-static void on_token(struct sim_job *job, bool last)
+void replay_token_made(struct sim_job *job, bool last)
 {
     struct replayed_request *replayed = CONTAINER_OF(job, struct replayed_request, job);
     struct run *run = replayed->run;
@@ -116,6 +99,8 @@ static struct exact_knowledge ask_feed(const struct replayed_request *replayed)
     buffer_clear(&run->matches);
     for (size_t i = 0; i < run->experiment->engine_count; i++) {
         const struct replayed_engine *node = &run->nodes[i];
+        if (!node->target)
+            continue;
         uint32_t blocks = block_cache_match(sim_engine_cache(node->engine), replayed->hashes,
                                             replayed->result.request->block_count);
         struct exact_match match = {target_holder(node->target),
@@ -146,7 +131,7 @@ void replay_send(struct replayed_request *replayed, uint32_t engine)
     if (!sim_engine_submit(node->engine, &replayed->job, &too_long))
         finish(replayed, FATE_TOO_LONG);
     else if (!node->is_stepping)
-        step(node);
+        engines_step(node);
 }
 
 static void dispatch(struct sim_event *event)
@@ -207,40 +192,6 @@ void replay_arrive(struct replayed_request *replayed)
         dispatch(&replayed->next_try);
 }
 
-static bool open_engine(struct run *run, size_t position)
-{
-    char name[64];
-    struct url url;
-    struct problem problem;
-    snprintf(name, sizeof name, "http://engine-%04zu.invalid", position);
-    struct engine *engine =
-        url_parse(slice_of(name), &url, &problem) ? fleet_add(run->fleet, &url, &problem) : NULL;
-    if (!engine)
-        return false;
-    engine->healthy = true;
-
-    /* Identities are hashed, and a run must not depend on how many came before it. */
-    struct target *target = engine->targets[0];
-    target->identity = position + 1;
-    const struct options *options = run->experiment->options;
-    capacity_state(&target->capacity,
-                   (struct stated_size){
-                       .tokens = (double)options->engine_cache_tokens,
-                       .gpu_tokens = run->experiment->engines[position].cache_tokens,
-                       .source = options->trusts_cache_tokens ? SIZE_GIVEN : SIZE_SCRAPED,
-                   });
-    target->block_tokens = run->experiment->trace->block_tokens;
-
-    struct replayed_engine *node = &run->nodes[target->slot];
-    *node = (struct replayed_engine){
-        .step_end = {on_step_end},
-        .run = run,
-        .engine = sim_engine_create(&run->experiment->engines[position], on_token),
-        .target = target,
-    };
-    return node->engine != NULL;
-}
-
 static bool open_run(struct run *run)
 {
     const struct experiment *experiment = run->experiment;
@@ -252,11 +203,14 @@ static bool open_run(struct run *run)
     scheduler_init(&run->scheduler, run->placer.placement);
 
     for (size_t i = 0; i < experiment->engine_count; i++) {
-        if (!open_engine(run, i))
+        if (!engines_open(run))
             return false;
     }
     if (run->policy == &baseline_session_gate && !(run->gate = session_gate_create(run)))
         return false;
+    if (experiment->is_autoscaled && !(run->autoscaler = autoscaler_create(run)))
+        return false;
+    outcomes_pay(&run->outcomes, experiment->engine_count, 0);
     run->view = fleet_view(run->fleet);
     return run->view && clients_start(run);
 }
@@ -264,7 +218,7 @@ static bool open_run(struct run *run)
 static void close_run(struct run *run)
 {
     for (size_t i = 0; run->nodes && i < run->experiment->engine_count; i++)
-        sim_engine_destroy(run->nodes[i].engine);
+        engines_close(&run->nodes[i]);
     fleet_view_release(run->view);
     fleet_destroy(run->fleet);
     placement_destroy(run->placer.placement);
@@ -272,6 +226,7 @@ static void close_run(struct run *run)
     buffer_free(&run->events.heap.nodes);
     buffer_free(&run->blocks);
     buffer_free(&run->matches);
+    free(run->autoscaler);
     free(run->nodes);
     free(run->conversations);
     buffer_free(&run->outcomes.results);
@@ -294,6 +249,7 @@ bool replay(const struct experiment *experiment, const struct policy *policy, do
     bool done = open_run(&run);
     if (done) {
         event_queue_run(&run.events);
+        outcomes_pay(&run.outcomes, 0, run.events.now_s);
         score->speed = speed;
         done = !run.failed && !run.events.failed &&
                score_outcomes(score, &run.outcomes, experiment->engine_count, &experiment->scored);

@@ -10,6 +10,8 @@ struct experiment {
     const struct trace *trace;
     const struct sim_settings *engines;
     size_t engine_count;
+    bool is_autoscaled; /* The fleet then begins with that count, and never exceeds it. */
+    double engine_start_s;
     const struct options *options; /* The router's, with any objective that policies are told. */
     struct objective scored;
     bool has_feed;

@@ -3,6 +3,7 @@
 
 #include "fleet/fleet.h"
 #include "scheduler/scheduler.h"
+#include "sim/replay/baselines.h"
 #include "sim/replay/event_queue.h"
 #include "sim/replay/replay.h"
 
@@ -10,8 +11,9 @@ struct replayed_engine {
     struct sim_event step_end;
     struct run *run;
     struct sim_engine *engine;
-    struct target *target;
+    struct target *target; /* NULL if this place has no engine now. */
     bool is_stepping;
+    bool is_leaving; /* It has left the fleet, and is finishing its requests. */
 };
 
 /* A sender at work. */
@@ -64,6 +66,8 @@ struct run {
     struct fleet *fleet;
     struct fleet_view *view;
     struct replayed_engine *nodes; /* By their targets' slots. */
+    uint64_t engines_opened;
+    struct autoscaler *autoscaler; /* May be NULL. */
     struct placer placer;
     struct scheduler scheduler;
     struct session_gate *gate; /* NULL unless that baseline stands in for the router. */
@@ -84,9 +88,22 @@ void clients_hear_end(struct replayed_request *replayed);
 void replay_arrive(struct replayed_request *replayed);
 void replay_send(struct replayed_request *replayed, uint32_t engine);
 void replay_abandon(struct replayed_request *replayed);
+sim_token_made replay_token_made;
+
+/* engines.c. Opening takes the first free place, and is false if memory ran out. */
+bool engines_open(struct run *run);
+void engines_step(struct replayed_engine *node);
+void engines_retire(struct replayed_engine *node);
+void engines_close_if_drained(struct replayed_engine *node);
+void engines_close(struct replayed_engine *node);
+
+/* Shows the router the engines that have been opened or retired. */
+void engines_announce(struct run *run);
+
+/* autoscaler.c. It is one allocation, for free(). NULL means out of memory. */
+struct autoscaler *autoscaler_create(struct run *run);
 
 /* session_gate.c. NULL means out of memory. */
-extern const struct policy baseline_session_gate;
 struct session_gate *session_gate_create(struct run *run);
 void session_gate_destroy(struct session_gate *gate); /* Accepts NULL. */
 void session_gate_arrive(struct session_gate *gate, struct replayed_request *replayed);

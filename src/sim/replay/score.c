@@ -30,6 +30,15 @@ struct spread spread_of(double *values, size_t count)
                            values[count - 1]};
 }
 
+void outcomes_pay(struct outcomes *outcomes, size_t engines, double now_s)
+{
+    struct window window = outcomes->window;
+    double paid_s = MIN(now_s, window.end_s) - MAX(outcomes->paid_until_s, window.start_s);
+    outcomes->engine_s += MAX(paid_s, 0) * (double)outcomes->paid_engines;
+    outcomes->paid_until_s = now_s;
+    outcomes->paid_engines = engines;
+}
+
 static bool is_within(const struct objective *objective, const struct request_result *result)
 {
     return result->ttft_s <= objective->ttft_s && result->tpot_s <= objective->tpot_s;
@@ -85,7 +94,7 @@ bool score_outcomes(struct score *score, const struct outcomes *outcomes, size_t
     double *tpots = ttfts + count;
     double *work = tpots + count;
 
-    *score = (struct score){score->speed};
+    *score = (struct score){score->speed, .engine_hours = outcomes->engine_s / 3600};
     size_t served = 0;
     size_t decoded = 0;
     double prompt_tokens = 0;

@@ -53,7 +53,14 @@ struct outcomes {
     struct buffer results;         /* Of struct request_result. */
     struct buffer conversations_s; /* Of double: how long each took that ended in the window. */
     struct window window;
+
+    double engine_s; /* In the window, up to `paid_until_s`. */
+    double paid_until_s;
+    size_t paid_engines;
 };
+
+/* From now on this many engines are paid for. */
+void outcomes_pay(struct outcomes *outcomes, size_t engines, double now_s);
 
 struct spread {
     double mean, p50, p90, p99, max;
@@ -82,6 +89,7 @@ struct score {
     double load_skew; /* The tokens that the busiest engine computed, over the mean. */
     double held_share;
     double held_max_s;
+    double engine_hours;
     size_t requests;
     size_t fates[FATE_COUNT];
 

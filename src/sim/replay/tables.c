@@ -93,6 +93,9 @@ void study_write_table(const struct study *study, struct buffer *out)
     for (size_t i = 0; i < study->count; i++) {
         write_row(&study->findings[i], out);
         write_tenant_rows(&study->experiment, &study->findings[i].score, out);
+        if (study->experiment.is_autoscaled)
+            buffer_printf(out, "  autoscaled on %.1f engine-hours\n",
+                          study->findings[i].score.engine_hours);
     }
 
     /* These replay the trace in its own order, which a closed loop and tenants do not keep. */
@@ -154,6 +157,7 @@ static void write_line(const struct study *study, const struct finding *finding,
                   ",\"requests_per_s\":%.6g,\"goodput_requests_per_s\":%.6g,"
                   "\"goodput_prompt_tokens_per_s\":%.6g",
                   score->requests_per_s, score->good_requests_per_s, score->good_tokens_per_s);
+    json_add_number(out, "engine_hours", score->engine_hours);
     if (experiment->sessions > 0) {
         buffer_printf(out, ",\"sessions\":%zu,\"conversations\":%zu", experiment->sessions,
                       score->conversations);

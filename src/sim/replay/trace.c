@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 struct trace_request trace_add(struct trace *trace, struct trace_request request)
@@ -63,6 +64,23 @@ bool trace_finish(struct trace *trace, size_t count_max, struct problem *problem
     for (size_t i = trace_count(trace); i-- > 0;)
         requests[i].arrival_s -= requests[0].arrival_s;
     return true;
+}
+
+/* The trace's clock runs at `mean - (1 - mean) * cos(angle)`, over one whole turn of the angle. */
+void trace_swing(struct trace *trace, double swing)
+{
+    struct trace_request *requests = (void *)trace->requests.data;
+    double mean = (1 + 1 / swing) / 2;
+    double radian_s = requests[trace_count(trace) - 1].arrival_s / mean / (2 * M_PI);
+    for (size_t i = 0; radian_s > 0 && i < trace_count(trace); i++) {
+        double angle = M_PI;
+        for (int halvings = 1; halvings <= 36; halvings++) {
+            double step = ldexp(M_PI, -halvings);
+            double reached_s = (mean * angle - (1 - mean) * sin(angle)) * radian_s;
+            angle += reached_s < requests[i].arrival_s ? step : -step;
+        }
+        requests[i].arrival_s = angle * radian_s;
+    }
 }
 
 bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *problem)

@@ -34,6 +34,7 @@ struct trace {
     uint32_t common_blocks; /* So many leading blocks keep their names when a closed loop wraps. */
     const char *model;      /* If set, only the lines of that model are read. */
     struct buffer models;   /* The first few that lines have named, as slices. */
+    size_t left_out;        /* Lines of background work, and of requests that were over a quota. */
     struct buffer requests;
     struct buffer hashes; /* Each names its block and all before it. */
 };
@@ -63,6 +64,10 @@ void trace_add_block(struct trace *trace, uint64_t id);
 
 /* Puts the requests in order of arrival, the first at zero, and keeps `count_max` of them. */
 bool trace_finish(struct trace *trace, size_t count_max, struct problem *problem);
+
+/* Stretches a finished trace, so that its rate rises from a `swing`th to the whole and falls again.
+ */
+void trace_swing(struct trace *trace, double swing);
 
 /* For a closed loop: keeps the first `count_max` requests, and brings each session's together. */
 bool trace_finish_closed(struct trace *trace, size_t count_max, struct problem *problem);
