@@ -50,6 +50,18 @@ static const struct option_spec *find_spec(const struct option_table *table, str
     return NULL;
 }
 
+/* NULL if no command has that flag. */
+static const char *commands_with(struct slice flag)
+{
+    for (size_t group = 0; group < COUNT_OF(groups); group++) {
+        for (size_t i = groups[group].first; i < groups[group].end; i++) {
+            if (slice_is(flag, specs[i].flag))
+                return groups[group].commands;
+        }
+    }
+    return NULL;
+}
+
 /* The router's own message would suggest only the router's flags. */
 static bool check_spelling(const struct option_table *table, struct slice argument,
                            struct problem *problem)
@@ -58,6 +70,9 @@ static bool check_spelling(const struct option_table *table, struct slice argume
     struct slice name = slice_cut(&argument, '=');
     if (!slice_skip(&name, "--") || option_find_flag(name, &option, problem))
         return true;
+    if (commands_with(name))
+        return problem_set(problem, "--%.*s is only for %s", SLICE_PRINT(name),
+                           commands_with(name));
     for (size_t i = 0; i < table->count; i++) {
         struct slice flag = slice_of(table->specs[i].flag);
         if (slice_equal(slice_first(flag, name.length), name) ||

@@ -23,6 +23,10 @@ from harness import (
     wait_until,
     worker_urls,
 )
+from harness.batches import Batches, lines
+from harness.tenants import ask, listing
+
+pytest_plugins = ["harness.tenants"]
 
 LOST = "kvroute_unrecorded_requests_total"
 BLOCK_BYTES = 2048
@@ -267,11 +271,25 @@ def test_so_are_tenants(start_router, engine, trace, tmp_path, shows_names):
     assert (tenants == names) == ("search" in trace.read_text()) == shows_names
 
 
+def test_no_engines_are_planned_for_idle_time_or_beyond_a_quota(serve_tenants, trace, tmp_path):
+    contents = listing(ann={"requests_per_minute": 1}, bob={}, night={"class": "background"})
+    batch_flags = {"enable_batch_api": True, "file_storage_path": tmp_path / "files"}
+    router = serve_tenants(contents, record_trace=trace, **batch_flags)
+    assert [ask(router, name).status for name in ("ann", "ann", "night")] == [200, 429, 200]
+    batches = Batches(router, "sk-bob")
+    batches.wait_for_end(batches.start(lines(1)))
+
+    rows = [(row["outcome"], row.get("background")) for row in read(trace, 4)]
+    assert rows == [("served", None), ("over_quota", None), ("served", True), ("served", True)]
+    assert simulate(trace)["requests"] == 1
+    assert "are left out: 3" in run_kvroute("plan", "--trace", trace, "--policy=random").stderr
+
+
 @pytest.mark.parametrize("policy_name", ["least_delay", "consistent_hash"])
 def test_the_traces_of_replicas_replay_together(start_replica, engine, tmp_path, policy_name):
     (folder := tmp_path / "traces").mkdir()
-    paths = [folder / "a.jsonl", folder / "b.jsonl"]
-    replicas = [start_replica([engine], record_trace=path, policy=policy_name) for path in paths]
+    paths = [folder / "today.jsonl", folder / "today.jsonl.1"]
+    replicas = [start_replica([engine], record_trace=paths[0], policy=policy_name) for _ in paths]
     began_ms = time.time() * 1000
     for number, body in enumerate(turns("a", 4)):
         replicas[number % 2].served_by(CHAT, body)

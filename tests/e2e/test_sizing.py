@@ -120,3 +120,15 @@ def test_a_plan_says_when_no_fleet_is_enough():
     flags = [*SMALL, "--requests", 20, "--policy", "roundrobin", "--tpot-objective", "1ms"]
     assert rows_of("plan", *flags)[0]["engines"] is None
     assert re.search(r"^roundrobin +none ", run_kvroute("plan", *flags).stdout, re.MULTILINE)
+
+
+def test_a_flag_of_another_command_is_named_as_such():
+    assert "--report is only for kvroute simulate" in refusal_of("plan", *SMALL, "--report=x")
+
+
+@pytest.mark.parametrize(("timestamp", "warns"), [(1798765000, True), (1798765000000, False)])
+def test_timestamps_that_look_like_seconds_get_a_warning(tmp_path, timestamp, warns):
+    row = {"timestamp": timestamp, "input_length": 9, "output_length": 1, "hash_ids": [1]}
+    (trace := tmp_path / "trace").write_text(json.dumps(row))
+    result = run_kvroute("plan", "--trace", trace, "--policy", "random")
+    assert (result.returncode, "look like seconds" in result.stderr) == (0, warns)

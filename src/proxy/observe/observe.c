@@ -171,11 +171,15 @@ static void end_recording(struct request *request, struct ending ending, int sta
         return;
     }
 
+    if (request->phase == PHASE_RESERVE && ending.outcome == OUTCOME_THROTTLED)
+        outcome = "over_quota";
+
     /* Failing the engine's count, there is one token for each event of output. */
     uint32_t tokens = request->reply.usage.usage.output_tokens;
     if (tokens == 0)
         tokens = MAX(request->observed.outputs, strcmp(outcome, "served") == 0 ? 1U : 0U);
-    recording_finish(request->observed.recording, outcome, tokens);
+    struct recorded_end end = {outcome, tokens, request->ticket.hold.is_background};
+    recording_finish(request->observed.recording, end);
 }
 
 void observe_end(struct request *request, struct ending ending)

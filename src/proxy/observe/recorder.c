@@ -231,8 +231,7 @@ static void add_label(struct buffer *line, const char *member, struct slice text
                       recording->names[label].hash >> 16);
 }
 
-static bool format_line(struct buffer *line, struct recording *recording, const char *outcome,
-                        uint32_t output_tokens)
+static bool format_line(struct buffer *line, struct recording *recording, struct recorded_end end)
 {
     if (!encipher_names(recording))
         return false;
@@ -245,10 +244,12 @@ static bool format_line(struct buffer *line, struct recording *recording, const 
                   "{\"timestamp\":%" PRIu64 ",\"input_length\":%" PRIu32
                   ",\"output_length\":%" PRIu32 ",\"duration_ms\":%" PRIu64
                   ",\"outcome\":\"%s\",\"session_id\":\"%016" PRIx64 "\"",
-                  arrived_ms, recording->input_tokens, output_tokens, ended_ms - arrived_ms,
-                  outcome, recording->names[LABEL_SESSION].hash);
+                  arrived_ms, recording->input_tokens, end.output_tokens, ended_ms - arrived_ms,
+                  end.outcome, recording->names[LABEL_SESSION].hash);
     add_label(line, "model", recording->model, recording, LABEL_MODEL);
     add_label(line, "tenant", recording->tenant, recording, LABEL_TENANT);
+    if (end.is_background)
+        buffer_append_text(line, ",\"background\":true");
 
     buffer_append_text(line, ",\"hash_ids\":[");
     for (uint32_t i = 0; i < recording->block_count; i++) {
@@ -267,11 +268,10 @@ static bool take_room(struct recorder *recorder, size_t bytes)
     return fits;
 }
 
-void recording_finish(struct recording *recording, const char *outcome, uint32_t output_tokens)
+void recording_finish(struct recording *recording, struct recorded_end end)
 {
     struct buffer line = {0};
-    if (format_line(&line, recording, outcome, output_tokens) &&
-        take_room(recording->recorder, line.length))
+    if (format_line(&line, recording, end) && take_room(recording->recorder, line.length))
         spool_add(recording->recorder->spool, buffer_slice(&line));
     else
         count_loss(1);

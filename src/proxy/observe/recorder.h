@@ -26,5 +26,11 @@ struct recording;
 struct recording *recording_begin(struct recorder *recorder, const struct routing_key *key,
                                   struct slice model, struct slice tenant, double arrived_s);
 
+struct recorded_end {
+    const char *outcome;
+    uint32_t output_tokens;
+    bool is_background;
+};
+
 /* Takes the recording over. */
-void recording_finish(struct recording *recording, const char *outcome, uint32_t output_tokens);
+void recording_finish(struct recording *recording, struct recorded_end end);

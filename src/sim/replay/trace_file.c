@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -111,6 +112,13 @@ static bool read_request(struct trace *trace, struct json line, struct problem *
     note_model(trace, json_raw_string(model));
     if (trace->model && !json_string_is(model, trace->model))
         return true;
+
+    /* No engines are needed for what uses only idle time, or for what a quota turns away. */
+    if (json_is_true(json_get(line, "background")) ||
+        json_string_is(json_get(line, "outcome"), "over_quota")) {
+        trace->left_out++;
+        return true;
+    }
 
     struct trace_request request = {.session = session_of(json_get(line, "session_id"))};
     if (!check_count(trace, problem) ||
@@ -243,11 +251,16 @@ static bool read_file(struct trace *trace, const char *path, struct problem *pro
     return good;
 }
 
+/* A router that finds its trace's name taken adds a number to it. */
 static int is_trace_name(const struct dirent *entry)
 {
-    struct slice name = slice_of(entry->d_name);
-    return name.data[0] != '.' &&
-           (slice_ends_with(name, ".json") || slice_ends_with(name, ".jsonl"));
+    static const char *const patterns[] = {"*.json", "*.jsonl", "*.jsonl.[1-9]",
+                                           "*.jsonl.[1-9][0-9]"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        if (fnmatch(patterns[i], entry->d_name, FNM_PERIOD) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool trace_read(struct trace *trace, const char *path, struct problem *problem)
@@ -262,7 +275,12 @@ bool trace_read(struct trace *trace, const char *path, struct problem *problem)
         free(entries[i]);
     }
     free((void *)entries);
-    return good &&
-           (trace_count(trace) > 0 || problem_set(problem, "%s holds no requests%s", path,
-                                                  trace->model ? " for --trace-model" : ""));
+    if (!good || trace_count(trace) > 0)
+        return good;
+    if (trace->left_out > 0)
+        return problem_set(problem, "%s holds only background and over-quota requests", path);
+    if (count == 0)
+        return problem_set(problem, "%s holds no requests: it has no .jsonl or .json file", path);
+    return problem_set(problem, "%s holds no requests%s", path,
+                       trace->model ? " for --trace-model" : "");
 }
