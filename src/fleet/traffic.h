@@ -98,13 +98,15 @@ struct demand {
     double ended;
     double missed;
 
-    /* These are as they weighed at `read_s`. The last three are sums over time. */
+    /* These are as they weighed at `read_s`. The last five are sums over time. */
     double read_s;
     struct demand_sums recent;
     double span_s;
     double own_request_s;
     double all_request_s;
-    double cache_use_s;
+    double waiting_request_s;
+    double target_s;
+    double full_cache_s;
 
     /* These are zero until the need is first read. */
     double engines;

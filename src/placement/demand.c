@@ -25,9 +25,19 @@ static const double span_min_s = 15;
 /* A model needs no engine once its recent arrivals weigh less than this. */
 static const double arrivals_min = 0.01;
 
-static const double usual_usable_share = 0.85;
+/*
+ * The usable share starts at its most. That is well below 1 because an HPA ignores a shortage of a
+ * tenth, and because the scheduler keeps misses rare until it has to refuse the longest prompts.
+ */
+static const double usable_share_max = 0.9;
 static const double usable_share_min = 0.5;
-static const double usable_share_max = 1;
+
+/*
+ * A line that never empties is the first sign of a shortage. So a backlog also adds what would
+ * clear it in this short time, up to a share of the load that is enough to move an HPA.
+ */
+static const double prompt_clearing_s = 8;
+static const double prompt_clearing_share_max = 0.1;
 
 /* The usable share settles where this share of requests miss an objective that they could meet. */
 static const double accepted_misses = 0.05;
@@ -53,6 +63,12 @@ struct supply {
     double cache_tokens;
     double kept_tokens;
 };
+
+static double waiting_requests(const struct model *model)
+{
+    return traffic_held(&model->traffic, HOLD_CACHE) + traffic_held(&model->traffic, HOLD_BUSY) +
+           (double)model->queued;
+}
 
 void survey_note_demand(const struct survey *survey, const struct placement_request *request)
 {
@@ -147,7 +163,8 @@ static struct supply survey_supply(struct placement *placement, const struct poo
     return supply;
 }
 
-static void age_sums(struct demand *demand, const struct supply *supply, double elapsed_s)
+static void age_sums(struct demand *demand, const struct supply *supply, double waiting,
+                     double elapsed_s)
 {
     double kept = exp(-elapsed_s / memory_s);
     struct demand_sums *sums = &demand->recent;
@@ -163,14 +180,17 @@ static void age_sums(struct demand *demand, const struct supply *supply, double 
     demand->span_s = kept * demand->span_s + elapsed_s;
     demand->own_request_s = kept * demand->own_request_s + demand->in_flight * elapsed_s;
     demand->all_request_s = kept * demand->all_request_s + supply->in_flight * elapsed_s;
-    demand->cache_use_s =
-        kept * demand->cache_use_s + supply->kept_tokens / MAX(supply->cache_tokens, 1) * elapsed_s;
+    demand->waiting_request_s = kept * demand->waiting_request_s + waiting * elapsed_s;
+    demand->target_s = kept * demand->target_s + supply->targets * elapsed_s;
+
+    double full_caches = supply->targets * supply->kept_tokens / MAX(supply->cache_tokens, 1);
+    demand->full_cache_s = kept * demand->full_cache_s + full_caches * elapsed_s;
 }
 
 static void learn_usable_share(struct demand *demand, double used_share, double elapsed_s)
 {
     if (demand->usable_share == 0)
-        demand->usable_share = usual_usable_share;
+        demand->usable_share = usable_share_max;
     if (demand->ended > 0 && fabs(used_share - demand->usable_share) < telling_distance) {
         double pull = MAX(1 - demand->missed / demand->ended / accepted_misses, -fall_max);
         double share = demand->usable_share + pull * learning_rate * MIN(elapsed_s, memory_s);
@@ -196,16 +216,22 @@ static double needed_targets(struct demand *demand, const struct supply *supply,
 {
     const struct demand_sums *sums = &demand->recent;
     double own_share = MIN(demand->own_request_s / MAX(demand->all_request_s, 1e-9), 1);
-    double targets = own_share * supply->targets;
+
+    /* The past is set against the fleet of its own time, or each new engine would raise the need.
+     */
+    double span_s = MAX(demand->span_s, 1e-9);
+    double targets = own_share * demand->target_s / span_s;
     double time = time_load(demand, targets);
-    double cache = targets * demand->cache_use_s / MAX(demand->span_s, 1e-9);
+    double cache = own_share * demand->full_cache_s / span_s;
     learn_usable_share(demand, MAX(time, cache) / MAX(targets, 1e-9), elapsed_s);
 
     /* A request that waits is taken to be like the recent arrivals. */
     double for_cache = traffic_held(&model->traffic, HOLD_CACHE);
-    double waiting = for_cache + traffic_held(&model->traffic, HOLD_BUSY) + (double)model->queued;
     double arrivals = MAX(sums->arrivals, arrivals_min);
-    time += waiting * sums->prefill_tokens / arrivals * demand->token_s / memory_s;
+    double backlog_s =
+        demand->waiting_request_s / span_s * sums->prefill_tokens / arrivals * demand->token_s;
+    time +=
+        backlog_s / memory_s + MIN(backlog_s / prompt_clearing_s, prompt_clearing_share_max * time);
     if (supply->cache_tokens > 0)
         cache +=
             for_cache * sums->prompt_tokens / arrivals * supply->targets / supply->cache_tokens;
@@ -222,8 +248,8 @@ static bool forget_if_idle(struct demand *demand, const struct model *model)
     bool is_idle = demand->recent.arrivals + demand->fresh.arrivals < arrivals_min &&
                    demand->in_flight == 0 && model->held == 0;
     if (is_idle) {
-        demand->span_s = demand->own_request_s = demand->all_request_s = demand->cache_use_s = 0;
-        demand->engines = 0;
+        demand->span_s = demand->own_request_s = demand->all_request_s = 0;
+        demand->waiting_request_s = demand->target_s = demand->full_cache_s = demand->engines = 0;
     }
     return is_idle;
 }
@@ -237,7 +263,7 @@ static void update_need(struct demand *demand, const struct supply *supply, cons
     double elapsed_s = MAX(now_s - since_s, 0);
 
     demand->token_s = pace_usual(pool->targets, pool->count).value;
-    age_sums(demand, supply, elapsed_s);
+    age_sums(demand, supply, waiting_requests(pool->model), elapsed_s);
     double targets = needed_targets(demand, supply, pool->model, options, elapsed_s);
     demand->engines = supply->targets > 0 ? targets * supply->engines / supply->targets : targets;
 }

@@ -9,7 +9,7 @@ from harness import CHAT, MODEL, chat, hold, prose, reply_with, run_kvroute, wor
 pytest_plugins = ["harness.split"]
 
 NEEDED = "kvroute_engines_needed"
-USABLE_SHARE = 0.85
+USABLE_SHARE = 0.9
 
 
 def test_the_need_starts_at_zero_and_follows_each_models_prefill(start_router, start_engine):
