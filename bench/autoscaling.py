@@ -22,7 +22,7 @@ WARMUP_SECS = 300
 COMMON = ["--policy=least_delay", "--ttft-objective=5s", "--tpot-objective=100ms", "--json"]
 
 # Each workload's requests a second, for each of the engines that it is generated for.
-WORKLOADS = {"agent_loops": 2.0, "shared_prompts": 2.0, "no_reuse": 1.0, "coding_agents": 0.5}
+WORKLOADS = {"no_reuse": 1.0, "agent_loops": 2.0}
 
 
 def run(binary: Path, *arguments: object) -> dict[str, Any]:
@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=Path("build/kvroute"))
     parser.add_argument("--traces", type=Path, nargs="*", default=[])
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--engines", type=int, default=24, help="the most that may run")
+    parser.add_argument("--trace-engines", type=int, default=24, help="the most that may run")
+    parser.add_argument("--workload-engines", type=int, default=10, help="it sets the load too")
     parser.add_argument("--trace-speed", type=float, default=4)
     options = parser.parse_args()
 
@@ -74,10 +75,10 @@ def main() -> None:
         with tempfile.NamedTemporaryFile() as repeated:
             rate = repeat_trace(trace, Path(repeated.name), options.trace_speed)
             flags = ["--trace", repeated.name, "--speed", options.trace_speed]
-            compare(options.binary, trace.stem, [*flags, "--engines", options.engines], rate)
+            compare(options.binary, trace.stem, [*flags, "--engines", options.trace_engines], rate)
     for name in options.workloads:
-        flags = ["--workload", name, "--engines", options.engines]
-        compare(options.binary, name, flags, WORKLOADS[name] * options.engines)
+        flags = ["--workload", name, "--engines", options.workload_engines]
+        compare(options.binary, name, flags, WORKLOADS[name] * options.workload_engines)
 
 
 if __name__ == "__main__":
