@@ -39,6 +39,9 @@ static const double usable_share_min = 0.5;
 static const double prompt_clearing_s = 8;
 static const double prompt_clearing_share_max = 0.1;
 
+/* A cache cannot show more than being full, so it counts as wholly used a little before that. */
+static const double full_cache_share = 0.85;
+
 /* The usable share settles where this share of requests miss an objective that they could meet. */
 static const double accepted_misses = 0.05;
 
@@ -222,7 +225,7 @@ static double needed_targets(struct demand *demand, const struct supply *supply,
     double span_s = MAX(demand->span_s, 1e-9);
     double targets = own_share * demand->target_s / span_s;
     double time = time_load(demand, targets);
-    double cache = own_share * demand->full_cache_s / span_s;
+    double cache = own_share * demand->full_cache_s / span_s / full_cache_share;
     learn_usable_share(demand, MAX(time, cache) / MAX(targets, 1e-9), elapsed_s);
 
     /* A request that waits is taken to be like the recent arrivals. */

@@ -10,6 +10,7 @@ pytest_plugins = ["harness.split"]
 
 NEEDED = "kvroute_engines_needed"
 USABLE_SHARE = 0.9
+FULL_CACHE_SHARE = 0.85
 
 
 def test_the_need_starts_at_zero_and_follows_each_models_prefill(start_router, start_engine):
@@ -45,7 +46,8 @@ def test_a_cache_that_replies_have_filled_counts(start_router, start_engine):
     router = start_router(worker_urls(engine))
     router.wait_for_metric("kvroute_engine_cache_tokens", 16000)
     router.begin(CHAT, chat("hello"))
-    router.wait_for_metric(NEEDED, pytest.approx(0.98 / USABLE_SHARE, abs=0.01), model=MODEL)
+    need = 0.98 / FULL_CACHE_SHARE / USABLE_SHARE
+    router.wait_for_metric(NEEDED, pytest.approx(need, abs=0.011), model=MODEL)
 
 
 def test_the_need_stands_while_requests_find_no_engine(start_router, start_engine):
