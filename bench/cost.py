@@ -8,13 +8,14 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from costing import measures
 from costing.figures import Figure, render
 from costing.instructions import COUNTED_ROWS, instruction_counts
 from costing.locks import lock_times
-from costing.measures import REQUEST_LOADS
+from costing.measures import BASELINE, REQUEST_LOADS
 from costing.rig import Rig
 from downloads import REPOSITORY
 from processes import BenchmarkError, progress, run_benchmark
@@ -42,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     choices = [*GROUPS, *ROWS]
     add("--only", nargs="+", choices=choices, metavar="ROW", help=f"any of: {', '.join(choices)}")
     add("--proxies", nargs="+", choices=PROXIES, help="(default: all)")
+    add("--baseline", type=Path, metavar="PROGRAM", help="another build of kvroute to compare with")
     add("--rounds", type=int, default=5, help="(default: 5)")
     add("--milliseconds", type=int, default=400, help="of each load of requests (default: 400)")
     add(
@@ -105,6 +107,8 @@ def timed_rows(rig: Rig, chosen: list[str]) -> Iterator[Figure]:
 def run(arguments: argparse.Namespace) -> str:
     load_cpu, proxy_cpu = arguments.cpus
     proxies = [proxy for name, proxy in PROXIES.items() if name in arguments.proxies]
+    if arguments.baseline:
+        proxies.append(replace(KVROUTE, name=BASELINE, program=str(arguments.baseline.resolve())))
     build = arguments.build.resolve()
     rig = Rig(build, load_cpu, proxy_cpu, arguments.rounds, arguments.milliseconds, proxies)
 

@@ -50,6 +50,10 @@ class Proxy:
     def variant(self, name: str, *flags: str) -> "Proxy":
         return replace(self, name=name, flags=(*self.flags, *flags))
 
+    @property
+    def is_kvroute(self) -> bool:
+        return self.configure in (configure_kvroute, configure_kvroute_split)
+
     def locate(self, build: Path) -> tuple[str, str]:
         """Returns the program and its version."""
         if self.program in PEER_VERSIONS:
@@ -68,7 +72,7 @@ def kvroute_settings(site: Site) -> list[str]:
         *("--policy", "least_delay"),
         *("--log-level", "warning"),
         *("--engine-stats-interval", f"{5 / site.time_scale:.3f}"),
-        *("--max-hold", f"{300 / site.time_scale:.3f}"),
+        *(("--max-hold", f"{300 / site.time_scale:.3f}") if site.time_scale != 1 else ()),
     ]
 
 

@@ -12,9 +12,10 @@ from processes import resident_bytes
 from proxies import KVROUTE, KVROUTE_SPLIT, NGINX, Proxy, kvroute_with_tenants
 
 DIRECT = "no proxy"
+BASELINE = "baseline"
 
 # The most that a request may cost, as a multiple of nginx's cost.
-SIZE_GOALS = {KIB: 1.0, 32 * KIB: 1.5, 512 * KIB: 2.0}
+SIZE_GOALS = {KIB: 1.0, 32 * KIB: 1.3, 512 * KIB: 1.7}
 REQUEST_LOADS = {
     f"{size // KIB}KiB-{'growing' if grow else 'new'}": Load(size, grow=grow)
     for size in SIZE_GOALS
@@ -44,7 +45,11 @@ def request_title(name: str) -> str:
 
 def request_cpu(rig: Rig, instances: list[Instance], name: str) -> Figure:
     load = REQUEST_LOADS[name]
-    goals = (Goal(SIZE_GOALS[load.body_bytes], NGINX.name), Goal(0.5, BETTER_PEER))
+    goals = (
+        Goal(SIZE_GOALS[load.body_bytes], NGINX.name),
+        Goal(1.1, BASELINE),
+        Goal(0.5, BETTER_PEER),
+    )
     samples = cpu_samples(rig, name, instances, rig.timed(load))
     return Figure(request_title(name), "µs", samples, goals)
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from launch import Fleet, Instance, launch
 from processes import BenchmarkError, cpu_time_ns, pinned, progress, running
-from proxies import KVROUTE, Proxy
+from proxies import Proxy
 
 KIB = 1024
 ENGINE_COUNT = 8
@@ -76,7 +76,7 @@ class Rig:
     ) -> Instance:
         instance = launch(proxy, self.build, fleet, cleanup, pinned(self.proxy_cpu, [*wrapper]))
         self.versions.append(instance.version)
-        if proxy.program == KVROUTE.program:
+        if proxy.is_kvroute:
             time.sleep(IDLE_WAIT_S)
         return instance
 
@@ -86,7 +86,7 @@ class Rig:
         """Also fills its index, which warms it up."""
         progress(f"filling {proxy.name}")
         instance = self.start(proxy, fleet, cleanup, wrapper)
-        if proxy.program == KVROUTE.program:
+        if proxy.is_kvroute:
             self.send(instance, FILL_INDEX)
         self.send(instance, FILL_CACHES)
         return instance
