@@ -29,7 +29,9 @@ void correct_cache_size(const struct lease *lease, uint32_t prompt_tokens,
         capacity_vote(&target->capacity,
                       revisit->least_depth + (uint64_t)(found_tokens - doubtful_share * length),
                       true);
-    if (found_tokens <= (1 - doubtful_share) * length)
+
+    /* The stretch's last block may never have been cached, since it was not full. */
+    if (found_tokens + target->block_tokens <= (1 - doubtful_share) * length)
         capacity_vote(&target->capacity,
                       revisit->most_depth + (uint64_t)(found_tokens + doubtful_share * length),
                       false);
@@ -50,11 +52,17 @@ struct history_receipt record_prompt(struct history *history, const struct routi
 
     const struct revisit *revisit = &receipt.revisit;
     uint32_t length = revisit->end_tokens - revisit->start_tokens;
+    uint32_t recent_tokens = length > 0
+                                 ? revisit->start_tokens
+                                 : routing_key_tokens(key, receipt.held_blocks, tokens_per_byte);
+
+    /* On average, a hit ends half a block before the end of what the engine was sent. */
+    uint32_t rounded_off = target->block_tokens / 2;
+    uint32_t off_revisit = MIN(length, rounded_off);
     struct sent_prompt prompt = {
         .tokens = routing_key_tokens(key, key->count, tokens_per_byte),
-        .recent_tokens = length > 0 ? revisit->start_tokens
-                                    : routing_key_tokens(key, receipt.held_blocks, tokens_per_byte),
-        .revisited_tokens = length,
+        .recent_tokens = recent_tokens - MIN(recent_tokens, rounded_off - off_revisit),
+        .revisited_tokens = length - off_revisit,
         .depth = (revisit->least_depth + revisit->most_depth + length) / 2,
     };
     capacity_note_sent(&target->capacity, prompt);

@@ -37,7 +37,7 @@ struct rig {
     struct random random;
     struct lru_engine engines[ENGINES];
     enum report report;
-    bool is_uniform;         /* Twice as many chats as the fleet holds, all equally likely. */
+    int uniform_chats;       /* If not zero, there are this many chats, all equally likely. */
     double stray_miss_share; /* Of hits, which are reported as misses all the same. */
     bool skips_cache;
 };
@@ -115,7 +115,8 @@ static void serve(struct rig *rig, uint64_t chat)
     place_chat(rig, &rig->view->everyone, chat, &lease, NULL);
     struct lru_engine *engine = &rig->engines[lease.target->slot];
     bool is_hit = use(engine, chat) && random_fraction(&rig->random) >= rig->stray_miss_share;
-    uint32_t cached_tokens = is_hit ? PROMPT_TOKENS : 0;
+    uint32_t block_tokens = MAX(lease.target->block_tokens, 1);
+    uint32_t cached_tokens = is_hit ? PROMPT_TOKENS / block_tokens * block_tokens : 0;
     engine->hits += cached_tokens;
     engine->queries += PROMPT_TOKENS;
     correct_cache_size(&lease, PROMPT_TOKENS, rig->report == REPORT_USAGE ? &cached_tokens : NULL);
@@ -127,8 +128,8 @@ static void run(struct rig *rig, int requests)
 {
     for (int sent = 1; sent <= requests; sent++) {
         double skewed = random_fraction(&rig->random) * random_fraction(&rig->random);
-        double uniform = random_fraction(&rig->random) * 2 * ENGINES * HELD_PROMPTS;
-        serve(rig, 1 + (uint64_t)(rig->is_uniform ? uniform : skewed * skewed * CHATS));
+        double uniform = random_fraction(&rig->random) * rig->uniform_chats;
+        serve(rig, 1 + (uint64_t)(rig->uniform_chats > 0 ? uniform : skewed * skewed * CHATS));
         for (size_t i = 0; i < ENGINES; i++) {
             if (rig->report == REPORT_COUNTERS && sent % REQUESTS_PER_SCRAPE == 0)
                 capacity_compare_counters(&target_at(rig, i)->capacity, rig->engines[i].hits,
@@ -166,7 +167,7 @@ TEST(counters_correct_a_size_where_replies_give_no_count)
     for (size_t i = 0; i < COUNT_OF(factors); i++) {
         struct rig *rig =
             create_rig((struct stated_size){factors[i] * TRUE_TOKENS}, REPORT_COUNTERS);
-        rig->is_uniform = true;
+        rig->uniform_chats = 2 * ENGINES * HELD_PROMPTS;
         run(rig, 6000);
         assert_sizes_within(rig, 2);
         destroy_rig(rig);
@@ -183,6 +184,20 @@ TEST(a_right_size_survives_misses_that_have_other_causes)
             run(rig, 100);
             assert_sizes_within(rig, 1.5);
         }
+        destroy_rig(rig);
+    }
+}
+
+TEST(the_part_of_a_prompt_that_fills_no_block_is_no_miss)
+{
+    for (enum report report = REPORT_USAGE; report <= REPORT_COUNTERS; report++) {
+        struct rig *rig =
+            create_rig((struct stated_size){TRUE_TOKENS, .source = SIZE_SCRAPED}, report);
+        for (size_t i = 0; i < ENGINES; i++)
+            target_at(rig, i)->block_tokens = 700;
+        rig->uniform_chats = HELD_PROMPTS / 2;
+        run(rig, 3000);
+        assert_sizes_within(rig, 1);
         destroy_rig(rig);
     }
 }
@@ -271,6 +286,7 @@ TEST(each_slower_tier_costs_more_and_all_cost_less_than_a_miss)
 RUN_TESTS(CASE(cached_tokens_correct_a_size_in_either_direction),
           CASE(counters_correct_a_size_where_replies_give_no_count),
           CASE(a_right_size_survives_misses_that_have_other_causes),
+          CASE(the_part_of_a_prompt_that_fills_no_block_is_no_miss),
           CASE(a_size_recovers_from_a_spell_without_hits),
           CASE(prompts_that_the_engine_does_not_look_up_say_nothing_of_its_size),
           CASE(counters_that_include_other_clients_prompts_are_ignored),
