@@ -181,13 +181,25 @@ def fail(exchange):
     exchange.finish(CHATS.error_events(500, ENGINE_DEAD))
 
 
-def test_an_error_event_silence_and_half_an_event_are_all_survived(start_rig, naming):
+ABORTED = event({"choices": [{"index": 0, "delta": {}, "finish_reason": "abort"}]}) + DONE
+
+
+def abort(exchange):
+    exchange.finish(ABORTED)
+
+
+def test_an_abort_reaches_the_client_if_the_stream_cannot_move(rig):
+    rig.write((4, abort))
+    assert rig.ask(n=2).body.endswith(ABORTED)
+
+
+def test_an_error_an_abort_silence_and_half_an_event_are_all_survived(start_rig, naming):
     def cut_an_event(exchange):
         exchange.send(exchange.rest[0][:-9])
         exchange.drop()
 
     rig = start_rig(naming=naming, idle_timeout=0.5)
-    for fault in (fail, hold, cut_an_event):
+    for fault in (fail, abort, hold, cut_an_event):
         rig.write((4, fault))
         assert summary(rig.ask())["text"] == TEXT
 

@@ -67,10 +67,11 @@ def start_llamas(llama_program, weights, cleanup, tmp_path):
     """Starts servers with empty caches."""
     numbers = count()
 
-    def start(number):
+    def start(number, *flags):
         servers = []
         for _ in range(number):
-            server = LlamaServer(llama_program, weights, tmp_path / f"llama-{next(numbers)}.log")
+            log_path = tmp_path / f"llama-{next(numbers)}.log"
+            server = LlamaServer(llama_program, weights, log_path, flags)
             cleanup.callback(server.terminate)
             servers.append(server)
         for server in servers:
@@ -81,10 +82,14 @@ def start_llamas(llama_program, weights, cleanup, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def launch_vllms(tmp_path_factory):
+def checkpoint():
+    return whole_vllm.download_checkpoint()
+
+
+@pytest.fixture(scope="session")
+def launch_vllms(checkpoint, tmp_path_factory):
     """Starts whole vLLMs side by side, which last until `stack` closes."""
     program = whole_vllm.install()
-    checkpoint = whole_vllm.download_checkpoint()
 
     def launch(stack, number, **options):
         engines = []

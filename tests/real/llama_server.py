@@ -12,13 +12,14 @@ SLOTS = 4
 class LlamaServer(Process):
     models = [MODEL]
 
-    def __init__(self, program, weights, log_path):
+    def __init__(self, program, weights, log_path, flags=()):
         with reserve_port(HOST) as reservation:
             self.port = reservation.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}"
         command = [
             *(program, "--model", weights, "--alias", MODEL, "--host", HOST, "--port", self.port),
             *("--threads", 1, "--parallel", SLOTS, "--ctx-size", SLOTS * 1024, "--metrics"),
+            *flags,
         ]
         super().__init__(command, log_path)
 

@@ -4,10 +4,13 @@ A vLLM takes half a minute to start, so most breaks are made by a relay that cut
 after a chosen event. Other tests kill the engines' processes.
 """
 
+import json
 import random
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from llama_server import HOST, MODEL
@@ -52,7 +55,10 @@ def engines(make, request):
 
 
 class Relays:
-    """Stands before each engine, and cuts the next stream after `events_left` events."""
+    """Stands before each engine, and cuts the next stream after `events_left` events.
+
+    It reads no `Response.body`, on which all threads share one lock until Python 3.12.
+    """
 
     def __init__(self, start_engine, engines):
         self.events_left = None
@@ -70,7 +76,7 @@ class Relays:
                 if "event-stream" in kind:
                     self._pass_stream(response, exchange)
                 else:
-                    exchange.reply(response.body, response.status, content_type=kind)
+                    exchange.reply(b"".join(response.pieces), response.status, content_type=kind)
 
         return relay
 
@@ -78,7 +84,7 @@ class Relays:
         count, self.events_left = self.events_left, None
         exchange.start_stream()
         if count is None:
-            exchange.finish(response.body)
+            exchange.finish(*response.pieces)
             return
         for _ in range(count):
             exchange.send(response.next_event())
@@ -86,11 +92,14 @@ class Relays:
 
 
 @pytest.fixture
-def relayed(engines, start_engine, start_router):
-    relays = Relays(start_engine, engines)
-    router = start_router(worker_urls(*relays.fronts), **QUICK)
-    router.wait_for_engines(*relays.fronts)
-    return router, relays
+def start_relayed(start_engine, start_router):
+    def start(engines):
+        relays = Relays(start_engine, engines)
+        router = start_router(worker_urls(*relays.fronts), **QUICK)
+        router.wait_for_engines(*relays.fronts)
+        return router, relays
+
+    return start
 
 
 def summarise(response):
@@ -103,8 +112,8 @@ def summarise(response):
     return text_in(response.body), endings, usage["prompt_tokens"], usage["completion_tokens"]
 
 
-def test_replies_that_are_cut_equal_the_uncut_reply(relayed, make, report):
-    router, relays = relayed
+def test_replies_that_are_cut_equal_the_uncut_reply(engines, start_relayed, make, report):
+    router, relays = start_relayed(engines)
     uncut = [router.post(path, body | GREEDY | STREAMED) for path, body in REQUESTS]
     texts = [text_in(response.body) for response in uncut]
     assert all(mark in "".join(texts) for mark in ("\n\n", '"', "😀", "你好")), texts
@@ -123,8 +132,62 @@ def test_replies_that_are_cut_equal_the_uncut_reply(relayed, make, report):
     assert len(differences) <= 0.05 * CUTS
 
 
-def test_the_official_clients_notice_nothing_in_the_other_apis(relayed, make):
-    router, relays = relayed
+def write_thinking_tokenizer(checkpoint, folder):
+    """Gives the tags of reasoning the ids of two rare words, which the model can then copy."""
+    for name in "tokenizer_config.json", "config.json":
+        shutil.copy(Path(checkpoint, name), folder)
+    tokenizer = json.loads(Path(checkpoint, "tokenizer.json").read_text())
+    model = tokenizer["model"]
+    for tag, word in ("<think>", "Ġumbrella"), ("</think>", "Ġelephants"):
+        model["vocab"][tag] = number = model["vocab"].pop(word)
+        model["merges"] = [m for m in model["merges"] if "".join(m).replace(" ", "") != word]
+        added = tokenizer["added_tokens"][0] | {"id": number, "content": tag, "special": False}
+        tokenizer["added_tokens"].append(added)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+def test_reasoning_is_continued_or_else_ends_in_an_error(
+    make, request, start_relayed, tmp_path, report
+):
+    """One engine stands behind both relays, since a continuation asks nothing of its cache."""
+    template = Path(__file__).with_name("thinking_template.jinja")
+    if make == "vLLM":
+        tokenizer = write_thinking_tokenizer(request.getfixturevalue("checkpoint"), tmp_path)
+        flags = ["--tokenizer", tokenizer, "--chat-template", template]
+        flags += ["--reasoning-parser", "deepseek_r1"]
+        (engine,) = request.getfixturevalue("start_vllms")(1, flags=flags)
+        engine.set_step_times(RUN_THE_MODEL)
+    else:
+        (engine,) = request.getfixturevalue("start_llamas")(1, "--chat-template-file", template)
+    router, relays = start_relayed([engine, engine])
+
+    thought, answer = "The user wants the code word again.", "The code word is blue river."
+    turn = message("assistant", answer, reasoning=thought, reasoning_content=thought)
+    body = chat(*["Say it.", turn] * 3, "Say it.") | GREEDY | STREAMED
+
+    def texts(response):
+        names = "reasoning" if make == "vLLM" else "reasoning_content", "content"
+        return [text_in(response.body, name) for name in names]
+
+    uncut = router.post(CHAT, body)
+    assert all(texts(uncut)), texts(uncut)
+    ended = []
+    cuts = range(2, len(chunks_in(uncut.body)) - 2)
+    for cut in cuts:
+        relays.events_left = cut
+        response = router.post(CHAT, body)
+        if error_in(response):
+            ended.append(cut)
+            assert all(map(str.startswith, texts(uncut), texts(response)))
+        else:
+            assert texts(response) == texts(uncut), cut
+    report(f"{make}: of cuts after {cuts[0]} to {cuts[-1]} events, {ended} ended in an error")
+    assert len(ended) <= 1
+
+
+def test_the_official_clients_notice_nothing_in_the_other_apis(engines, start_relayed, make):
+    router, relays = start_relayed(engines)
 
     def respond(client):
         options = {"model": MODEL, "temperature": 0, "max_output_tokens": TOKENS}
@@ -150,10 +213,14 @@ def test_the_official_clients_notice_nothing_in_the_other_apis(relayed, make):
     assert router.metrics().total(MOVED) == 1 + (make == "llama.cpp")
 
 
-@pytest.mark.parametrize("end", ["drain", "kill_core", "kill"])
+@pytest.mark.parametrize(
+    ("make", "end"),
+    [
+        *(("vLLM", end) for end in ("drain", "terminate", "kill_core", "kill")),
+        *(("llama.cpp", end) for end in ("drain", "kill")),
+    ],
+)
 def test_the_openai_client_outlives_an_engine(engines, make, end, start_router):
-    if end == "kill_core" and make != "vLLM":
-        pytest.skip("only vLLM has a process that can die behind its front end")
     router = start_router(worker_urls(*engines), decision_headers=True)
     router.wait_for_engines(*engines)
     ended = threading.Lock()
@@ -162,6 +229,8 @@ def test_the_openai_client_outlives_an_engine(engines, make, end, start_router):
         (engine,) = [engine for engine in engines if engine.url == url]
         if end == "drain":
             router.post("/kvroute/drain", {"url": url, "deadline_secs": 0})
+        elif end == "terminate":
+            engine.send_signal(signal.SIGTERM)
         elif make == "llama.cpp":
             engine.send_signal(signal.SIGKILL)
         else:

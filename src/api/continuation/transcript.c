@@ -74,10 +74,16 @@ static void take_texts(struct transcript *transcript, const struct chunk *chunk,
         learn_pattern(transcript, event, reasoning, CHANNEL_REASONING);
 }
 
-static void take_by_parsing(struct transcript *transcript, const struct event *event)
+/* False means that the event is the engine's word that it has given up, and was not taken. */
+static bool take_by_parsing(struct transcript *transcript, const struct event *event)
 {
     struct chunk chunk;
     chunk_read(&chunk, transcript->api, event->data);
+
+    /* By default, this is how vLLM ends its streams when it is told to stop. */
+    if (json_string_is(chunk.finish_reason, "abort"))
+        return false;
+
     transcript->obstacle = chunk.obstacle;
     if (transcript->opening.length == 0 && json_is_set(json_get(chunk.reply, "id")))
         buffer_append(&transcript->opening, event->data);
@@ -99,6 +105,7 @@ static void take_by_parsing(struct transcript *transcript, const struct event *e
         transcript->was_cut_short = json_string_is(chunk.finish_reason, "length");
     }
     transcript->has_usage |= transcript->has_finished && !json_is_set(chunk.choice);
+    return true;
 }
 
 struct slice transcript_read(struct transcript *transcript, struct slice events)
@@ -114,8 +121,8 @@ struct slice transcript_read(struct transcript *transcript, struct slice events)
             break;
         if (event.kind == EVENT_CLOSING)
             transcript->obstacle = OBSTACLE_OUTSIDE_TEXT;
-        else if (event.data.data)
-            take_by_parsing(transcript, &event);
+        else if (event.data.data && !take_by_parsing(transcript, &event))
+            break;
         if (transcript->pattern.failed)
             buffer_free(&transcript->pattern);
         events = rest;

@@ -25,7 +25,7 @@ struct transcript {
     enum channel pattern_channel;
 };
 
-/* Takes in whole events up to the first error event, and returns the text from there on. */
+/* Takes in whole events up to the first error or abort, and returns the text from there on. */
 struct slice transcript_read(struct transcript *transcript, struct slice events);
 
 size_t transcript_bytes(const struct transcript *transcript);

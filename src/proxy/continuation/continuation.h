@@ -57,7 +57,7 @@ static inline struct move *request_move(const struct request *request)
 /* When a stream's reply begins. Takes the input's HTTP request over, or notes why it does not. */
 void continuation_keep(struct request *request);
 
-/* A reader. At an engine's error event it may begin a move, and then cuts the piece short. */
+/* A reader. At an engine's error or abort it may begin a move, and then cuts the piece short. */
 void continuation_read(struct request *request, struct slice events);
 
 void continuation_free(struct request *request);

@@ -90,13 +90,14 @@ static bool charge_growth(struct continuation *continuation)
     return true;
 }
 
-/* `rest` is the end of the piece, and begins with the error event. */
+/* `rest` is the end of the piece, and begins with the error or the abort. */
 static void move_at_error(struct request *request, struct slice rest)
 {
     struct reply *reply = &request->reply;
     struct event event;
     event_take(&(struct slice){rest.data, rest.length}, &event);
-    if (verdict_of_status(api_read_error(event.data).status) == VERDICT_REFUSED ||
+    bool is_error = event.kind == EVENT_ERROR;
+    if ((is_error && verdict_of_status(api_read_error(event.data).status) == VERDICT_REFUSED) ||
         !move_after_break(request)) {
         continuation_free(request);
         return;
@@ -105,7 +106,7 @@ static void move_at_error(struct request *request, struct slice rest)
     buffer_append(&reply->withheld_error, rest);
     reply->piece.text.length -= rest.length;
     reply->piece.last = false;
-    leg_fail(&request->leg, CALL_FAILURE_ERROR_EVENT, "its stream had an error event");
+    leg_fail(&request->leg, CALL_FAILURE_ERROR_EVENT, is_error ? "its stream had an error event" : "it aborted its reply");
 }
 
 void continuation_read(struct request *request, struct slice events)
