@@ -118,9 +118,11 @@ def memory_kib(rig: Rig, proxy: Proxy, fleet: Fleet) -> list[float]:
 
 
 def memory(rig: Rig) -> Iterator[Figure]:
+    keeping_nothing = KVROUTE.variant("kvroute, no continuation", "--disable-stream-continuation")
+    proxies = [*rig.proxies, keeping_nothing]
     with ExitStack() as cleanup:
         fleet = rig.start_engines(cleanup)
-        measures = {proxy.name: partial(memory_kib, rig, proxy, fleet) for proxy in rig.proxies}
+        measures = {proxy.name: partial(memory_kib, rig, proxy, fleet) for proxy in proxies}
         results = rig.interleave("memory", measures)
 
     def column(position: int, divisor: int = 1) -> dict[str, list[float]]:
@@ -129,7 +131,8 @@ def memory(rig: Rig) -> Iterator[Figure]:
     yield Figure("Idle resident memory", "MiB", column(0, KIB), (Goal(15),))
     for position, size in enumerate(HELD_PROMPT_SIZES, start=1):
         title = f"Memory for each open stream, {size // KIB} KiB prompt"
-        yield Figure(title, "KiB", column(position), (Goal(8),))
+        goals = Goal(8 + size / KIB), Goal(8, subject=keeping_nothing.name)
+        yield Figure(title, "KiB", column(position), goals)
 
 
 def pair_cpu(

@@ -332,7 +332,7 @@ enum step step_retry(struct request *request)
     request->failed_leg = NULL;
     if (leg->attempt.is_misfit)
         return move_retry_misfit(leg);
-    if (request->reply.status != 0 && !request_move(request))
+    if (request->reply.status != 0 && !request_move(request) && !ran_out_of_time(leg))
         move_after_break(request);
     note_setback(&request->routing.setback, &leg->attempt);
 

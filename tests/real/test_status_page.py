@@ -429,3 +429,17 @@ def test_long_names_cut_off_no_tenant_or_batch_job(start_engine, serve_tenants, 
     for width in (390, 1000, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(CUT_OFF) == [], width
+
+
+def test_it_shows_a_move_and_why_a_stream_could_not_move(start_engines, start_router, visit):
+    engines = start_engines(2)
+    Writer((4, drop), (None, None), (4, drop)).serve(*engines)
+    router = start_router(worker_urls(*engines))
+    router.wait_for_engines(*engines)
+    router.post(CHAT, chat("Hello", stream=True), {"X-Request-Id": "first"})
+    router.post(CHAT, chat("Hello", stream=True, n=2), {"X-Request-Id": "second"})
+
+    rows = visit(router).locator("details")
+    expect(rows.filter(has_text="first").locator("summary")).to_contain_text("success, moved")
+    expect(rows.filter(has_text="first")).to_contain_text("the broken stream after 4 tokens")
+    expect(rows.filter(has_text="second")).to_contain_text("could not move: several choices")

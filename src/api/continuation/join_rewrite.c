@@ -245,5 +245,8 @@ bool join_rewrite(struct join *join, struct slice events, struct buffer *out)
         else if (!rewrite_event(join, &event, out))
             return false;
     }
-    return !out->failed && !join->plan.texts[CHANNEL_CONTENT].failed;
+
+    /* The last events of a longer response could not be held whole, and so not be rewritten. */
+    const struct buffer *whole = &join->plan.texts[CHANNEL_CONTENT];
+    return !out->failed && !whole->failed && whole->length <= EVENT_HELD_BYTES_MAX;
 }
