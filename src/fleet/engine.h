@@ -267,7 +267,10 @@ struct engine {
     _Atomic bool is_down;
     _Atomic double down_s;
 
-    /* The engine is unhealthy and its replies make no progress, so requests should leave it. */
+    /* The engine is unhealthy and its replies make no progress, so streams should leave it. */
+    _Atomic bool is_silent;
+
+    /* It is silent and has not stopped listening, so requests without output should leave too. */
     _Atomic bool is_unresponsive;
 
     struct breaker breaker;

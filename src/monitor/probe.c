@@ -183,14 +183,17 @@ static void on_models(void *owner, const struct http_fetched *result)
 
 /*
  * Requests would wait for many minutes on an engine that has frozen. They stay on one that still
- * makes progress, and on one that refuses connections, which may be finishing them before it exits.
+ * makes progress. One that refuses connections may be finishing them before it exits, which only
+ * streams would show: after SIGTERM, llama.cpp leaves its streams open and writes no more.
  */
 static void release_requests(struct watch *watch, enum call_failure failure)
 {
     struct engine *engine = watch->engine;
     bool is_quiet = engine->record.output_s < MAX(engine->down_s, watch->probed_s - quiet_min_s);
-    engine->is_unresponsive = !engine->healthy && failure != CALL_FAILURE_REFUSED && is_quiet;
-    if (engine->is_unresponsive && watch->was_ever_healthy)
+    bool was_silent = engine->is_silent;
+    engine->is_silent = !engine->healthy && is_quiet;
+    engine->is_unresponsive = engine->is_silent && failure != CALL_FAILURE_REFUSED;
+    if ((engine->is_unresponsive || (engine->is_silent && !was_silent)) && watch->was_ever_healthy)
         fleet_announce_change(engine->fleet);
 }
 
@@ -207,7 +210,7 @@ static void on_health(void *owner, const struct http_fetched *result)
 
     /* A server that has no such route, or keeps it behind a key, has still shown it is alive. */
     if (fetch_was_answered(result)) {
-        watch->engine->is_down = watch->engine->is_unresponsive = false;
+        watch->engine->is_down = watch->engine->is_silent = watch->engine->is_unresponsive = false;
         watch->engine->record.alive_s = watch->probed_s;
         watch->probes_since_listing++;
         bool lists = wants_listing(watch);

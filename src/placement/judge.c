@@ -295,10 +295,11 @@ static bool is_leaving(const struct target *target, const struct fleet_view *vie
 }
 
 /* An engine that was already failing other requests when it got this one was not harmed by it. */
-static enum aftermath foresee_aftermath(const struct lease *lease, enum verdict verdict,
+static enum aftermath foresee_aftermath(const struct lease *lease, struct failed_attempt attempt,
                                         const struct fleet_view *view)
 {
-    if (!verdict_is_breakdown(verdict) || is_leaving(lease->target, view))
+    if (!verdict_is_breakdown(attempt.verdict) || attempt.was_aborted ||
+        is_leaving(lease->target, view))
         return AFTERMATH_HARMLESS;
 
     const struct track_record *record = &lease->target->engine->record;
@@ -320,7 +321,7 @@ struct ruling judge_failure(struct lease *lease, struct failed_attempt attempt, 
         .joined = target->joined,
         .engine_id = engine_id(target->engine),
         .verdict = attempt.verdict,
-        .aftermath = foresee_aftermath(lease, attempt.verdict, view),
+        .aftermath = foresee_aftermath(lease, attempt, view),
         .sent_s = lease->granted_s,
         .ended_s = now_s,
         .had_output = attempt.had_output,

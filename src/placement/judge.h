@@ -27,6 +27,7 @@ struct failed_attempt {
     enum verdict verdict;
     bool had_output;
     enum recourse recourse;
+    bool was_aborted; /* The engine was told to stop, so the request did not bring it down. */
 };
 
 struct ruling {

@@ -37,6 +37,7 @@ struct attempt {
     bool is_events;
     bool ends_at_close;
     bool has_output;
+    bool was_aborted;  /* The engine ended the reply because it was told to. */
     bool is_misfit;    /* Its output does not continue the reply that the client has. */
     bool has_diverged; /* That is only because the model chose other words. */
     struct event_framer framer;

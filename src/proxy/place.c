@@ -55,7 +55,7 @@ struct placement_request leg_wants(const struct leg *leg, const struct pool *poo
         .output_tokens_max = request->input.inspection.output_tokens_max,
         .refused_context_tokens = routing->refused_context_tokens,
         .makes = move ? move->join->plan.makes : 0,
-        .is_retry = leg->attempts > 0,
+        .is_retry = leg->attempts > 0 || move,
         .failed = (const void *)leg->failed.data,
         .failed_count = leg->failed.length / sizeof(struct engine *),
         .fingerprint = request_fingerprint(request, leg->role),

@@ -63,7 +63,7 @@ static struct ruling end_attempt(struct leg *leg, enum verdict verdict, enum rec
 {
     struct ruling ruling = {0};
     bool had_output = leg->request->reply.status != 0 && leg->attempt.has_output;
-    struct failed_attempt failure = {verdict, had_output, recourse};
+    struct failed_attempt failure = {verdict, had_output, recourse, leg->attempt.was_aborted};
     if (leg->lease.target && verdict != VERDICT_SUCCESS &&
         (!ran_out_of_time(leg) || weigh_wait(leg)))
         ruling = judge_failure(&leg->lease, failure, clock_now_s());
@@ -219,6 +219,14 @@ static enum recourse recourse_of(const struct attempt *attempt, const struct opt
     return is_retried ? RECOURSE_RETRY : RECOURSE_IF_SUSPECT;
 }
 
+/* Engines that die together hold more streams than any budget, so each stream may move once. */
+static bool is_first_break(const struct leg *leg)
+{
+    const struct request *request = leg->request;
+    return request_move(request) && request->continuation->breaks == 1 &&
+           request->routing.setback.retries == 0;
+}
+
 static enum step try_elsewhere(struct leg *leg)
 {
     struct request *request = leg->request;
@@ -232,6 +240,7 @@ static enum step try_elsewhere(struct leg *leg)
     enum recourse recourse = could_go_elsewhere(leg, wait_s)
                                  ? recourse_of(&leg->attempt, router->options)
                                  : RECOURSE_NONE;
+    bool is_free = is_first_break(leg);
     struct ruling ruling = end_attempt(leg, verdict_of(&leg->attempt),
                                        has_attempts_left(request) ? recourse : RECOURSE_NONE);
     struct setback *setback = &request->routing.setback;
@@ -240,7 +249,8 @@ static enum step try_elsewhere(struct leg *leg)
     setback->blamed_engine = ruling.blames_engine;
 
     if (ruling.should_retry &&
-        retry_budget_take(&router->retry_budget, ruling.blames_engine, clock_now_s())) {
+        (is_free ||
+         retry_budget_take(&router->retry_budget, ruling.blames_engine, clock_now_s()))) {
         begin_retry(leg);
         observe_backoff(request, wait_s);
         setback->retries++;

@@ -4,13 +4,14 @@ import re
 
 import pytest
 
-from harness import CHAT, DONE, MODEL, chat, event, hold, message, reply_with, worker_urls
+from harness import CHAT, DONE, MODEL, chat, event, hold, message, prose, reply_with, worker_urls
 from harness.apis import CHATS, ENGINE_DEAD, error_in
 from harness.collector import exporting_to
 from harness.official import anthropic_client, openai_client
-from harness.writers import PROMPT, TEXT, Writer, chunks_in, drop, text_in, tokens_of
+from harness.tenants import all_metrics, key_of, listing, used, wait_for_total
+from harness.writers import PROMPT, PROMPT_TOKENS, TEXT, Writer, chunks_in, drop, text_in, tokens_of
 
-pytest_plugins = ["harness.collector"]
+pytest_plugins = ["harness.collector", "harness.tenants"]
 
 COMPLETIONS = "/v1/completions"
 MOVED, NOT_MOVED = "kvroute_streams_moved_total", "kvroute_streams_not_moved_total"
@@ -193,13 +194,16 @@ def test_an_abort_reaches_the_client_if_the_stream_cannot_move(rig):
     assert rig.ask(n=2).body.endswith(ABORTED)
 
 
-def test_an_error_an_abort_silence_and_half_an_event_are_all_survived(start_rig, naming):
+def test_every_kind_of_break_is_survived(start_rig, naming):
+    def end_early(exchange):
+        exchange.finish()
+
     def cut_an_event(exchange):
         exchange.send(exchange.rest[0][:-9])
         exchange.drop()
 
     rig = start_rig(naming=naming, idle_timeout=0.5)
-    for fault in (fail, abort, hold, cut_an_event):
+    for fault in (fail, abort, hold, cut_an_event, end_early):
         rig.write((4, fault))
         assert summary(rig.ask())["text"] == TEXT
 
@@ -210,6 +214,16 @@ def test_a_stream_leaves_an_engine_whose_probes_fail_too(start_rig):
 
     rig = start_rig(health_check_interval_secs=0.05, health_check_timeout_secs=0.3)
     rig.write((4, hang))
+    assert summary(rig.ask())["text"] == TEXT
+
+
+def test_a_stream_leaves_an_engine_that_stops_listening_and_writing(start_rig):
+    def hang_on_the_way_out(exchange):
+        exchange.engine.stop_listening()
+        exchange.engine.routes["/health"] = drop
+
+    rig = start_rig(health_check_interval_secs=0.05)
+    rig.write((4, hang_on_the_way_out))
     assert summary(rig.ask())["text"] == TEXT
 
 
@@ -232,6 +246,66 @@ def test_a_request_that_kills_engines_gets_no_third(start_rig):
     writer = rig.write(*[(2, lambda exchange: exchange.engine.stop())] * 4)
     assert "quarantined" in error_in(rig.ask())["message"]
     assert len(writer.attempts) == 2
+
+
+def test_engines_that_are_shut_down_in_turn_are_not_the_requests_fault(start_rig):
+    def shut_down(exchange):
+        exchange.engine.routes["/health"] = reply_with(status=503)
+        abort(exchange)
+
+    rig = start_rig(3)
+    rig.write((2, shut_down), (2, shut_down))
+    assert summary(rig.ask())["text"] == TEXT
+
+
+def test_more_streams_move_than_the_retry_budget_holds(start_engine, start_router):
+    count = 560
+    first, second = start_engine(), start_engine()
+    writer = Writer(*[(1, hold)] * count, text="One two").serve(first, second)
+    router = start_router(worker_urls(first, second), retry_budget=0)
+    router.wait_for_engines(first, second)
+
+    router.post("/kvroute/drain", {"url": second.url})
+    responses = [router.begin(CHAT, chat(str(n), stream=True)).read_head() for n in range(count)]
+    router.post("/kvroute/resume", {"url": second.url})
+    for attempt in writer.attempts[:count]:
+        attempt.drop()
+    assert [text_in(response.body) for response in responses] == ["One two"] * count
+
+
+def test_a_tenant_is_charged_once_for_a_reply_that_moved(start_engines, serve_tenants):
+    engines = start_engines(2)
+    writer = Writer((5, drop)).serve(*engines)
+    tenants = listing(acme={"isolate_cache": True, "requests_per_minute": 1})
+    router = serve_tenants(tenants, worker_urls(*engines))
+    wait_for_total(router, "vllm:healthy_pods_total", len(engines))
+
+    reply = summary(router.post(CHAT, chat(PROMPT, stream=True), key_of("acme")))
+    assert (reply["text"], reply["usage"]) == (TEXT, [])
+    first, second = (attempt.json()["cache_salt"] for attempt in writer.attempts)
+    assert first == second
+    charged = [used(router, "acme", what) for what in ("prompt_tokens", "output_tokens")]
+    assert charged == [PROMPT_TOKENS, TOKENS + 1]
+
+
+def test_a_split_fleet_does_not_hold_a_tenants_continuation(start_engines, serve_tenants):
+    prefill, *decodes = engines = start_engines(3)
+    writer = Writer((5, hold)).serve(*engines)
+    named = [word for decode in decodes for word in ("--decode", decode.url)]
+    tenants = listing(acme={"class": "background"}, other={})
+    router = serve_tenants(tenants, ["--vllm-pd-disaggregation", "--prefill", prefill.url, *named])
+    wait_for_total(router, "vllm:healthy_pods_total", len(engines))
+    response = router.begin(CHAT, chat(PROMPT, stream=True), key_of("acme")).read_head()
+
+    # Another tenant keeps the prefill engine busy, so a new request of this one would be held.
+    prefill.script = lambda exchange: (writer if PROMPT.encode() in exchange.body else hold)(
+        exchange
+    )
+    with router.begin(CHAT, chat(prose(1, 40000), stream=True), key_of("other")):
+        router.wait_until(lambda: len(prefill.exchanges) == 2, "the long prefill")
+        writer.attempts[0].drop()
+        assert text_in(response.body) == TEXT
+    assert all_metrics(router).total("kvroute_queue_seconds_count") == 0
 
 
 def test_a_split_fleet_prefills_the_continuation_anew(start_engines, start_router):

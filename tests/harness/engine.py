@@ -78,8 +78,8 @@ class Engine:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
-    def stop(self):
-        """Closes every connection and refuses new ones, until `start`."""
+    def stop_listening(self):
+        """Refuses new connections until `start`, and leaves the others open."""
         if self._listener:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._acceptor.join()
@@ -87,6 +87,10 @@ class Engine:
         if self._queue_filler:
             self._queue_filler.close()
         self._listener = self._queue_filler = None
+
+    def stop(self):
+        """Closes every connection and refuses new ones, until `start`."""
+        self.stop_listening()
         for link in self._links.copy():
             link.close(by="engine")
 

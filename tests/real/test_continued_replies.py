@@ -191,7 +191,7 @@ def test_the_official_clients_notice_nothing_in_the_other_apis(engines, start_re
 
     def respond(client):
         options = {"model": MODEL, "temperature": 0, "max_output_tokens": TOKENS}
-        with client.responses.stream(input=POEM["content"], **options) as stream:
+        with client.responses.create(input=POEM["content"], stream=True, **options) as stream:
             events = list(stream)
         deltas = "".join(e.delta for e in events if e.type == "response.output_text.delta")
         final = events[-1].response
@@ -217,7 +217,7 @@ def test_the_official_clients_notice_nothing_in_the_other_apis(engines, start_re
     ("make", "end"),
     [
         *(("vLLM", end) for end in ("drain", "terminate", "kill_core", "kill")),
-        *(("llama.cpp", end) for end in ("drain", "kill")),
+        *(("llama.cpp", end) for end in ("drain", "terminate", "kill")),
     ],
 )
 def test_the_openai_client_outlives_an_engine(engines, make, end, start_router):

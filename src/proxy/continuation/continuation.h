@@ -70,8 +70,7 @@ enum obstacle move_begin(struct request *request, enum move_cause cause);
 /* The same for a stream that has broken. Any obstacle is reported, and the result is then false. */
 bool move_after_break(struct request *request);
 
-/* Begins a move if the stream's engine is unresponsive. One that cannot move is better off waiting.
- */
+/* Begins a move if the stream's engine is silent. One that cannot move is better off waiting. */
 bool move_from_silence(struct request *request);
 
 /* Reports that the stream stays where it is, or ends there. */

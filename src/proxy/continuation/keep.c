@@ -90,15 +90,12 @@ static bool charge_growth(struct continuation *continuation)
     return true;
 }
 
-/* `rest` is the end of the piece, and begins with the error or the abort. */
-static void move_at_error(struct request *request, struct slice rest)
+/* `rest` is the end of the piece, which the client gets only if the stream cannot move. */
+static void move_before(struct request *request, struct slice rest, enum call_failure failure,
+                        const char *cause)
 {
     struct reply *reply = &request->reply;
-    struct event event;
-    event_take(&(struct slice){rest.data, rest.length}, &event);
-    bool is_error = event.kind == EVENT_ERROR;
-    if ((is_error && verdict_of_status(api_read_error(event.data).status) == VERDICT_REFUSED) ||
-        !move_after_break(request)) {
+    if (!move_after_break(request)) {
         continuation_free(request);
         return;
     }
@@ -106,7 +103,21 @@ static void move_at_error(struct request *request, struct slice rest)
     buffer_append(&reply->withheld_error, rest);
     reply->piece.text.length -= rest.length;
     reply->piece.last = false;
-    leg_fail(&request->leg, CALL_FAILURE_ERROR_EVENT, is_error ? "its stream had an error event" : "it aborted its reply");
+    leg_fail(&request->leg, failure, cause);
+}
+
+/* `rest` begins with the error or the abort. */
+static void move_at_error(struct request *request, struct slice rest)
+{
+    struct event event;
+    event_take(&(struct slice){rest.data, rest.length}, &event);
+    request->leg.attempt.was_aborted = event.kind != EVENT_ERROR;
+    if (request->leg.attempt.was_aborted)
+        move_before(request, rest, CALL_FAILURE_ERROR_EVENT, "it aborted its reply");
+    else if (verdict_of_status(api_read_error(event.data).status) != VERDICT_REFUSED)
+        move_before(request, rest, CALL_FAILURE_ERROR_EVENT, "its stream had an error event");
+    else
+        continuation_free(request);
 }
 
 void continuation_read(struct request *request, struct slice events)
@@ -123,8 +134,13 @@ void continuation_read(struct request *request, struct slice events)
     request->reply.obstacle = transcript->obstacle;
     if (!transcript->obstacle && !charge_growth(continuation))
         refuse_for_budget(request);
+
+    /* A stopping engine, or a proxy before a dead one, may end half a reply as if it were whole. */
+    bool ends_early = request->reply.piece.last && !transcript->has_finished;
     if (request->reply.obstacle)
         continuation_free(request);
     else if (rest.length > 0)
         move_at_error(request, rest);
+    else if (ends_early)
+        move_before(request, rest, CALL_FAILURE_CLOSED, "it stopped before its closing event");
 }

@@ -147,7 +147,7 @@ bool move_after_break(struct request *request)
 
 bool move_from_silence(struct request *request)
 {
-    return request->continuation && request->leg.lease.target->engine->is_unresponsive &&
+    return request->continuation && request->leg.lease.target->engine->is_silent &&
            move_begin(request, MOVE_BROKEN) == OBSTACLE_NONE;
 }
 
