@@ -98,6 +98,21 @@ def test_events_are_counted_if_no_engine_tokenizes(rig):
     assert summary(rig.ask(max_tokens=8))["usage"][0]["completion_tokens"] == 8
 
 
+def test_tokens_are_counted_again_if_the_first_count_is_lost(start_rig):
+    rig = start_rig(3)
+    writer = rig.write((2, drop), tokens_per_event=3)
+    counters = []
+
+    def script(exchange):
+        if exchange.path == "/tokenize":
+            counters.append(exchange.engine)
+        (drop if set(counters) == {exchange.engine} else writer)(exchange)
+
+    for engine in rig.engines:
+        engine.script = script
+    assert summary(rig.ask(max_tokens=12))["text"] == "".join(tokens_of(TEXT)[:12])
+
+
 def test_a_completion_keeps_the_limit_that_it_had_by_default(rig):
     writer = rig.write((5, drop))
     summary(rig.ask(COMPLETIONS))

@@ -30,6 +30,7 @@ struct move {
     struct http_fetch *fetch;
     struct engine *counter; /* A reference, or NULL. */
     unsigned question;
+    unsigned unanswered;
 
     /* An attempt on a sound engine is only paused, and goes on if the move fails. */
     struct lease paused_lease;

@@ -13,7 +13,9 @@ enum {
     QUESTION_COUNT,
 };
 
-static const double count_timeout_s = 2;
+/* The engine that is asked may have died along with the first, or be busy with its streams. */
+static const double count_timeout_s = 3;
+static const unsigned unanswered_max = 2;
 
 static struct slice text_of_question(const struct plan *plan, unsigned question)
 {
@@ -22,8 +24,10 @@ static struct slice text_of_question(const struct plan *plan, unsigned question)
     return plan_uses_tag(plan) ? SLICE(REASONING_TAG) : NO_SLICE;
 }
 
-static struct engine *pick_counter(struct request *request)
+/* Takes another engine than the last, if there is one. */
+static void change_counter(struct request *request)
 {
+    struct move *move = request_move(request);
     struct fleet_view *view = fleet_view(request->proxy->router->fleet);
     const struct pool *pool = view ? move_pool(request, view) : NULL;
     struct engine *counter = NULL;
@@ -31,11 +35,16 @@ static struct engine *pick_counter(struct request *request)
     for (size_t i = 0; pool && i < pool->count && !counter; i++) {
         struct pool one = pool_narrow(pool, pool->targets[(start + i) % pool->count]->engine);
         struct placement_request wanted = leg_wants(&request->leg, &one);
-        if (placement_has_candidate(&wanted) && !one.targets[0]->engine->is_down)
-            counter = engine_retain(one.targets[0]->engine);
+        struct engine *engine = one.targets[0]->engine;
+        if (placement_has_candidate(&wanted) && !engine->is_down && engine != move->counter)
+            counter = engine_retain(engine);
     }
     fleet_view_release(view);
-    return counter;
+
+    if (counter && move->counter)
+        engine_release(move->counter);
+    if (counter)
+        move->counter = counter;
 }
 
 static enum step forgo(struct request *request, enum obstacle obstacle)
@@ -68,8 +77,15 @@ static enum step take_answer(struct request *request, struct buffer *ids)
 static void on_answer(void *owner, const struct http_fetched *answer)
 {
     struct request *request = owner;
+    struct move *move = request_move(request);
+    move->fetch = NULL;
+    if (answer->status == 0 && move->unanswered++ < unanswered_max) {
+        change_counter(request);
+        request_repeat_step(request);
+        return;
+    }
+
     struct buffer ids = {0};
-    request_move(request)->fetch = NULL;
     if (answer->status != 200 || !tokenize_read_reply(answer->body, &ids))
         buffer_free(&ids);
 
@@ -146,11 +162,8 @@ enum step step_resume(struct request *request)
 {
     struct move *move = request_move(request);
     struct plan *plan = &move->join->plan;
-    if (move->question == 0) {
-        if (move->counter)
-            engine_release(move->counter);
-        move->counter = pick_counter(request);
-    }
+    if (!move->counter)
+        change_counter(request);
 
     while (move->question < QUESTION_COUNT) {
         struct slice text = text_of_question(plan, move->question);
