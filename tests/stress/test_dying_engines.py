@@ -51,7 +51,7 @@ def summarise(body):
 
 @pytest.mark.timeout(1800 if LONG else 120)
 def test_streams_outlive_their_engines(start_router, cleanup, tmp_path, figure):
-    command = [BINARY, "engines", "--engines", ENGINES + 1, "--engine-speeds", 3]
+    command = [BINARY, "engines", "--engines", ENGINES + 1, "--engine-speeds", 1]
     engines = Process(command, tmp_path / "engines.log")
     cleanup.callback(engines.terminate)
     listed = engines.wait_for_output(r"^(http://.*)\n")[1].split()
