@@ -59,6 +59,13 @@ def read_counts(port: int, reason: str) -> tuple[int, int]:
     return held, status["successes"]
 
 
+def wait_until_all_are_read(port: int, reason: str) -> None:
+    before = -1
+    while (held := read_counts(port, reason)[0]) > before:
+        before = held
+        time.sleep(2)
+
+
 def measure(build: Path, reason: str, requests: int) -> list[str]:
     flags, fields = CASES[reason]
     with ExitStack() as cleanup:
@@ -69,7 +76,7 @@ def measure(build: Path, reason: str, requests: int) -> list[str]:
             teach_reuse(router.port)
         for seed in range(2, 2 + round(requests * (1 + SURPLUS))):
             cleanup.enter_context(send(router.port, seed, PROMPT_BYTES, fields))
-        time.sleep(2)  # For the router to read the last of them.
+        wait_until_all_are_read(router.port, reason)
 
         _, served_before = read_counts(router.port, reason)
         start_ns, before_ns = time.monotonic_ns(), cpu_time_ns(router.pid)
@@ -78,7 +85,7 @@ def measure(build: Path, reason: str, requests: int) -> list[str]:
         held, served = read_counts(router.port, reason)
 
     if held < requests:
-        raise BenchmarkError(f"only {held} requests were still held for {reason}")
+        raise BenchmarkError(f"only {held} were still held for {reason}, and {served} were served")
     rate = (served - served_before) / MEASURED_S
     result = verdict(f"under {GOAL_SHARE:.0%}", share < GOAL_SHARE)
     return [f"`{reason}`", f"{held:,}", f"{rate:.0f}", f"{share:.1%}", result]
