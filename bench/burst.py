@@ -7,8 +7,9 @@ router has simulated engines of its own. A refusal fails the run; a missed goal 
 import argparse
 import asyncio
 import random
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from downloads import REPOSITORY
@@ -23,23 +24,19 @@ from proxies import KVROUTE, Proxy, Site
 from tables import conditions, table, verdict
 
 GOAL_RATIO = 1.03
-ENGINES = EngineModel(count=8, shrink=8, time_scale=10)
+ENGINES = EngineModel(count=8, shrink=8, time_scale=3)
 AGENTS = 48
-AGENTS_WINDOW = Window(0, 200)
+AGENTS_WINDOW = Window(0, 100)
 PROMPT_TOKENS = 4000  # These two are at full size.
 OUTPUT_TOKENS = 64
 SENT_TOGETHER = 100  # The backlog of a listening socket would not take the whole burst.
 
 
-def without_holds(program: Path) -> Proxy:
+def configure_without_holds(site: Site) -> list[str]:
     """A release from before there were holds knows no --max-hold."""
-
-    def configure(site: Site) -> list[str]:
-        words = KVROUTE.configure(site)
-        position = words.index("--max-hold")
-        return words[:position] + words[position + 2 :]
-
-    return replace(KVROUTE, name=program.name, program=str(program), configure=configure)
+    words = KVROUTE.configure(site)
+    position = words.index("--max-hold")
+    return words[:position] + words[position + 2 :]
 
 
 async def play(client: Client, requests: int) -> list[Reply]:
@@ -67,9 +64,14 @@ def last_end_s(proxy: Proxy, build: Path, requests: int) -> float:
 
 
 def run(arguments: argparse.Namespace) -> str:
-    other = without_holds(arguments.against.resolve()) if arguments.against else AT_ONCE
-    build = arguments.build.resolve()
-    ours_s, theirs_s = (last_end_s(proxy, build, arguments.requests) for proxy in (KVROUTE, other))
+    other = AT_ONCE
+    if program := arguments.against:
+        other = Proxy(program.name, str(program.resolve()), configure_without_holds)
+
+    # Both run at the same time, so that a busy machine slows them alike.
+    measure = partial(last_end_s, build=arguments.build.resolve(), requests=arguments.requests)
+    with ProcessPoolExecutor(2) as processes:
+        ours_s, theirs_s = processes.map(measure, (KVROUTE, other))
     result = verdict(f"at most {GOAL_RATIO}", ours_s <= GOAL_RATIO * theirs_s)
     rows = [
         [other.name, f"{theirs_s:.1f}", "", ""],
