@@ -40,7 +40,7 @@ void survey_windows(struct survey *survey, const struct placement_request *reque
         const struct target *target = survey->targets[i];
         survey->candidates[i].window_share =
             MAX(window_fullness(target, request->hold->is_shared),
-                is_strict ? window_silence(&target->load, request->now_s) : 0);
+                is_strict ? window_silence(&target->load, survey->query.options, request->now_s) : 0);
     }
 }
 

@@ -9,7 +9,8 @@ static const double requests_min = 2;
 static const double cautious_requests = 64;
 
 /* A queue of this length in an engine keeps the engine busy, and is hardly noticed. */
-static const double short_queue_s = 0.25;
+static const double short_queue_max_s = 0.25;
+static const double short_queue_objective_share = 0.05;
 static const double silent_streams_min = 4;
 static const double silent_share = 0.25;
 
@@ -37,14 +38,22 @@ double window_fullness(const struct target *target, bool is_shared)
            (requests > 0 ? requests : cautious_requests);
 }
 
-static double recent_starts(const struct request_window *window, double now_s)
+static double short_queue_s(const struct options *options)
 {
-    return window->starts / (1 + MAX(now_s - window->started_s, 0) / short_queue_s);
+    double told_s = short_queue_objective_share * options->ttft_objective_s;
+    return told_s > 0 ? MIN(told_s, short_queue_max_s) : short_queue_max_s;
 }
 
-double window_silence(const struct load *load, double now_s)
+static double recent_starts(const struct request_window *window, const struct options *options,
+                            double now_s)
 {
-    double allowed = MAX(silent_share * load->in_flight, recent_starts(&load->window, now_s));
+    return window->starts / (1 + MAX(now_s - window->started_s, 0) / short_queue_s(options));
+}
+
+double window_silence(const struct load *load, const struct options *options, double now_s)
+{
+    double starts = recent_starts(&load->window, options, now_s);
+    double allowed = MAX(silent_share * load->in_flight, starts);
     return load->window.silent_streams / MAX(allowed, silent_streams_min);
 }
 
@@ -77,10 +86,11 @@ static double prefill_s(const struct lease *lease)
 void window_note_first_token(const struct lease *lease, double now_s)
 {
     struct request_window *window = &lease->target->load.window;
-    window->starts = recent_starts(window, now_s) + 1;
+    const struct options *options = lease->lease_table->options;
+    window->starts = recent_starts(window, options, now_s) + 1;
     window->started_s = now_s;
     if (patience_s(&lease->model->traffic.patience, now_s) == 0)
-        widen(lease, now_s - lease->granted_s, short_queue_s + prefill_s(lease));
+        widen(lease, now_s - lease->granted_s, short_queue_s(options) + prefill_s(lease));
 }
 
 static void learn_from_patience(const struct lease *lease, double limit_s, double now_s)
@@ -126,7 +136,8 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
         correct_slow_guess(lease, taken_s);
 
     double allowed_token_s = MAX(batch_slowdown * window->least_token_s, options->tpot_objective_s);
-    double allowed_s = short_queue_s + prefill_s(lease) + allowed_token_s * lease->output_tokens;
+    double allowed_s =
+        short_queue_s(options) + prefill_s(lease) + allowed_token_s * lease->output_tokens;
     if (taken_s <= allowed_s)
         widen(lease, taken_s, allowed_s);
     else if (lease->output_tokens > 0 && lease->keeps_order)
@@ -136,7 +147,7 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
 static bool was_hardly_delayed(const struct lease *lease, double now_s)
 {
     if (lease->streamed)
-        return lease->first_token_s - lease->granted_s <= short_queue_s;
+        return lease->first_token_s - lease->granted_s <= short_queue_max_s;
     double best_s = lease->target->load.window.least_token_s * MAX(lease->output_tokens, 1);
     return now_s - lease->granted_s <= slight_slowdown * best_s;
 }

@@ -14,7 +14,7 @@
 double window_fullness(const struct target *target, bool is_shared);
 
 /* The same for the streams that wait for a first token. */
-double window_silence(const struct load *load, double now_s);
+double window_silence(const struct load *load, const struct options *options, double now_s);
 
 void window_note_first_token(const struct lease *lease, double now_s);
 void window_note_success(const struct lease *lease, double now_s);

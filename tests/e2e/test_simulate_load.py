@@ -78,6 +78,15 @@ def test_the_gain_is_the_same_on_engines_twenty_times_as_fast(crowded_at_once):
     assert agents(40, *fast)["requests_per_s"] > 2 * 20 * crowded_at_once["requests_per_s"]
 
 
+def test_a_short_objective_shortens_the_queue_in_fast_engines():
+    def within_objective(speed):
+        times = ["--ttft-objective", 5 / speed, "--queue-timeout-secs", 60 / speed]
+        flags = [*FEW_SLOTS, "--requests", 1500, "--speed", 4 * speed, "--engine-speeds", speed]
+        return simulate(*flags, *times)["within_objective"]
+
+    assert within_objective(20) > 0.4 * within_objective(1)
+
+
 def test_no_hold_outlasts_the_limit():
     assert 10 < agents(40, "--max-hold", 20)["held_max_s"] <= 20 + 1e-6
 
