@@ -103,6 +103,7 @@ void lease_table_grant(struct lease_table *lease_table, struct lease *lease,
     list_append(&load->prefills, &lease->prefill);
     if (lease->backlog_tokens > 0)
         join_backlog(load, lease, terms->now_s);
+    lease->granted_tokens = load->granted_tokens;
 }
 
 static void leave_backlog(struct lease *lease, double now_s)

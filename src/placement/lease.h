@@ -68,6 +68,9 @@ struct lease {
     uint32_t backlog_tokens; /* Weighted by their positions in the prompt. */
     uint32_t company;        /* The requests in flight there when it was granted, and itself. */
     uint64_t prefilled_before_tokens; /* The part of `granted_tokens` that was done by then. */
+
+    /* The target's `granted_tokens`, up to and with this lease's own. */
+    uint64_t granted_tokens;
     bool is_shared;                   /* It is a tenant's. */
     bool
         keeps_order; /* It is shared, or has an objective, so that engines' queues must be short. */

@@ -17,6 +17,9 @@ static const double silent_share = 0.25;
 /* A full batch makes each token about this much slower than an empty one. More is queueing. */
 static const double batch_slowdown = 4;
 
+/* One step carries at most about this much prefill, beside a token for each reply. */
+static const uint64_t step_tokens_max = 8192;
+
 /* A reply that is no more than this much slower than at best has hardly been delayed by load. */
 static const double slight_slowdown = 1.5;
 
@@ -76,11 +79,17 @@ static void narrow(const struct lease *lease, double share)
         window->requests = requests;
 }
 
-/* The prefills that were ahead of the lease or came during it, and its own. */
+/*
+ * The prefills that were ahead of the lease, its own, and the later ones that its steps could have
+ * carried. If all later ones counted, too fast a guess of the speed would excuse any delay.
+ */
 static double prefill_s(const struct lease *lease)
 {
     const struct load *load = &lease->target->load;
-    return (double)(load->granted_tokens - lease->prefilled_before_tokens) * load->token_s;
+    uint64_t last = load->granted_tokens;
+    if (!lease->streamed)
+        last = MIN(last, lease->granted_tokens + step_tokens_max * lease->output_tokens);
+    return (double)(last - lease->prefilled_before_tokens) * load->token_s;
 }
 
 void window_note_first_token(const struct lease *lease, double now_s)
