@@ -41,7 +41,7 @@ def configure_without_holds(site: Site) -> list[str]:
 
 async def play(client: Client, requests: int) -> list[Reply]:
     source = conversations(ENGINES.shrink, 1)
-    await Agents(client, source, AGENTS_WINDOW, names_sessions=False).play(AGENTS)
+    await Agents(client, source, AGENTS_WINDOW, names_sessions=False).play([None] * AGENTS)
 
     lots = random.Random(1)
     prompts = [message("user", PROMPT_TOKENS // ENGINES.shrink, lots) for _ in range(requests)]

@@ -71,7 +71,7 @@ struct lease {
 
     /* The target's `granted_tokens`, up to and with this lease's own. */
     uint64_t granted_tokens;
-    bool is_shared;                   /* It is a tenant's. */
+    bool is_shared; /* It is a tenant's. */
     bool
         keeps_order; /* It is shared, or has an objective, so that engines' queues must be short. */
     bool is_background; /* No objective applies to it. */

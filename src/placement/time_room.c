@@ -38,9 +38,9 @@ void survey_windows(struct survey *survey, const struct placement_request *reque
 
     for (size_t i = 0; i < survey->query.count; i++) {
         const struct target *target = survey->targets[i];
-        survey->candidates[i].window_share =
-            MAX(window_fullness(target, request->hold->is_shared),
-                is_strict ? window_silence(&target->load, survey->query.options, request->now_s) : 0);
+        survey->candidates[i].window_share = MAX(
+            window_fullness(target, request->hold->is_shared),
+            is_strict ? window_silence(&target->load, survey->query.options, request->now_s) : 0);
     }
 }
 
