@@ -9,8 +9,8 @@ TIMEOUT_SECS = 120
 GREEDY = {"temperature": 0}
 
 
-def chat_completions(server, prompt, max_tokens, stream):
-    with openai_client(server, TIMEOUT_SECS) as client:
+def chat_completions(server, prompt, max_tokens, stream, key):
+    with openai_client(server, TIMEOUT_SECS, key) as client:
         reply = client.chat.completions.create(
             model=MODEL,
             messages=[message("user", prompt)],
@@ -23,8 +23,8 @@ def chat_completions(server, prompt, max_tokens, stream):
             yield reply.choices[0].message.content
 
 
-def completions(server, prompt, max_tokens, stream):
-    with openai_client(server, TIMEOUT_SECS) as client:
+def completions(server, prompt, max_tokens, stream, key):
+    with openai_client(server, TIMEOUT_SECS, key) as client:
         reply = client.completions.create(
             model=MODEL, prompt=prompt, max_tokens=max_tokens, **_completion_options(stream)
         )
@@ -32,8 +32,8 @@ def completions(server, prompt, max_tokens, stream):
             yield from (choice.text for choice in chunk.choices)
 
 
-def responses(server, prompt, max_tokens, stream):
-    with openai_client(server, TIMEOUT_SECS) as client:
+def responses(server, prompt, max_tokens, stream, key):
+    with openai_client(server, TIMEOUT_SECS, key) as client:
         reply = client.responses.create(
             model=MODEL, input=prompt, max_output_tokens=max_tokens, stream=stream, **GREEDY
         )
@@ -48,8 +48,8 @@ def responses(server, prompt, max_tokens, stream):
         assert beginnings == 1, "a retry must not show the client a second response"
 
 
-def messages(server, prompt, max_tokens, stream):
-    with anthropic_client(server, TIMEOUT_SECS) as client:
+def messages(server, prompt, max_tokens, stream, key):
+    with anthropic_client(server, TIMEOUT_SECS, key) as client:
         reply = client.messages.create(
             model=MODEL,
             messages=[message("user", prompt)],
@@ -66,9 +66,9 @@ def messages(server, prompt, max_tokens, stream):
 APIS = [chat_completions, completions, responses, messages]
 
 
-def ask(api, server, prompt, *, max_tokens, stream):
+def ask(api, server, prompt, *, max_tokens, stream, key="client-key"):
     """Yields the pieces of the reply's text. The request is sent when the first one is wanted."""
-    return (piece for piece in api(server, prompt, max_tokens, stream) if piece)
+    return (piece for piece in api(server, prompt, max_tokens, stream, key) if piece)
 
 
 def _completion_options(stream):
