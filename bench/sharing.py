@@ -61,6 +61,7 @@ class Outcome:
 
 Outcomes = dict[str, Outcome]  # By sender.
 CHATS, FLOOD = Sender("chats", 0.5), Sender("flood", 3)
+FEW_CHATS = Sender(CHATS.name, 1 / 3)  # Half of the capacity is all of an equal share.
 HEAVY, LIGHT = Sender("weight-3", 1.5, weight=3), Sender("weight-1", 1.5)
 BATCH = "batch"
 
@@ -77,11 +78,15 @@ def judge_cost(name: str, shared: Outcomes, plain: Outcomes) -> str:
     return f"{name}, tenants keep {figures}. {verdict('95%', min(served, work, hits) >= 0.95)}"
 
 
+def judge_flood(alone: Outcomes, flooded: Outcomes) -> Iterator[str]:
+    kept = flooded[CHATS.name].timely_share / alone[CHATS.name].timely_share
+    yield f"Beside the flood, {kept:.1%} as many chats are in time. {verdict('95%', kept >= 0.95)}"
+
+
 def judge_tenants(
     alone: Outcomes, flooded: Outcomes, weighted: Outcomes, plain: Outcomes
 ) -> Iterator[str]:
-    kept = flooded[CHATS.name].timely_share / alone[CHATS.name].timely_share
-    yield f"Beside the flood, {kept:.1%} as many chats are in time. {verdict('95%', kept >= 0.95)}"
+    yield from judge_flood(alone, flooded)
     ratio = weighted[HEAVY.name].work_per_s / weighted[LIGHT.name].work_per_s
     is_fair = abs(ratio / HEAVY.weight - 1) <= 0.1
     yield f"Weights of 3 and 1 get work as {ratio:.2f} to 1. {verdict('Within 10%', is_fair)}"
@@ -107,6 +112,13 @@ SCENARIOS: dict[str, tuple[list[Mix], Callable[..., Iterator[str]]]] = {
             Mix("A flood, no tenants", (CHATS, FLOOD)),
         ],
         judge_tenants,
+    ),
+    "small-tenant": (
+        [
+            Mix("Alone", (FEW_CHATS,), has_tenants=True),
+            Mix("A flood", (FEW_CHATS, FLOOD), has_tenants=True),
+        ],
+        judge_flood,
     ),
     "batch": (
         [
