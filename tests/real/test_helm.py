@@ -86,6 +86,12 @@ def run_pod(release, cluster, start_router, tmp_path, monkeypatch):
             if mount["name"] == "settings":
                 release.mount_settings(tmp_path)
                 arguments = [word.replace(mount["mountPath"], str(tmp_path)) for word in arguments]
+            elif mount["name"] == "tenants":
+                [volume] = (each for each in spec["volumes"] if each["name"] == "tenants")
+                files = release.get(f"secrets/{volume['secret']['secretName']}")["data"]
+                for name, text in files.items():
+                    (tmp_path / name).write_bytes(b64decode(text))
+                arguments = [word.replace(mount["mountPath"], str(tmp_path)) for word in arguments]
             elif mount["name"] == "batches":
                 arguments = [word.replace(mount["mountPath"], str(tmp_path)) for word in arguments]
             else:
@@ -181,6 +187,8 @@ def test_every_option_together(cluster, release, run_pod, engine, start_store, t
         "client-keys": "one,two",
         "admin-key": "admin",
         "password": "p",
+        "tenants.yaml": "tenants: [{name: search, keys: [sk-search]}]",
+        "tenant-secret": "a secret that every replica shares",
     }
     cluster.call(
         "POST", release.path("secrets"), {"metadata": {"name": "keys"}, "stringData": secrets}
@@ -192,7 +200,10 @@ def test_every_option_together(cluster, release, run_pod, engine, start_store, t
     feed_port = free_port()
     values = {
         "discovery": {"type": "service-name", "selector": "app=vllm", "port": engine.port},
-        "keys": {name: {"secret": "keys"} for name in ("engines", "clients", "admin")},
+        "keys": {
+            name: {"secret": "keys"}
+            for name in ("engines", "clients", "admin", "tenants", "tenantSecret")
+        },
         "sharedState": {"url": store.url, "password": {"secret": "keys"}},
         "adminNetworks": ["192.0.2.0/24", "2001:db8::/32"],
         "settings": {"routing_logic": "roundrobin", "lmcache_controller_port": feed_port},
@@ -214,6 +225,7 @@ def test_every_option_together(cluster, release, run_pod, engine, start_store, t
     assert router.post(CHAT, chat("hi")).status == 401
     assert router.served_by(CHAT, chat("hi"), {"Authorization": "Bearer two"}) == engine.url
     assert engine.next_exchange().headers.get("authorization") == "Bearer engines"
+    assert router.served_by(CHAT, chat("hi"), {"Authorization": "Bearer sk-search"}) == engine.url
     resume = {"url": f"http://localhost:{engine.port}"}
     assert router.post("/kvroute/resume", resume, {"Authorization": "Bearer admin"}).status == 200
     wait_until(lambda: f"{CONNECTED} 1" in scrape(), "the store to be reached")

@@ -30,6 +30,8 @@ keys:
   engines: {secret: "", key: api-key}
   clients: {secret: "", key: client-keys} # Separated by commas.
   admin: {secret: "", key: admin-key}
+  tenants: {secret: "", key: tenants.yaml} # The whole tenants file. Changes need no restart.
+  tenantSecret: {secret: "", key: tenant-secret} # It encrypts the ids of tenants' stored objects.
 
 # Networks that may use the routes which change state, such as /sleep, without the admin key.
 # With neither this nor that key, only `kubectl port-forward` reaches those routes.

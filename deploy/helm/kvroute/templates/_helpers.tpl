@@ -58,6 +58,9 @@ labels:
 - --file-storage-path=/var/lib/kvroute/batches
 - --file-storage-size={{ int .Values.batches.storageGi }}G
 {{- end }}
+{{- if .Values.keys.tenants.secret }}
+- {{ printf "--tenants-file=/run/secrets/kvroute/%s" .Values.keys.tenants.key | quote }}
+{{- end }}
 {{- range .Values.adminNetworks }}
 - {{ printf "--admin-allow=%s" . | quote }}
 {{- end }}
@@ -75,6 +78,7 @@ labels:
   "VLLM_API_KEY" .Values.keys.engines
   "KVROUTE_CLIENT_API_KEYS" .Values.keys.clients
   "KVROUTE_ADMIN_KEY" .Values.keys.admin
+  "KVROUTE_TENANT_SECRET" .Values.keys.tenantSecret
   "KVROUTE_SHARED_STATE_PASSWORD" .Values.sharedState.password -}}
 {{- range $variable, $source := $secrets }}
 {{- if $source.secret }}

@@ -91,6 +91,11 @@ spec:
             - name: batches
               mountPath: /var/lib/kvroute
             {{- end }}
+            {{- if .Values.keys.tenants.secret }}
+            - name: tenants
+              mountPath: /run/secrets/kvroute
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -104,6 +109,11 @@ spec:
         - name: batches
           persistentVolumeClaim:
             claimName: {{ .Values.batches.existingClaim | default (include "kvroute.name" .) | quote }}
+        {{- end }}
+        {{- with .Values.keys.tenants.secret }}
+        - name: tenants
+          secret:
+            secretName: {{ . | quote }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
