@@ -3,8 +3,8 @@
  *
  *     empty -> reserved -> pinned <-> evictable
  *
- * A reserved block has no name, so nobody else can find it. It gets one when its contents have been
- * computed. Evictable blocks are reserved again once no empty one is left, oldest first.
+ * A reserved block has no name, so nobody else can find it. It gets one in the step that computes
+ * its contents. Evictable blocks are reserved again once no empty one is left, oldest first.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ uint32_t block_cache_match(const struct block_cache *cache, const uint64_t *hash
 /* Pins the prefix that is held and reserves the rest or, if that does not fit, changes nothing. */
 bool block_cache_claim(struct block_cache *cache, struct block_claim *claim);
 
-/* Says that the claim's first `count` blocks have been computed. */
+/* Says that the claim's first `count` blocks are computed by the end of this step. */
 void block_cache_publish(struct block_cache *cache, struct block_claim *claim, uint32_t count);
 
 void block_cache_release(struct block_cache *cache, struct block_claim *claim);

@@ -139,8 +139,16 @@ static bool start(struct sim_engine *engine, struct sim_job *job, struct batch *
     return true;
 }
 
-static void add_to_batch(const struct sim_settings *settings, struct batch *batch,
-                         struct sim_job *job)
+/* As in vLLM, a chunk is cached once it is scheduled, so later jobs of the same step share it. */
+static void publish_chunk(struct sim_engine *engine, struct sim_job *job)
+{
+    uint32_t tokens = job->prefilled_tokens + job->step_tokens;
+    uint32_t filled = MIN(tokens / engine->settings.block_tokens, job->hash_count);
+    block_cache_publish(engine->cache, &job->claim,
+                        tokens == job->prompt_tokens ? job->hash_count : filled);
+}
+
+static void add_to_batch(struct sim_engine *engine, struct batch *batch, struct sim_job *job)
 {
     if (job->generated_tokens > 0) {
         job->step_tokens = 1;
@@ -149,7 +157,8 @@ static void add_to_batch(const struct sim_settings *settings, struct batch *batc
         job->step_tokens = MIN(job->prompt_tokens - job->prefilled_tokens, batch->room_tokens);
         double position = job->prefilled_tokens + job->step_tokens / 2.0;
         batch->prefill_tokens +=
-            job->step_tokens * (1 + settings->prefill_length_weight * position);
+            job->step_tokens * (1 + engine->settings.prefill_length_weight * position);
+        publish_chunk(engine, job);
     }
     batch->room_tokens -= job->step_tokens;
 }
@@ -161,14 +170,14 @@ bool sim_engine_begin_step(struct sim_engine *engine, double *duration_s)
 
     /* Each had a token or more of the last step, so there is room for them all. */
     LIST_EACH (link, &engine->running)
-        add_to_batch(settings, &batch, CONTAINER_OF(link, struct sim_job, link));
+        add_to_batch(engine, &batch, CONTAINER_OF(link, struct sim_job, link));
 
     /* Nothing overtakes a job that is waiting for room, or a large one would starve. */
     LIST_EACH (link, &engine->waiting) {
         struct sim_job *job = CONTAINER_OF(link, struct sim_job, link);
         if (batch.room_tokens == 0 || !start(engine, job, &batch))
             break;
-        add_to_batch(settings, &batch, job);
+        add_to_batch(engine, &batch, job);
 
         /* A real engine pulls beside its steps; with no clock here, the pull lengthens one. */
         batch.transfer_tokens += job->prefilled_tokens - job->cached_tokens;
@@ -186,9 +195,6 @@ static bool prefill(struct sim_engine *engine, struct sim_job *job)
 {
     job->prefilled_tokens += job->step_tokens;
     bool whole = job->prefilled_tokens == job->prompt_tokens;
-    uint32_t filled = job->prefilled_tokens / engine->settings.block_tokens;
-    block_cache_publish(engine->cache, &job->claim,
-                        whole ? job->hash_count : MIN(filled, job->hash_count));
     if (whole && engine->offload)
         block_cache_use(engine->offload, job->hashes, job->hash_count);
     return whole;

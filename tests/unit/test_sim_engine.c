@@ -149,14 +149,14 @@ TEST(pinned_blocks_are_shared_and_never_evicted)
     sim_engine_destroy(engine);
 }
 
-TEST(a_block_computed_twice_at_once_is_kept_once)
+TEST(a_block_is_shared_within_the_step_that_computes_it)
 {
     struct sim_engine *engine = small_engine(4);
     struct sim_job twins[] = {{10, 5, HASHES(1)}, {10, 5, HASHES(1)}};
     submit(engine, &twins[0]);
     submit(engine, &twins[1]);
     step(engine);
-    assert_int_equal(twins[1].cached_tokens, 0);
+    assert_int_equal(twins[1].cached_tokens, 9);
     assert_int_equal(block_cache_in_use(sim_engine_cache(engine)), 3);
     drain(engine);
     sim_engine_destroy(engine);
@@ -174,7 +174,7 @@ TEST(only_so_many_jobs_run)
     sim_engine_destroy(engine);
 }
 
-TEST(a_cancelled_job_leaves_only_what_it_had_computed)
+TEST(a_cancelled_job_leaves_only_what_had_been_scheduled)
 {
     struct sim_engine *engine = small_engine(6);
     struct sim_job running = {50, 5, HASHES(1, 2, 3, 4, 5)};
@@ -191,7 +191,7 @@ TEST(a_cancelled_job_leaves_only_what_it_had_computed)
 
     drain(engine);
     assert_int_equal(sim_engine_stats(engine).generated_tokens, 0);
-    assert_int_equal(held(engine, &running), 2);
+    assert_int_equal(held(engine, &running), 4);
     assert_int_equal(held(engine, &waiting), 0);
     sim_engine_destroy(engine);
 }
@@ -211,6 +211,6 @@ RUN_TESTS(CASE(a_step_costs_its_prefill_and_its_context),
           CASE(a_cached_prompt_still_computes_one_token),
           CASE(eviction_takes_the_tail_of_the_prompt_used_least_lately),
           CASE(pinned_blocks_are_shared_and_never_evicted),
-          CASE(a_block_computed_twice_at_once_is_kept_once), CASE(only_so_many_jobs_run),
-          CASE(a_cancelled_job_leaves_only_what_it_had_computed),
+          CASE(a_block_is_shared_within_the_step_that_computes_it), CASE(only_so_many_jobs_run),
+          CASE(a_cancelled_job_leaves_only_what_had_been_scheduled),
           CASE(a_job_that_can_never_fit_is_refused))
