@@ -44,6 +44,21 @@ void survey_windows(struct survey *survey, const struct placement_request *reque
     }
 }
 
+static bool is_alone(const struct holding *holding)
+{
+    double quiet_s = holding->request->now_s - holding->traffic->foreground_s;
+    return holding->hold->is_background && quiet_s > quiet_after * holding->objective_s;
+}
+
+/* The most of a target's backlog that can be the prefill of this request's own prefix. */
+static uint32_t own_prefix_tokens(const struct survey *survey, size_t position)
+{
+    uint32_t longest = 0;
+    LIST_EACH (link, &survey->targets[position]->load.backlog)
+        longest = MAX(longest, CONTAINER_OF(link, struct lease, backlog)->backlog_tokens);
+    return MIN(longest, survey->candidates[position].cached_tokens);
+}
+
 /* One means that the candidate has just no room. */
 static double fullness(const struct holding *holding, size_t position, enum room room)
 {
@@ -52,6 +67,10 @@ static double fullness(const struct holding *holding, size_t position, enum room
         return candidate->window_share;
     double work_s =
         candidate->wait_s + candidate->held_s - candidate->failure_tokens * candidate->token_s;
+
+    /* A long prefix fills an engine alone, and would drive the lines that share it elsewhere. */
+    if (candidate->cached_tokens > 0 && is_alone(holding))
+        work_s -= own_prefix_tokens(holding->survey, position) * candidate->token_s;
     return MAX(candidate->window_share, work_s / (limits[room].work * holding->objective_s));
 }
 
@@ -125,8 +144,7 @@ bool background_has_room(const struct holding *holding)
     const struct survey *survey = holding->survey;
     if (survey->candidates[survey->chosen].harm > limits[ROOM_IDLE].harm)
         return false;
-    double quiet_s = holding->request->now_s - holding->traffic->foreground_s;
-    if (quiet_s > quiet_after * holding->objective_s)
+    if (is_alone(holding))
         return fullness(holding, survey->chosen, ROOM_QUIET) < chosen_fullness_max &&
                has_room(holding, ROOM_USUAL);
 
