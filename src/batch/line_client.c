@@ -99,7 +99,7 @@ static void fail(struct line *line, const char *code, const char *message)
 static void on_sent(void *self)
 {
     struct line *line = self;
-    line->active->is_unheld = line->request->provider || line->request->routing.connector;
+    line->active->is_unheld = line->request->provider;
     runner_note_sent(line);
 }
 

@@ -206,6 +206,10 @@ bool survey_hold(struct survey *survey, const struct placement_request *request)
     if (!hold || request->is_retry || !(request->policy->plans || hold->is_shared))
         return false;
 
+    /* A finished prefill ties up blocks, so its decode leg asks beforehand and never waits. */
+    if (request->prefilled && !request->is_dry_run)
+        return false;
+
     const struct candidate *chosen = &survey->candidates[survey->chosen];
     struct holding holding = {survey, request, hold, &request->pool->model->traffic};
     double told_s = objectives_scale_s(placement_objectives(options, hold));

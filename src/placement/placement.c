@@ -219,7 +219,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
                                     (uint32_t)prefill_work_tokens(&survey->query, uncached),
                                     request->now_s};
         lease_table_grant(lease_table, lease, &terms);
-        if (!lease->is_background && request->hold)
+        if (!lease->is_background && (request->hold || request->role != ROLE_WHOLE))
             lease->model->traffic.foreground_s = request->now_s;
         if (policy->plans)
             duty_add(&lease->model->traffic.duty,

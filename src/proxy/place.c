@@ -29,12 +29,14 @@ static struct flow_key flow_of(const struct request *request, enum role role)
     return (struct flow_key){FLOW_MODEL, role, request->model};
 }
 
-/* In a split fleet only tenants take turns, and they do so for the prefill. */
+/* In a split fleet tenants take turns for the prefill, and the background yields in both roles. */
 static bool may_hold(const struct leg *leg)
 {
     const struct request *request = leg->request;
+    const struct hold *hold = &request->ticket.hold;
     return request->endpoint->kind == ROUTE_INFERENCE &&
-           (!request->routing.connector || (request->tenant && leg->role == ROLE_PREFILL));
+           (!request->routing.connector || hold->is_background ||
+            (hold->is_shared && leg->role == ROLE_PREFILL));
 }
 
 struct placement_request leg_wants(const struct leg *leg, const struct pool *pool)

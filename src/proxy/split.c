@@ -138,6 +138,16 @@ static enum placement_result foresee_decode(struct request *request,
     return result;
 }
 
+/* Prefill engines may be idle while decode engines are full, as when replies are long. */
+static bool waits_for_decode(struct request *request, struct placement_request wanted)
+{
+    struct lease unused = {0};
+    wanted.prefilled = wanted.is_dry_run = true;
+    return wanted.hold &&
+           scheduler_place(&request->proxy->router->scheduler, &request->ticket,
+                           &request->proxy->placer, &wanted, &unused) == PLACEMENT_HELD;
+}
+
 static bool has_two_legs(const struct request *request)
 {
     /* Only the decode engine holds the object, so no other can prefill its follow-up. */
@@ -176,6 +186,10 @@ enum placement_result split_place(struct request *request, const struct pool *po
         create_split(request) ? foresee_decode(request, decode) : PLACEMENT_NO_MEMORY;
     if (result != PLACEMENT_MADE)
         return result;
+    if (waits_for_decode(request, decode)) {
+        *role = ROLE_PREFILL;
+        return PLACEMENT_HELD;
+    }
 
     struct placement_request prefill = leg_wants(&request->routing.split->prefill, pool);
     prefill.needs_engine_id = request->routing.connector->needs_engine_id;

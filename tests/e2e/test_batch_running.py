@@ -28,6 +28,9 @@ from harness import (
 )
 from harness.batches import Batches, line, lines, prompt_of, repeat_prompt
 from harness.settings import static_settings
+from harness.split import NIXL, P2P_NCCL, over, prefilled
+
+pytest_plugins = ["harness.split"]
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "stored" / "batches-format-1"
 LINES = "kvroute_batch_lines_total"
@@ -75,6 +78,16 @@ def test_lines_that_share_a_prefix_run_together(engine, start):
     assert len(list(groupby(texts[:2] for texts in sent))) == 12
 
 
+@pytest.mark.parametrize("name", ["least_delay", "cache_aware"])
+def test_on_an_idle_fleet_a_long_prefix_is_prefilled_once(start_engines, start_router, name):
+    engines = start_engines(2, script=hold)
+    api = Batches(start_router(worker_urls(*engines), policy=name, enable_batch_api=True))
+    book = message("system", prose(1, 200_000))
+    api.start([line(f"{n}", chat(book, f"{n}")) for n in range(4)])
+    wait_until(lambda: sum(len(each.exchanges) for each in engines) == 4, "the lines to be sent")
+    assert sorted(len(each.exchanges) for each in engines) == [0, 4]
+
+
 @pytest.mark.parametrize("name", ["least_delay", "roundrobin"])
 def test_a_few_lines_wait_for_a_busy_engine_beyond_every_timeout(engine, start, name):
     engine.routes["/metrics"] = vllm_metrics(running=200, waiting=200)
@@ -94,6 +107,38 @@ def test_a_few_lines_wait_for_a_busy_engine_beyond_every_timeout(engine, start, 
     engine.script = repeat_prompt
     engine.routes["/metrics"] = vllm_metrics()
     api.assert_all_answered(job, 10)
+
+
+@over(NIXL, P2P_NCCL)
+@pytest.mark.parametrize("role", ["prefill", "decode"])
+def test_in_a_split_fleet_lines_wait_while_either_role_is_busy(start_fleet, route, flow, role):
+    fleet = start_fleet(flow)
+    fleet.decode.script = repeat_prompt
+    busy = getattr(fleet, role)
+    busy.routes["/metrics"] = vllm_metrics(running=200, waiting=200)
+    api = Batches(route(fleet, enable_batch_api=True, engine_stats_interval=0.05))
+    busy.wait_for_probes("/metrics", 3)
+    job = api.start(lines(10))
+    wait_until(lambda: api.read("/kvroute/status").json()["held"] == 4, "lines to be held")
+
+    assert api.router.post(CHAT, chat("urgent")).status == 200
+    assert [prompt_of(each) for each in fleet.prefill.exchanges] == ["urgent"]
+
+    busy.routes["/metrics"] = vllm_metrics()
+    api.assert_all_answered(job, 10)
+
+
+def test_a_line_that_has_been_prefilled_does_not_wait_again(start_fleet, route):
+    fleet = start_fleet()
+    fleet.prefill.script, fleet.decode.script = hold, repeat_prompt
+    api = Batches(route(fleet, enable_batch_api=True, engine_stats_interval=0.05))
+    job = api.start(lines(1))
+    prefill = fleet.next_prefill()
+
+    fleet.decode.routes["/metrics"] = vllm_metrics(running=200, waiting=200)
+    fleet.decode.wait_for_probes("/metrics", 3)
+    prefilled(prefill)
+    api.assert_all_answered(job, 1)
 
 
 def test_at_an_engines_limit_other_requests_go_before_lines(engine, start):
