@@ -94,8 +94,11 @@ def test_limits_count_tokens_and_not_events(rig):
 
 
 def test_events_are_counted_if_no_engine_tokenizes(rig):
-    rig.write((3, drop)).can_tokenize = False
-    assert summary(rig.ask(max_tokens=8))["usage"][0]["completion_tokens"] == 8
+    for cut in range(1, 14):  # Some of these end in white space, which is written again.
+        rig.write((cut, drop)).can_tokenize = False
+        reply = summary(rig.ask(max_tokens=14))
+        assert reply["text"] == "".join(tokens_of(TEXT)[:14]), cut
+        assert reply["usage"][0]["completion_tokens"] == 14
 
 
 def test_tokens_are_counted_again_if_the_first_count_is_lost(start_rig):

@@ -8,8 +8,11 @@
 
 static void add_text(struct transcript *transcript, enum channel channel, struct slice text)
 {
+    if (text.length == 0)
+        return;
+    transcript->starts[transcript->deltas[channel]++ % RECENT_DELTAS] =
+        (uint32_t)transcript->texts[channel].length;
     buffer_append(&transcript->texts[channel], text);
-    transcript->deltas[channel] += text.length > 0;
 }
 
 /* Takes the next event if it fits the pattern. */
@@ -132,6 +135,22 @@ struct slice transcript_read(struct transcript *transcript, struct slice events)
         transcript->opening.failed || transcript->item_id.failed)
         transcript->obstacle = OBSTACLE_BUDGET;
     return events;
+}
+
+uint32_t transcript_count_deltas(const struct transcript *transcript, enum channel channel,
+                                 size_t left_out_bytes)
+{
+    struct slice text = buffer_slice(&transcript->texts[channel]);
+    uint32_t count = transcript->deltas[channel];
+    for (size_t i = 0; i < RECENT_DELTAS && count > 0 && left_out_bytes > 0; i++, count--) {
+        struct buffer storage = {0};
+        struct slice end = slice_after(text, transcript->starts[(count - 1) % RECENT_DELTAS]);
+        size_t bytes = json_unescape(end, &storage).length;
+        buffer_free(&storage);
+        if (bytes > left_out_bytes)
+            break;
+    }
+    return count;
 }
 
 size_t transcript_bytes(const struct transcript *transcript)

@@ -70,7 +70,10 @@ static enum step take_answer(struct request *request, struct buffer *ids)
         return count == 1 ? STEP_GO_ON : forgo(request, OBSTACLE_REASONING);
     if (count == 0 && plan->has_token_prompt)
         return forgo(request, OBSTACLE_FAILED);
-    plan->tokens[question] = count > 0 ? count : request->continuation->transcript.deltas[question];
+    if (count == 0)
+        count = transcript_count_deltas(&request->continuation->transcript, question,
+                                        question == plan->channel ? plan->overlap_bytes : 0);
+    plan->tokens[question] = count;
     return STEP_GO_ON;
 }
 
