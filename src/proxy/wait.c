@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "metrics/metrics.h"
+#include "proxy/continuation/continuation.h"
 #include "proxy/model_route.h"
 
 static struct scheduler *scheduler_of(const struct request *request)
@@ -135,6 +136,8 @@ static enum step give_up(struct request *request, enum role role, enum awaited a
 
 enum step wait_for(struct request *request, struct flow_key flow, enum awaited awaited)
 {
+    if (vacate_postpone(request))
+        return STEP_FAIL;
     if (awaited == AWAITED_ENGINE && model_route_fall_back(request, CHOICE_NO_ENGINE))
         return STEP_GO_ON;
 

@@ -85,6 +85,37 @@ def test_a_stream_moves_once_it_has_somewhere_to_go(pair):
     assert_whole(response)
 
 
+@pytest.mark.parametrize("fills", ["before the move", "during the move"])
+def test_a_stream_flows_on_until_another_engine_has_room(start_engines, start_router, fills):
+    engines = start_engines(2)
+    writer = Writer((4, hold), (1, hold)).serve(*engines)
+    router = start_router(worker_urls(*engines), max_engine_requests=1)
+    router.wait_for_engines(*engines)
+    response, first = begin(router, writer)
+    other = engines[engines[0] is first.engine]
+
+    if fills == "during the move":
+        other.script = hold
+        drain(router, first.engine, deadline_secs=0)
+        count = other.next_exchange()
+        assert count.path == "/tokenize"
+        other.script = writer
+        occupant, occupied = begin(router, writer)
+        writer(count)
+    else:
+        occupant, occupied = begin(router, writer)
+        drain(router, first.engine, deadline_secs=0)
+
+    first.send(first.rest[0])
+    heard = b"".join(response.next_event() for _ in range(6))
+    assert heard.endswith(first.rest[0])
+    occupied.finish(*occupied.rest)
+    assert_whole(occupant)
+    assert text_in(heard + response.body) == TEXT
+    metrics = router.wait_until_idle()
+    assert (metrics.value(MOVED, cause="drained"), metrics.total(NOT_MOVED)) == (1, 0)
+
+
 def test_a_stream_that_begins_after_the_deadline_moves_too(pair):
     router, engines = pair
     for engine in engines:

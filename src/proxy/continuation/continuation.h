@@ -100,6 +100,10 @@ enum step step_resume(struct request *request);
 
 /* vacate.c */
 
+/* For a move that would have to wait. True means that the stream is to stay, and try again later.
+ */
+bool vacate_postpone(struct request *request);
+
 /* Goes back to the paused attempt, in place of failing. False means that there is none. */
 bool vacate_undo(struct request *request);
 

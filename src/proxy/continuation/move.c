@@ -78,6 +78,16 @@ static bool has_other_engine(struct request *request)
     return leg_has_candidate(&request->leg);
 }
 
+static bool has_room_elsewhere(const struct request *request)
+{
+    struct fleet_view *view = fleet_view(request->proxy->router->fleet);
+    const struct pool *pool = view ? move_pool(request, view) : NULL;
+    struct placement_request wanted = leg_wants(&request->leg, pool);
+    bool found = pool && placement_has_room(request->proxy->router->placement, &wanted);
+    fleet_view_release(view);
+    return found;
+}
+
 static enum obstacle plan_move(struct request *request, struct move *move)
 {
     struct continuation *continuation = request->continuation;
@@ -85,7 +95,7 @@ static enum obstacle plan_move(struct request *request, struct move *move)
 
     /* Asking this first spares a stream that has nowhere to go the parsing of its body. */
     move->join->plan.makes = plan_makes(transcript->api);
-    if (!has_other_engine(request))
+    if (!has_other_engine(request) || (move->cause == MOVE_DRAINED && !has_room_elsewhere(request)))
         return OBSTACLE_NO_ENGINE;
 
     enum obstacle obstacle =

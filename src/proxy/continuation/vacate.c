@@ -53,6 +53,15 @@ static void pause_attempt(struct request *request)
     lease_move(&move->paused_lease, &leg->lease);
 }
 
+bool vacate_postpone(struct request *request)
+{
+    struct move *move = request_move(request);
+    if (!move || !move->paused_lease.target)
+        return false;
+    move->obstacle = OBSTACLE_NO_ENGINE;
+    return true;
+}
+
 bool vacate_undo(struct request *request)
 {
     struct move *move = request_move(request);
@@ -73,8 +82,9 @@ bool vacate_undo(struct request *request)
     http_call_hand_over(leg->attempt.call, &leg_events, leg);
     http_call_pause(leg->attempt.call, false);
 
-    request->reply.is_staying = true;
-    move_forgo(request, MOVE_DRAINED, move->obstacle);
+    request->reply.is_staying = move->obstacle != OBSTACLE_NO_ENGINE;
+    if (request->reply.is_staying)
+        move_forgo(request, MOVE_DRAINED, move->obstacle);
     move_free(request);
     return true;
 }
@@ -101,7 +111,7 @@ static bool vacate(struct request *request)
 
     pause_attempt(request);
     request_advance(request, STEP_GO_ON);
-    return false;
+    return true;
 }
 
 static void on_alarm(void *proxy)
@@ -115,7 +125,9 @@ void proxy_vacate_engines(struct proxy *proxy)
     double next_s = INFINITY;
     LIST_EACH (link, &proxy->requests) {
         struct request *request = CONTAINER_OF(link, struct request, link);
-        const struct target *target = request->leg.lease.target;
+        const struct move *move = request_move(request);
+        const struct target *target = move && move->paused_lease.target ? move->paused_lease.target
+                                                                        : request->leg.lease.target;
         double deadline_s = target ? target->engine->vacate_s : 0;
         if (deadline_s > now_s)
             next_s = MIN(next_s, deadline_s);
