@@ -189,7 +189,7 @@ static bool start_request(struct line *line, struct tenant *tenant)
 
     struct ticket *ticket = &line->request->ticket;
     ticket->hold.is_background = ticket->hold.is_batch = ticket->hold.is_shared = true;
-    ticket->share = tenant ? &tenant->share : &runner->share;
+    ticket->share = tenant ? &tenant->job_share : &runner->share;
     line->request->tenant = tenant_retain(tenant);
     if (router->access_log)
         line->request->observed.access_line = access_log_begin(router->access_log, NULL, &incoming);

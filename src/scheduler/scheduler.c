@@ -68,7 +68,9 @@ bool ticket_join(struct scheduler *scheduler, struct ticket *ticket, const struc
 {
     struct share *share = share_of(scheduler, ticket);
     share->service = sharing_service(&scheduler->sharing, share);
-    return flows_join(&scheduler->flows, &ticket->waiter, flow, share, turn);
+    bool has_joined = flows_join(&scheduler->flows, &ticket->waiter, flow, share, turn);
+    scheduler->waiting_in_foreground += has_joined && !ticket->hold.is_background;
+    return has_joined;
 }
 
 void ticket_leave(struct scheduler *scheduler, struct ticket *ticket)
@@ -80,14 +82,26 @@ void ticket_leave(struct scheduler *scheduler, struct ticket *ticket)
     else
         line_leave(scheduler, ticket);
     flows_leave(&scheduler->flows, &ticket->waiter);
+    scheduler->waiting_in_foreground -= !ticket->hold.is_background;
+}
+
+/* Background requests wait for idle time by design, so only their own kind competes with them. */
+static bool has_rivals(const struct scheduler *scheduler, const struct ticket *ticket,
+                       const struct model *model)
+{
+    size_t waiting = model->held + model->queued + scheduler->queued_for_admission;
+    if (ticket->hold.is_batch)
+        waiting += scheduler->queued_in_batches;
+    return waiting > 0 && (ticket->hold.is_background || scheduler->waiting_in_foreground > 0);
 }
 
 /* Needs the lock. Work that kept nobody waiting is free, which is how idle shares are lent. */
-static void charge(struct scheduler *scheduler, struct share *share, const struct model *model,
-                   double work)
+static void charge(struct scheduler *scheduler, const struct ticket *ticket,
+                   const struct model *model, double work)
 {
-    if (model->held + model->queued + scheduler->queued_for_admission == 0)
+    if (!has_rivals(scheduler, ticket, model))
         return;
+    struct share *share = ticket->share;
     share->service = sharing_service(&scheduler->sharing, share) + work / share->weight;
     flows_follow_service(&scheduler->flows, share);
 }
@@ -98,8 +112,17 @@ void scheduler_charge_output(struct scheduler *scheduler, const struct ticket *t
     if (!ticket->share || (scheduler->queued == 0 && scheduler->held == 0))
         return;
     pthread_mutex_lock(&scheduler->lock);
-    charge(scheduler, ticket->share, model, output_token_work * output_tokens);
+    charge(scheduler, ticket, model, output_token_work * output_tokens);
     pthread_mutex_unlock(&scheduler->lock);
+}
+
+/* Needs the lock. A background share runs far ahead, and must not set the pace for waiting ones. */
+static void note_turn(struct scheduler *scheduler, const struct ticket *ticket, double now_s)
+{
+    if (!ticket->hold.is_background)
+        sharing_note_turn(&scheduler->sharing, ticket->share, now_s);
+    else if (scheduler->waiting_in_foreground == 0)
+        sharing_note_idle_turn(&scheduler->sharing, ticket->share);
 }
 
 /* A request pays as it leaves the lines, or its whole lane would follow it into the plans. */
@@ -107,10 +130,12 @@ static void charge_prompt(struct scheduler *scheduler, struct ticket *ticket,
                           const struct placement_request *request, const struct lease *lease)
 {
     pthread_mutex_lock(&scheduler->lock);
-    sharing_note_use(&scheduler->sharing, ticket->share, request->now_s);
-    if (ticket->waiter.lane && !ticket->hold.is_background)
-        sharing_note_turn(&scheduler->sharing, ticket->share, request->now_s);
-    charge(scheduler, ticket->share, request->pool->model,
+    /* A job can wait, so no request is refused to protect one. */
+    if (!ticket->hold.is_batch)
+        sharing_note_use(&scheduler->sharing, ticket->share, request->now_s);
+    if (ticket->waiter.lane)
+        note_turn(scheduler, ticket, request->now_s);
+    charge(scheduler, ticket, request->pool->model,
            request_work + lease->reuse.prompt_tokens - lease->reuse.cached_tokens);
     pthread_mutex_unlock(&scheduler->lock);
 }
@@ -174,7 +199,7 @@ static void stop_waiting(struct scheduler *scheduler, struct ticket *ticket, boo
     else if (ticket_flow(ticket)->hold != HOLD_NONE)
         line_note_departure(scheduler, ticket, now_s);
     if (is_served && ticket->share && ticket_flow(ticket)->kind == FLOW_ADMISSION)
-        sharing_note_turn(&scheduler->sharing, ticket->share, now_s);
+        note_turn(scheduler, ticket, now_s);
     ticket_leave(scheduler, ticket);
     pthread_mutex_unlock(&scheduler->lock);
 }

@@ -62,6 +62,7 @@ struct scheduler {
     _Atomic size_t queued_in_batches;
     struct share common_share; /* Of all requests that have none. */
     struct sharing sharing;
+    size_t waiting_in_foreground;
 
     /* Held requests that left unserved, by their fingerprints. */
     struct departure {

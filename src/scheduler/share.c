@@ -28,6 +28,13 @@ void sharing_note_turn(struct sharing *sharing, const struct share *share, doubl
     sharing->service = MAX(sharing->service, share->service);
 }
 
+void sharing_note_idle_turn(struct sharing *sharing, const struct share *share)
+{
+    sharing->service = MAX(sharing->service, share->service);
+    sharing->recent_service = MAX(sharing->recent_service, share->service);
+    sharing->earlier_service = MAX(sharing->earlier_service, share->service);
+}
+
 bool sharing_is_contested(const struct sharing *sharing, const struct share *share, double now_s)
 {
     double used_s = share == sharing->latest ? sharing->other_s : sharing->latest_s;

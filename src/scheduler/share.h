@@ -45,5 +45,8 @@ void sharing_note_use(struct sharing *sharing, const struct share *share, double
 /* A request of that share has left a line to be served. */
 void sharing_note_turn(struct sharing *sharing, const struct share *share, double now_s);
 
+/* Nobody else wanted the work that this share has had, so no idle share starts out ahead of it. */
+void sharing_note_idle_turn(struct sharing *sharing, const struct share *share);
+
 /* Whether another share has lately been using the fleet. */
 bool sharing_is_contested(const struct sharing *sharing, const struct share *share, double now_s);

@@ -31,6 +31,7 @@ struct tenant *tenant_create(struct slice name, struct tenant_settings *settings
         return NULL;
     memcpy(tenant->name, name.data, name.length);
     share_init(&tenant->share, 1);
+    share_init(&tenant->job_share, 1);
     pthread_mutex_init(&tenant->lock, NULL);
     list_init(&tenant->change);
     list_init(&tenant->link);
@@ -57,6 +58,7 @@ void tenant_adopt_settings(struct tenant *tenant, struct tenant_settings *settin
     tenant_settings_release(tenant->settings);
     tenant->settings = settings;
     tenant->share.weight = settings->weight / pow(class_advantage, settings->class);
+    tenant->job_share.weight = settings->weight;
 }
 
 struct quota *tenant_lock_quota(struct tenant *tenant)

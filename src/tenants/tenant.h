@@ -52,6 +52,8 @@ struct tenant {
     /* A reload replaces these, so they are read as options are: never past one turn of a loop. */
     struct tenant_settings *settings;
     struct share share;
+    struct share
+        job_share; /* Its jobs take only idle time, which costs its other requests nothing. */
 
     _Atomic size_t references;
 

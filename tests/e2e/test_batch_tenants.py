@@ -3,8 +3,8 @@
 import pytest
 
 from harness import assert_error, hold, reply_with, wait_until, worker_urls
-from harness.batches import Batches, lines, prompt_of, repeat_prompt
-from harness.tenants import all_metrics, ask, listing, used
+from harness.batches import Batches, line, lines, prompt_of, repeat_prompt
+from harness.tenants import all_metrics, ask, listing, used, wait_for_total
 
 pytest_plugins = ["harness.tenants"]
 
@@ -72,6 +72,23 @@ def test_a_job_leaves_its_tenant_half_of_its_concurrent_requests(engine, start):
     for exchange in held:
         repeat_prompt(exchange)
     api.assert_all_answered(job, 12)
+
+
+def test_a_later_job_takes_turns_with_one_that_has_run_alone(engine, start):
+    api = start(listing(ann={}, bob={}), max_engine_requests=1)
+    engine.script = hold
+    api.start(lines(200))
+
+    def serve(count):
+        for _ in range(count):
+            exchange = engine.next_exchange()
+            repeat_prompt(exchange)
+            yield prompt_of(exchange)
+
+    list(serve(60))
+    Batches(api.router, "sk-bob").start([line(f"bobs-{number}") for number in range(60)])
+    wait_for_total(api.router, "kvroute_tenant_requests_in_flight", 4, tenant="bob")
+    assert 5 <= sum(prompt.startswith("bob") for prompt in serve(20)) <= 15
 
 
 @pytest.mark.parametrize("old_keys", [[], [{"key": "sk-ann", "expires": "2020-01-01"}]])

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from harness import CHAT, Process, answer, chat, hold, prose
+from harness.batches import Batches, line
 from harness.router import BINARY
 from harness.tenants import key_of, listing, wait_for_total
 
@@ -74,6 +75,30 @@ def test_floods_get_their_weights_and_starve_nobody(
     for _ in range(5):
         load.send("calm")
     assert (len(load.answered) - start) / 5 < 50
+
+
+@pytest.mark.parametrize("past", ["a job", "the background class"])
+def test_idle_time_that_a_tenant_has_used_is_not_held_against_it(
+    urls, serve_tenants, tenants_file, cleanup, past
+):
+    contents = listing(ann={} if past == "a job" else {"class": "background"}, bob={})
+    router = serve_tenants(contents, ["--worker-urls", *urls], enable_batch_api=True)
+    load = Load(router, False, cleanup)
+    if past == "a job":
+        bodies = [
+            chat(prose(-n, PROMPT_BYTES), model="simulated", max_tokens=2) for n in range(300)
+        ]
+        api = Batches(router, "sk-ann")
+        api.wait_for_end(api.start([line(f"line-{n}", body) for n, body in enumerate(bodies)]))
+    load.saturate("ann", 50)
+    load.next_answers(60 if past == "a job" else 300)
+    tenants_file.reload(router, listing(ann={}, bob={}))
+
+    # Requests keep the class that they came with, so these answers are left out.
+    load.next_answers(60)
+    load.saturate("bob", 50)
+    load.next_answers(60)
+    assert load.next_answers(100).count("ann") > 30
 
 
 def test_a_clients_priority_orders_only_its_own_tenants_requests(engine, serve_tenants):
