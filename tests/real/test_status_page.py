@@ -20,7 +20,7 @@ from harness.holds import (
 from harness.split import prefilled, ranked_metrics
 from harness.tenants import ask, listing
 from harness.waiting import PATIENCE_SECS
-from harness.writers import PROMPT, Writer, drop
+from harness.writers import Writer, drop
 
 pytest_plugins = ["harness.tenants"]
 
@@ -210,20 +210,6 @@ def test_a_held_request_says_what_it_waits_for(engine, start_router, visit):
     row.locator("summary").click()
     expect(row.locator("summary")).to_contain_text("held")
     expect(row).to_contain_text(re.compile(r"Held [\d.]+ m?s for room in a cache"))
-    assert page.evaluate(CUT_OFF) == []
-
-
-def test_a_moved_stream_shows_both_attempts(start_engines, start_router, visit):
-    engines = start_engines(2)
-    Writer((3, drop)).serve(*engines)
-    router = start_router(worker_urls(*engines))
-    router.wait_until(lambda: all(one.probes["/metrics"] for one in engines), "the first scrapes")
-    router.post(CHAT, chat(PROMPT, stream=True))
-    page = visit(router)
-    page.locator("summary").click()
-    expect(page.locator("summary")).to_contain_text("200 success, moved")
-    expect(page.locator("h3")).to_have_count(2)
-    expect(page.locator(".explanation")).to_contain_text("took over the broken stream after")
     assert page.evaluate(CUT_OFF) == []
 
 
@@ -439,7 +425,11 @@ def test_it_shows_a_move_and_why_a_stream_could_not_move(start_engines, start_ro
     router.post(CHAT, chat("Hello", stream=True), {"X-Request-Id": "first"})
     router.post(CHAT, chat("Hello", stream=True, n=2), {"X-Request-Id": "second"})
 
-    rows = visit(router).locator("details")
-    expect(rows.filter(has_text="first").locator("summary")).to_contain_text("success, moved")
-    expect(rows.filter(has_text="first")).to_contain_text("the broken stream after 4 tokens")
-    expect(rows.filter(has_text="second")).to_contain_text("could not move: several choices")
+    page = visit(router)
+    moved, unmoved = (page.locator("details").filter(has_text=id) for id in ("first", "second"))
+    moved.locator("summary").click()
+    expect(moved.locator("summary")).to_contain_text("200 success, moved")
+    expect(moved.locator("h3")).to_have_count(2)
+    expect(moved).to_contain_text("took over the broken stream after 4 tokens")
+    expect(unmoved).to_contain_text("could not move: several choices")
+    assert page.evaluate(CUT_OFF) == []
