@@ -8,9 +8,17 @@
 static const double requests_min = 2;
 static const double cautious_requests = 64;
 
-/* A queue of this length in an engine keeps the engine busy, and is hardly noticed. */
-static const double short_queue_max_s = 0.25;
+/*
+ * A short queue keeps an engine busy, and is hardly noticed. It lasts as long as the engine takes
+ * for this many steps or this much prefill, and at most this share of the first-token objective.
+ */
+static const double short_queue_steps = 20;
+static const double short_queue_tokens = 3000;
 static const double short_queue_objective_share = 0.05;
+
+/* A delay this brief may be the router's own, or the network's. */
+static const double jitter_s = 0.01;
+
 static const double silent_streams_min = 4;
 static const double silent_share = 0.25;
 
@@ -41,21 +49,26 @@ double window_fullness(const struct target *target, bool is_shared)
            (requests > 0 ? requests : cautious_requests);
 }
 
-static double short_queue_s(const struct options *options)
+/* Tiny prompts make prefill look slow, and tiny replies make steps look slow, so the least counts. */
+static double short_queue_s(const struct load *load, const struct options *options)
 {
-    double told_s = short_queue_objective_share * options->ttft_objective_s;
-    return told_s > 0 ? MIN(told_s, short_queue_max_s) : short_queue_max_s;
+    double queue_s = short_queue_tokens * load->token_s;
+    if (load->window.least_token_s > 0)
+        queue_s = MIN(queue_s, short_queue_steps * load->window.least_token_s);
+    if (options->ttft_objective_s > 0)
+        queue_s = MIN(queue_s, short_queue_objective_share * options->ttft_objective_s);
+    return MAX(queue_s, jitter_s);
 }
 
-static double recent_starts(const struct request_window *window, const struct options *options,
-                            double now_s)
+static double recent_starts(const struct load *load, const struct options *options, double now_s)
 {
-    return window->starts / (1 + MAX(now_s - window->started_s, 0) / short_queue_s(options));
+    double since_s = MAX(now_s - load->window.started_s, 0);
+    return load->window.starts / (1 + since_s / short_queue_s(load, options));
 }
 
 double window_silence(const struct load *load, const struct options *options, double now_s)
 {
-    double starts = recent_starts(&load->window, options, now_s);
+    double starts = recent_starts(load, options, now_s);
     double allowed = MAX(silent_share * load->in_flight, starts);
     return load->window.silent_streams / MAX(allowed, silent_streams_min);
 }
@@ -94,12 +107,12 @@ static double prefill_s(const struct lease *lease)
 
 void window_note_first_token(const struct lease *lease, double now_s)
 {
-    struct request_window *window = &lease->target->load.window;
+    struct load *load = &lease->target->load;
     const struct options *options = lease->lease_table->options;
-    window->starts = recent_starts(window, options, now_s) + 1;
-    window->started_s = now_s;
+    load->window.starts = recent_starts(load, options, now_s) + 1;
+    load->window.started_s = now_s;
     if (patience_s(&lease->model->traffic.patience, now_s) == 0)
-        widen(lease, now_s - lease->granted_s, short_queue_s(options) + prefill_s(lease));
+        widen(lease, now_s - lease->granted_s, short_queue_s(load, options) + prefill_s(lease));
 }
 
 static void learn_from_patience(const struct lease *lease, double limit_s, double now_s)
@@ -138,15 +151,15 @@ static void learn_least_token_time(const struct lease *lease, double taken_s)
 
 static void learn_from_whole_reply(const struct lease *lease, double now_s)
 {
-    const struct request_window *window = &lease->target->load.window;
+    const struct load *load = &lease->target->load;
     const struct options *options = lease->lease_table->options;
     double taken_s = now_s - lease->granted_s;
     if (lease->keeps_order && lease->output_tokens > 0)
         correct_slow_guess(lease, taken_s);
 
-    double allowed_token_s = MAX(batch_slowdown * window->least_token_s, options->tpot_objective_s);
+    double allowed_token_s = MAX(batch_slowdown * load->window.least_token_s, options->tpot_objective_s);
     double allowed_s =
-        short_queue_s(options) + prefill_s(lease) + allowed_token_s * lease->output_tokens;
+        short_queue_s(load, options) + prefill_s(lease) + allowed_token_s * lease->output_tokens;
     if (taken_s <= allowed_s)
         widen(lease, taken_s, allowed_s);
     else if (lease->output_tokens > 0 && lease->keeps_order)
@@ -155,16 +168,17 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
 
 static bool was_hardly_delayed(const struct lease *lease, double now_s)
 {
+    const struct load *load = &lease->target->load;
     if (lease->streamed)
-        return lease->first_token_s - lease->granted_s <= short_queue_max_s;
-    double best_s = lease->target->load.window.least_token_s * MAX(lease->output_tokens, 1);
+        return lease->first_token_s - lease->granted_s <= short_queue_s(load, lease->lease_table->options);
+    double best_s = load->window.least_token_s * MAX(lease->output_tokens, 1);
     return now_s - lease->granted_s <= slight_slowdown * best_s;
 }
 
 void window_note_success(const struct lease *lease, double now_s)
 {
     struct request_window *window = &lease->target->load.window;
-    if (!lease->streamed)
+    if (!lease->streamed || lease->output_tokens > 0)
         learn_least_token_time(lease, now_s - lease->granted_s);
 
     /* Such a reply shows that the timeouts in its company came from asking too much, not from load.

@@ -87,6 +87,26 @@ def test_a_short_objective_shortens_the_queue_in_fast_engines():
     assert within_objective(20) > 0.4 * within_objective(1)
 
 
+def test_a_tenant_is_shielded_from_a_flood_as_well_on_engines_twenty_times_as_fast():
+    def within_objective(speed):
+        times = ["--warmup", 30 / speed, "--duration", 130 / speed, "--score-ttft", 2 / speed]
+        flags = [*FEW_SLOTS, "--engine-speeds", speed, "--queue-timeout-secs", 60 / speed]
+        flags += ["--tenant", f"calm,speed={0.3 * speed}", "--tenant", f"flood,speed={4 * speed}"]
+        return simulate(*flags, *times)["tenants"][0]["within_objective"]
+
+    assert within_objective(20) > 0.93 * within_objective(1) > 0.8
+
+
+def test_unstreamed_replies_of_one_token_do_not_pile_up_in_slow_engines(tmp_path):
+    """The router's guess of the speed is four times too fast, and no stream corrects it."""
+    requests = [(n / 10, range(4 * n, 4 * n + 4)) for n in range(1200)]
+    flags = ["--trace", write_trace(tmp_path, requests, 1), "--streamed", 0, "--warmup", 30]
+    row = simulate(*flags, "--engines", 2, "--engine-speeds", 0.25, "--ttft-objective", 5)
+    assert row["ttft_p50_s"] < 15
+    assert row["refused"] > 0
+    assert row["requests_per_s"] > 2.5  # The engines can serve 2.9.
+
+
 def test_no_hold_outlasts_the_limit():
     assert 10 < agents(40, "--max-hold", 20)["held_max_s"] <= 20 + 1e-6
 
