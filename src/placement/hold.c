@@ -194,8 +194,11 @@ static void use_share(const struct holding *holding)
         double gap_s = MIN(holding->prefill_s / cold_share / engines,
                            line_pace * holding->survey->query.options->hold_max_s /
                                MAX(traffic->held[HOLD_CACHE], 1));
-        double next_s = MAX(traffic->next_cold_s, now_s - cold_burst * holding->refill_s) + gap_s;
-        traffic->next_cold_s = MIN(next_s, now_s + cold_burst * holding->refill_s);
+        double burst_s = cold_burst * holding->refill_s;
+        double next_s = MAX(traffic->next_cold_s, now_s - burst_s) + gap_s;
+
+        /* A replica's gaps are longer, so one router's limit would give each a whole share. */
+        traffic->next_cold_s = MIN(next_s, now_s + burst_s * holding->survey->routers);
     }
 }
 

@@ -367,6 +367,64 @@ TEST(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break)
     assert_true(long_prefiller_is_chosen_after(3));
 }
 
+/* A request that has yet to pass the scheduler's lines, where conversations are worth keeping. */
+static struct request *arrive_cold(void)
+{
+    assert_true(scene.count < REQUESTS_MAX);
+    struct request *request = &scene.requests[scene.count++];
+    *request = (struct request){{scene.count, 0, 4 * TOKENS_PER_S}, true, {scene.now_s}};
+    scene.view->everyone.model->traffic.keep_s = 60;
+    if (try_placing(request))
+        prefill(request, 4);
+    return request;
+}
+
+/* One engine, whose cache is full of requests that never end. */
+static void set_full_scene(void)
+{
+    set_scene(1, NULL);
+    scene.view->everyone.targets[0]->capacity.source = SIZE_SCRAPED;
+    while (arrive_cold()->hold.reason != HOLD_CACHE)
+        continue;
+}
+
+static double cold_prompts_sent_by_one_of(uint32_t replicas)
+{
+    set_full_scene();
+    scene.placer.placement->lease_table.busy_peers = replicas - 1;
+    double sent = 0;
+    for (double end_s = scene.now_s + 1000; scene.now_s < end_s; scene.now_s += 2)
+        sent += arrive_cold()->hold.reason == HOLD_NONE;
+    return sent;
+}
+
+TEST(replicas_together_send_as_many_cold_prompts_without_room_as_one_router)
+{
+    double alone = cold_prompts_sent_by_one_of(1);
+    assert_true(alone > 40);
+    assert_true(fabs(3 * cold_prompts_sent_by_one_of(3) / alone - 1) < 0.15);
+}
+
+static bool newer_cold_prompt_goes_first(void)
+{
+    const struct hold *older = &arrive_cold()->hold;
+    scene.now_s += 1;
+    const struct hold *newer = &arrive_cold()->hold;
+    assert_true(older->reason == HOLD_CACHE && newer->reason == HOLD_CACHE);
+    return newer->turn < older->turn;
+}
+
+TEST(the_line_for_cache_room_goes_newest_first_only_while_clients_time_out)
+{
+    set_full_scene();
+    assert_false(newer_cold_prompt_goes_first());
+
+    for (int i = 0; i < 8; i++)
+        lease_table_note_departure(&scene.placer.placement->lease_table, scene.view->everyone.model,
+                                   &(struct lease){0}, 30, scene.now_s);
+    assert_true(newer_cold_prompt_goes_first());
+}
+
 RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(unstreamed_prompts_drain_at_the_learnt_speed_or_by_a_later_first_token),
           CASE(an_unstreamed_reply_can_show_that_an_engine_is_fast_but_not_that_it_is_slow),
@@ -384,4 +442,6 @@ RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(a_request_with_no_time_to_spare_does_not_wait_out_another_replicas_prompts),
           CASE(no_hold_outlasts_two_objectives),
           CASE(the_part_of_a_prefill_that_is_done_is_no_wait),
-          CASE(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break))
+          CASE(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break),
+CASE(replicas_together_send_as_many_cold_prompts_without_room_as_one_router),
+CASE(the_line_for_cache_room_goes_newest_first_only_while_clients_time_out))
