@@ -132,6 +132,11 @@ struct traffic {
     /* The scheduler keeps these counts. The second is of requests that only one engine can take. */
     _Atomic uint32_t held[HOLD_REASON_COUNT];
     _Atomic uint32_t held_apart[HOLD_REASON_COUNT];
+
+    /* The length of our line for cache room, as last told. Only the control loop uses this. */
+    uint32_t cache_line_told;
+    /* The longest such line at any other replica. */
+    _Atomic uint32_t peer_cache_line;
 };
 
 static inline uint32_t traffic_held(const struct traffic *traffic, enum hold_reason reason)

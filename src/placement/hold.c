@@ -31,6 +31,10 @@ static const double line_pace = 1.1;
 static const double cold_burst = 0.2;
 static const double cache_look = 0.005;
 
+/* Another replica's line gets the cache room once it is longer than ours by this much. */
+static const double longer_line_factor = 1.25;
+static const double longer_line_requests = 2;
+
 /* Background requests, other than a batch, get this share of the time however busy it is. */
 static const double background_share = 0.05;
 
@@ -54,6 +58,17 @@ static bool is_behind(const struct holding *holding, enum hold_reason line)
 {
     return holding->traffic->held[line] > 0 && holding->hold->first_in != line &&
            !holding->request->is_pinned;
+}
+
+/*
+ * Replicas judge room a little differently, so the boldest would take all of it. The whole wait
+ * would fall on another's line, which would have to evict conversations to clear in time.
+ */
+static bool may_take_cache_room(const struct holding *holding)
+{
+    const struct traffic *traffic = holding->traffic;
+    double even = longer_line_factor * MAX(traffic->held[HOLD_CACHE], 1) + longer_line_requests;
+    return holding->survey->has_cache_room && traffic->peer_cache_line <= even;
 }
 
 /* When waiting would begin to cost the request its objective. */
@@ -81,7 +96,7 @@ static bool background_may_go(const struct holding *holding)
     if (!holding->hold->is_batch && holding->request->now_s >= holding->traffic->next_background_s)
         return true;
     return holding->traffic->held[HOLD_BUSY] == 0 && holding->traffic->held[HOLD_CACHE] == 0 &&
-           !(holding->survey->is_cold && !holding->survey->has_cache_room) &&
+           (!holding->survey->is_cold || may_take_cache_room(holding)) &&
            background_has_room(holding);
 }
 
@@ -111,7 +126,7 @@ static enum hold_reason find_line(const struct holding *holding)
     /* A prefill ahead could evict the blocks of warm requests while those wait behind both. */
     bool is_due = holding->request->now_s >= holding->traffic->next_cold_s &&
                   survey->candidates[survey->chosen].prefilling == 0;
-    if (is_cold && (is_behind(holding, HOLD_CACHE) || !(survey->has_cache_room || is_due)))
+    if (is_cold && (is_behind(holding, HOLD_CACHE) || !(may_take_cache_room(holding) || is_due)))
         return HOLD_CACHE;
 
     /* The window that suits other clients' timeout may be far less than the engines can serve. */

@@ -49,7 +49,7 @@ double window_fullness(const struct target *target, bool is_shared)
            (requests > 0 ? requests : cautious_requests);
 }
 
-/* Tiny prompts make prefill look slow, and tiny replies make steps look slow, so the least counts. */
+/* The least counts, since tiny prompts make prefill look slow, and tiny replies do so to steps. */
 static double short_queue_s(const struct load *load, const struct options *options)
 {
     double queue_s = short_queue_tokens * load->token_s;
@@ -157,7 +157,8 @@ static void learn_from_whole_reply(const struct lease *lease, double now_s)
     if (lease->keeps_order && lease->output_tokens > 0)
         correct_slow_guess(lease, taken_s);
 
-    double allowed_token_s = MAX(batch_slowdown * load->window.least_token_s, options->tpot_objective_s);
+    double allowed_token_s =
+        MAX(batch_slowdown * load->window.least_token_s, options->tpot_objective_s);
     double allowed_s =
         short_queue_s(load, options) + prefill_s(lease) + allowed_token_s * lease->output_tokens;
     if (taken_s <= allowed_s)
@@ -170,7 +171,8 @@ static bool was_hardly_delayed(const struct lease *lease, double now_s)
 {
     const struct load *load = &lease->target->load;
     if (lease->streamed)
-        return lease->first_token_s - lease->granted_s <= short_queue_s(load, lease->lease_table->options);
+        return lease->first_token_s - lease->granted_s <=
+               short_queue_s(load, lease->lease_table->options);
     double best_s = load->window.least_token_s * MAX(lease->output_tokens, 1);
     return now_s - lease->granted_s <= slight_slowdown * best_s;
 }

@@ -7,6 +7,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum {
+    LINES_MAX = 64 /* Of one peer. Further models' lines go uncounted. */
+};
+
 static struct gauge peers_known = {METRIC_SHARED_PEERS};
 
 /* A peer's tables are large, but only the pages of slots in use are ever touched. */
@@ -24,6 +28,13 @@ struct peer {
         struct open_uses uses;
     } shares[TARGETS_MAX];
     struct branch branches[BRANCH_SLOTS];
+
+    /* The requests that it holds for cache room. */
+    size_t line_count;
+    struct line {
+        uint64_t model;
+        uint32_t held;
+    } lines[LINES_MAX];
 };
 
 struct peer *peers_hear(struct peers *peers, uint64_t replica, double heard_s)
@@ -103,8 +114,29 @@ void peers_take_branch(struct peers *peers, struct peer *peer, const struct reco
     changes_add(peers->unsettled.branches, slot);
 }
 
+/* Returns `line_count` if the peer has told of no such line. */
+static size_t find_line(const struct peer *peer, uint64_t model)
+{
+    size_t position = 0;
+    while (position < peer->line_count && peer->lines[position].model != model)
+        position++;
+    return position;
+}
+
+void peers_take_line(struct peers *peers, struct peer *peer, const struct record *record)
+{
+    size_t position = find_line(peer, record->model);
+    if (position == LINES_MAX)
+        return;
+    peer->lines[position] = (struct line){record->model, (uint32_t)record->held};
+    peer->line_count = MAX(peer->line_count, position + 1);
+    peers->have_lines_changed = true;
+}
+
 void peers_take_census(struct peers *peers, struct peer *peer)
 {
+    peers->have_lines_changed |= peer->line_count > 0;
+    peer->line_count = 0;
     CHANGES_EACH (slot, peer->told.targets) {
         peer->shares[slot].load = (struct peer_load){0};
         changes_add(peers->unsettled.targets, slot);
@@ -157,6 +189,30 @@ static void settle_branch(struct peers *peers, size_t slot)
     peer_set_branch(lease_table, slot, sum);
 }
 
+static void settle_line(const struct peers *peers, struct model *model)
+{
+    uint32_t longest = 0;
+    for (size_t i = 0; i < peers->count; i++) {
+        const struct peer *peer = peers->list[i];
+        size_t position = find_line(peer, model->name_hash);
+        if (position < peer->line_count)
+            longest = MAX(longest, peer->lines[position].held);
+    }
+    model->traffic.peer_cache_line = longest;
+}
+
+/* A model that was out of the view may have missed the end of a line. */
+static void settle_lines(struct peers *peers)
+{
+    const struct fleet_view *view = peers->map->view;
+    for (size_t i = 0; view && i <= view->pool_count; i++) {
+        struct model *model = fleet_view_pool(view, i)->model;
+        if (peers->have_lines_changed || model->traffic.peer_cache_line > 0)
+            settle_line(peers, model);
+    }
+    peers->have_lines_changed = false;
+}
+
 void peers_settle(struct peers *peers, double alive_s)
 {
     for (size_t i = peers->count; i-- > 0;) {
@@ -176,6 +232,7 @@ void peers_settle(struct peers *peers, double alive_s)
     CHANGES_EACH (slot, peers->unsettled.branches)
         settle_branch(peers, slot);
     peers->unsettled = (struct changes){0};
+    settle_lines(peers);
 
     uint32_t busy = 0;
     for (size_t i = 0; i < peers->count; i++)

@@ -21,6 +21,7 @@ struct peers {
     struct peer *list[PEERS_MAX];
     size_t count;
     struct changes unsettled;
+    bool have_lines_changed;
     struct branch branches[BRANCH_SLOTS]; /* Summed over peers, under the placement lock. */
 };
 
@@ -38,6 +39,7 @@ struct open_uses *peers_open_uses(struct peers *peers, struct peer *peer,
 void peers_take_load(struct peers *peers, struct peer *peer, const struct shared_target *shared,
                      const struct record *record);
 void peers_take_branch(struct peers *peers, struct peer *peer, const struct record *record);
+void peers_take_line(struct peers *peers, struct peer *peer, const struct record *record);
 void peers_take_census(struct peers *peers, struct peer *peer);
 void peers_take_farewell(struct peer *peer);
 

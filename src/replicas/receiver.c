@@ -143,6 +143,9 @@ static const char *take_record(const struct delivery *delivery, const struct rec
     case RECORD_BRANCH:
         peers_take_branch(&receiver->peers, delivery->peer, record);
         return NULL;
+    case RECORD_LINE:
+        peers_take_line(&receiver->peers, delivery->peer, record);
+        return NULL;
     case RECORD_CENSUS:
         peers_take_census(&receiver->peers, delivery->peer);
         return NULL;

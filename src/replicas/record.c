@@ -34,6 +34,7 @@ static const struct layout {
     [RECORD_FAREWELL] = {"farewell"},
     [RECORD_LMCACHE] = {"lmcache"},
     [RECORD_END] = {"end", 3, {HASH(target), AGE, HASH(prompt)}},
+    [RECORD_LINE] = {"line", 2, {HASH(model), FIELD(held, REQUESTS_MAX)}},
 };
 
 const char *record_kind_name(enum record_kind kind)

@@ -26,7 +26,8 @@ enum record_kind {
     RECORD_ARRIVAL = 5,  /* The target is new, though another may have had its name. */
     RECORD_FAREWELL = 6, /* The sender is stopping. */
     RECORD_LMCACHE = 7,
-    RECORD_END = 8, /* A request whose placement was told has ended. */
+    RECORD_END = 8,  /* A request whose placement was told has ended. */
+    RECORD_LINE = 9, /* How many of a model's requests the sender holds for cache room. */
     RECORD_KIND_COUNT,
 };
 
@@ -50,6 +51,9 @@ struct record {
     uint64_t prefilling;
     uint64_t backlog_tokens;
     uint64_t context_tokens;
+
+    uint64_t model; /* A hash of its name. */
+    uint64_t held;
 
     struct slice packed_message;   /* To write: one MessagePack value. */
     const msgpack_object *message; /* When read. */

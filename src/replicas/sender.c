@@ -116,6 +116,19 @@ static void tell_of_branch(struct sender *sender, size_t slot)
     add(sender, &(struct record){RECORD_BRANCH, .branch = ours.hash, .in_flight = ours.leases});
 }
 
+/* A census empties every line, so it is followed by those that are not empty. */
+static void tell_of_lines(struct sender *sender)
+{
+    const struct fleet_view *view = sender->map->view;
+    for (size_t i = 0; view && i <= view->pool_count; i++) {
+        struct model *model = fleet_view_pool(view, i)->model;
+        uint32_t held = model->traffic.held[HOLD_CACHE];
+        if (held != (sender->owes_census ? 0 : model->traffic.cache_line_told))
+            add(sender, &(struct record){RECORD_LINE, .model = model->name_hash, .held = held});
+        model->traffic.cache_line_told = held;
+    }
+}
+
 /* Forgets what has been told, so that all that is not idle is told again. */
 static void begin_census(struct sender *sender)
 {
@@ -199,6 +212,7 @@ struct slice sender_next_batch(struct sender *sender)
     }
     CHANGES_EACH (slot, sender->changes.branches)
         tell_of_branch(sender, slot);
+    tell_of_lines(sender);
     if (sender->owes_farewell)
         add(sender, &(struct record){RECORD_FAREWELL});
 

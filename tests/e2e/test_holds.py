@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import CHAT, MODEL, answer, chat, hold, reply_with, run_kvroute, worker_urls
+from harness import CHAT, MODEL, answer, chat, hold, prose, reply_with, run_kvroute, worker_urls
 from harness.holds import (
     CACHE_TOKENS,
     HELD,
@@ -20,7 +20,7 @@ from harness.holds import (
     teach_reuse,
     waits_for,
 )
-from harness.store import wait_for_records
+from harness.store import received, wait_for_records
 
 WAITING = "vllm:num_requests_waiting"
 
@@ -192,6 +192,33 @@ def test_a_replica_keeps_room_for_the_others_open_requests(engine, start_replica
         answer(exchange)
     assert cold.read_response().status == 200
     wait_for_records(here, "end", len(residents))
+
+
+@pytest.mark.parametrize("ending", ["clients_leave", "replica_hangs"])
+def test_a_replica_leaves_cache_room_to_anothers_longer_line(engine, start_replica, ending):
+    state_cache_size(engine)
+    here, there = (start_replica([engine], shared_state_timeout=2) for _ in range(2))
+    teach_reuse(here, engine)
+    teach_reuse(there, engine)
+    for name in RESIDENTS[:3]:
+        there.begin(CHAT, prompt(name, stream=True))
+        engine.next_exchange()
+    wait_for_records(here, "placement", received(there, "placement") + 3)
+    assert waits_for(here, prompt("fits")) is None
+
+    clients = [begin_held(there, chat(prose(n, 2 * PROMPT_BYTES))) for n in range(4)]
+    here.wait_until(lambda: waits_for(here, prompt("fits")) == "cache_room", "the other's line")
+    yielding = begin_held(here, prompt("fits"))
+
+    engine.script = answer
+    if ending == "replica_hangs":
+        there.send_signal(signal.SIGSTOP)
+    try:
+        for client in clients:
+            client.close()
+        assert yielding.read_response().status == 200
+    finally:
+        there.send_signal(signal.SIGCONT)
 
 
 def in_string(**hints):

@@ -443,5 +443,5 @@ RUN_TESTS(CASE(time_spent_behind_other_prompts_is_not_slowness),
           CASE(no_hold_outlasts_two_objectives),
           CASE(the_part_of_a_prefill_that_is_done_is_no_wait),
           CASE(an_engine_is_spared_after_a_long_prefill_until_it_has_had_a_break),
-CASE(replicas_together_send_as_many_cold_prompts_without_room_as_one_router),
-CASE(the_line_for_cache_room_goes_newest_first_only_while_clients_time_out))
+          CASE(replicas_together_send_as_many_cold_prompts_without_room_as_one_router),
+          CASE(the_line_for_cache_room_goes_newest_first_only_while_clients_time_out))
