@@ -72,12 +72,18 @@ def test_nobody_notices_a_reload_a_drain_and_a_crash(
     ]
     router.wait_until(lambda: len(answered) > len(clients), "the first replies")
 
-    drained, killed, _ = engines
+    def drain_briefly():
+        """A drain may come at a moment when its engine has no stream."""
+        for url in engines:
+            assert router.post("/kvroute/drain", {"url": url, "deadline_secs": 0}).status == 200
+            moved = all_metrics(router).total("kvroute_streams_moved_total")
+            router.post("/kvroute/resume", {"url": url})
+        return moved
+
     assert not tenants_file.reload(router, listing(bob={"weight": 2}, ann=ann | {"weight": 3}))
-    assert router.post("/kvroute/drain", {"url": drained, "deadline_secs": 0}).status == 200
-    engines[killed].send_signal(signal.SIGKILL)
+    router.wait_until(drain_briefly, "a move")
+    next(iter(engines.values())).send_signal(signal.SIGKILL)
     assert not tenants_file.reload(router, listing(ann=ann, bob={}, cat={}))
-    router.wait_until(lambda: all_metrics(router).total("kvroute_streams_moved_total"), "a move")
     stopping.set()
     for client in clients:
         client.result()
