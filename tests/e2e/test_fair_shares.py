@@ -107,7 +107,9 @@ def test_idle_time_that_a_tenant_has_used_is_not_held_against_it(
     # Requests keep the class that they came with, so these answers are left out.
     load.next_answers(60)
     load.saturate("bob", 50)
-    load.next_answers(60)
+
+    # Bob first makes up for Ann's ordinary requests, but must not do so for the other 300.
+    load.next_answers(160)
     assert load.next_answers(100).count("ann") > 30
 
 
