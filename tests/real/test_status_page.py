@@ -426,7 +426,10 @@ def test_it_shows_a_move_and_why_a_stream_could_not_move(start_engines, start_ro
     router.post(CHAT, chat("Hello", stream=True, n=2), {"X-Request-Id": "second"})
 
     page = visit(router)
-    moved, unmoved = (page.locator("details").filter(has_text=id) for id in ("first", "second"))
+    moved, unmoved = (
+        page.locator("details").filter(has=page.get_by_label(f"Request {name},"))
+        for name in ("first", "second")
+    )
     moved.locator("summary").click()
     expect(moved.locator("summary")).to_contain_text("200 success, moved")
     expect(moved.locator("h3")).to_have_count(2)
