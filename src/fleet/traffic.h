@@ -87,6 +87,13 @@ struct demand_sums {
     double allowed_s; /* What the objectives allowed for that decoding. */
 };
 
+/* The load over a much longer time than those sums, in targets. */
+struct load_trend {
+    double followed_s;
+    double smoothed;
+    double twice_smoothed;
+};
+
 /* What a model's requests ask of the engines in one role. See placement/demand.h. */
 struct demand {
     uint32_t in_flight;
@@ -110,6 +117,7 @@ struct demand {
 
     /* These are zero until the need is first read. */
     double engines;
+    struct load_trend trend;
     double usable_share;
     double token_s;
 };

@@ -1,13 +1,14 @@
 /*
  * A fleet can run out of time, of cache or of slots. Each gives a load, in targets that would be
- * wholly used, and the need is the largest load over the share of a target that can be used:
+ * wholly used:
  *
  *     time  = prefill + (targets - prefill) * time for each token / its objective + backlog
  *     cache = (tokens worth keeping + prompts held for room) / the tokens of one cache
  *     slots = (requests in flight + queued) / --max-engine-requests
  *
- * Prompts count when they arrive, so those that are held and then refused count too. How much of a
- * target can be used depends on how bursty the traffic is, so it is learnt from missed objectives.
+ * Prompts count when they arrive, so those that are held and then refused count too. The need is
+ * the largest load, with its expected rise and a margin, over the share of a target that can be
+ * used. That share depends on how bursty the traffic is, so it is learnt from missed objectives.
  */
 #include "placement/demand.h"
 
@@ -26,10 +27,26 @@ static const double span_min_s = 15;
 static const double arrivals_min = 0.01;
 
 /*
- * The usable share starts at its most. That is well below 1 because an HPA ignores a shortage of a
- * tenth, and because the scheduler keeps misses rare until it has to refuse the longest prompts.
+ * A rising load is projected this far ahead: the minute by which it is seen late, an engine's start
+ * and the wait for an HPA to react. A falling one is not, since that led to more refusals.
  */
-static const double usable_share_max = 0.9;
+static const double lookahead_s = 300;
+
+/* The trend is taken over so long a time that a burst hardly moves it. */
+static const double trend_memory_s = 600;
+
+/* Until the load has been followed for this long, its changes are those of a first estimate. */
+static const double trend_after_s = 180;
+
+/*
+ * The margin makes up for the shortage of a tenth that an HPA ignores. It is limited to part of one
+ * target, because a larger fleet evens out bursts among its engines.
+ */
+static const double margin_share = 0.11;
+static const double margin_targets_max = 0.3;
+
+/* The usable share starts at its most. */
+static const double usable_share_max = 1;
 static const double usable_share_min = 0.5;
 
 /*
@@ -213,6 +230,16 @@ static double time_load(const struct demand *demand, double targets)
     return prefill + MIN(decode, demand->own_request_s / span_s / company_min);
 }
 
+/* Each smoothing trails a steady rise by its own memory, so the gap between two gives the slope. */
+static double expected_rise(struct load_trend *trend, double load, double elapsed_s)
+{
+    trend->followed_s += elapsed_s;
+    double weight = trend->followed_s < trend_after_s ? 1 : 1 - exp(-elapsed_s / trend_memory_s);
+    trend->smoothed += weight * (load - trend->smoothed);
+    trend->twice_smoothed += weight * (trend->smoothed - trend->twice_smoothed);
+    return MAX(trend->smoothed - trend->twice_smoothed, 0) / trend_memory_s * lookahead_s;
+}
+
 static double needed_targets(struct demand *demand, const struct supply *supply,
                              const struct model *model, const struct options *options,
                              double elapsed_s)
@@ -242,7 +269,11 @@ static double needed_targets(struct demand *demand, const struct supply *supply,
     double slots = 0;
     if (options->engine_requests_max > 0)
         slots = (demand->in_flight + (double)model->queued) / (double)options->engine_requests_max;
-    return MAX(MAX(time, cache), slots) / demand->usable_share;
+
+    double load = MAX(MAX(time, cache), slots);
+    load += expected_rise(&demand->trend, load, elapsed_s);
+    double margin = MIN(margin_share * load, own_share * margin_targets_max);
+    return (load + margin) / demand->usable_share;
 }
 
 /* A model that has been idle starts afresh, so that the idle time does not dilute its new rate. */
@@ -253,6 +284,7 @@ static bool forget_if_idle(struct demand *demand, const struct model *model)
     if (is_idle) {
         demand->span_s = demand->own_request_s = demand->all_request_s = 0;
         demand->waiting_request_s = demand->target_s = demand->full_cache_s = demand->engines = 0;
+        demand->trend = (struct load_trend){0};
     }
     return is_idle;
 }

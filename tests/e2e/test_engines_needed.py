@@ -9,7 +9,8 @@ from harness import CHAT, MODEL, chat, hold, prose, reply_with, run_kvroute, wor
 pytest_plugins = ["harness.split"]
 
 NEEDED = "kvroute_engines_needed"
-USABLE_SHARE = 0.9
+MARGIN_SHARE = 0.11
+MARGIN_MAX = 0.3
 FULL_CACHE_SHARE = 0.85
 
 
@@ -32,7 +33,7 @@ def test_requests_that_wait_in_the_router_count(start_router, start_engine):
     router = start_router(worker_urls(engine), max_engine_requests=2)
     for number in range(8):
         router.begin(CHAT, chat(f"hello {number}"))
-    router.wait_for_metric(NEEDED, pytest.approx(8 / 2 / USABLE_SHARE, abs=0.01), model=MODEL)
+    router.wait_for_metric(NEEDED, pytest.approx(8 / 2 + MARGIN_MAX, abs=0.01), model=MODEL)
 
 
 def test_a_cache_that_replies_have_filled_counts(start_router, start_engine):
@@ -46,7 +47,7 @@ def test_a_cache_that_replies_have_filled_counts(start_router, start_engine):
     router = start_router(worker_urls(engine))
     router.wait_for_metric("kvroute_engine_cache_tokens", 16000)
     router.begin(CHAT, chat("hello"))
-    need = 0.98 / FULL_CACHE_SHARE / USABLE_SHARE
+    need = 0.98 / FULL_CACHE_SHARE * (1 + MARGIN_SHARE)
     router.wait_for_metric(NEEDED, pytest.approx(need, abs=0.011), model=MODEL)
 
 
