@@ -237,9 +237,10 @@ bool survey_hold(struct survey *survey, const struct placement_request *request)
     holding.prefill_s = candidate_prefill_s(&survey->query, chosen);
     holding.refill_s = survey->targets[survey->chosen]->capacity.tokens * chosen->token_s;
 
+    /* The lines that share a prefix will follow its first, so that one needs the most room. */
     if (hold->is_background && !background_has_room(&holding))
         divert(survey, &holding, ROOM_IDLE);
-    else if (is_overfull(&holding))
+    else if (is_overfull(&holding) || starts_prefix(&holding))
         divert(survey, &holding, ROOM_USUAL);
 
     if (hold->reason != HOLD_PLANNED) {

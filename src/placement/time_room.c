@@ -116,6 +116,14 @@ bool is_stuck(const struct holding *holding)
     return is_overfull(holding) && another_has_room(holding, ROOM_USUAL);
 }
 
+bool starts_prefix(const struct holding *holding)
+{
+    const struct survey *survey = holding->survey;
+    double saved_s =
+        survey->query.longest_match_tokens * survey->candidates[survey->chosen].token_s;
+    return holding->hold->is_batch && is_alone(holding) && saved_s < tie_min * holding->objective_s;
+}
+
 void divert(struct survey *survey, struct holding *holding, enum room room)
 {
     if (survey->keeps_session || (survey->needs & (NEEDS_HASH_KEY | NEEDS_PRIORITY)))

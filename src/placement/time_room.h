@@ -33,5 +33,8 @@ bool is_overfull(const struct holding *holding);
 /* The same, while another engine has room that the requests behind this one could use. */
 bool is_stuck(const struct holding *holding);
 
+/* Whether it is a job's line with a new prefix, in a fleet that has only background requests. */
+bool starts_prefix(const struct holding *holding);
+
 /* An engine with room stands in for the policy's choice, unless the request needs that engine. */
 void divert(struct survey *survey, struct holding *holding, enum room room);
