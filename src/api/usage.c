@@ -8,6 +8,8 @@
 
 #include "base/json.h"
 
+#include <endian.h>
+
 #define MARK SLICE("\"usage\"")
 #define OBJECT_BYTES_MAX (2 * KIB)
 
@@ -84,8 +86,8 @@ static void read_object(struct slice text, struct usage *usage)
 #define IS_MARKUP(byte) \
     (((byte) == '"') | ((byte) == '\\') | ((byte) == '{') | ((byte) == '}') | ((byte) == '\n'))
 
-/* Long texts and lists of numbers are passed over sixteen bytes at a time. */
-static size_t count_plain_bytes(struct slice text)
+/* Texts and lists of numbers are passed over sixteen bytes at a time. */
+FOLDED size_t count_plain_bytes(struct slice text)
 {
     typedef char block __attribute__((vector_size(16)));
     size_t count = 0;
@@ -95,12 +97,20 @@ static size_t count_plain_bytes(struct slice text)
         memcpy(&bytes, text.data + count, sizeof bytes);
         bytes = (block)IS_MARKUP(bytes);
         memcpy(found, &bytes, sizeof found);
-        if (found[0] | found[1])
-            break;
+        if (found[0])
+            return count + (size_t)__builtin_ctzll(le64toh(found[0])) / 8;
+        if (found[1])
+            return count + 8 + (size_t)__builtin_ctzll(le64toh(found[1])) / 8;
     }
     while (count < text.length && !IS_MARKUP(text.data[count]))
         count++;
     return count;
+}
+
+/* Only the members of the outermost object, and of an envelope, can be usage or an envelope. */
+static bool reads_names(const struct usage_reader *reader)
+{
+    return reader->depth <= (reader->in_envelope ? 2U : 1U);
 }
 
 static void take_plain_bytes(struct usage_reader *reader, struct slice plain)
@@ -109,7 +119,8 @@ static void take_plain_bytes(struct usage_reader *reader, struct slice plain)
         size_t length = MIN(plain.length, sizeof reader->name - reader->name_length);
         memcpy(reader->name + reader->name_length, plain.data, length);
         reader->name_length += (uint8_t)length;
-    } else if ((plain = slice_trim(plain)).length > 0 && !slice_is(plain, ":")) {
+    } else if (reader->name_length > 0 && (plain = slice_trim(plain)).length > 0 &&
+               !slice_is(plain, ":")) {
         reader->name_length = 0;
     }
 }
@@ -150,26 +161,41 @@ static bool take_markup(struct usage_reader *reader, char byte)
     return false;
 }
 
+/* A line's end counts as one even after a backslash. */
+static struct slice skip_escaped(struct usage_reader *reader, struct slice text)
+{
+    reader->is_escaped = false;
+    return text.data[0] == '\n' ? text : slice_after(text, 1);
+}
+
 struct slice usage_next_object(struct usage_reader *reader, struct slice *text)
 {
     const char *start = text->data;
-    while (text->length > 0) {
-        size_t plain = reader->is_escaped && text->data[0] != '\n' ? 1 : count_plain_bytes(*text);
-        reader->is_escaped = false;
-        if (plain > 0) {
-            take_plain_bytes(reader, slice_first(*text, plain));
-            *text = slice_after(*text, plain);
-            continue;
-        }
+    struct slice rest = *text;
+    if (reader->is_escaped && rest.length > 0)
+        rest = skip_escaped(reader, rest);
 
-        const char *markup = text->data;
+    while (rest.length > 0) {
+        size_t plain = count_plain_bytes(rest);
+        if (plain > 0 && reads_names(reader))
+            take_plain_bytes(reader, slice_first(rest, plain));
+        rest = slice_after(rest, plain);
+        if (rest.length == 0)
+            break;
+
+        const char *markup = rest.data;
         start = reader->usage_depth > 0 ? start : markup;
-        *text = slice_after(*text, 1);
+        rest = slice_after(rest, 1);
         if (take_markup(reader, *markup)) {
             reader->usage_depth = 0;
-            return slice_between(start, text->data);
+            *text = rest;
+            return slice_between(start, rest.data);
         }
+        if (reader->is_escaped && rest.length > 0)
+            rest = skip_escaped(reader, rest);
     }
+
+    *text = rest;
     if (reader->usage_depth > 0 && reader->carry.length <= OBJECT_BYTES_MAX)
         buffer_append(&reader->carry,
                       slice_first(slice_between(start, text->data), OBJECT_BYTES_MAX + 1));
