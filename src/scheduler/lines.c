@@ -9,9 +9,6 @@ static const double bodies_share_max = 0.8;
 /* A hold leaves the engine this share of --request-timeout-secs. */
 static const double request_timeout_share = 0.5;
 
-/* A tenant with no more than this many held is not what the others need protecting from. */
-static const uint32_t harmless_held = 16;
-
 /* A client that comes back within this time keeps its place. */
 static const double retry_window_s = 120;
 
@@ -57,7 +54,7 @@ void line_prepare(struct scheduler *scheduler, struct ticket *ticket, double now
     hold->must_go = !hold->is_batch && (ticket->is_overdue || scheduler->is_stopping);
     hold->first_in = HOLD_NONE;
     hold->is_flooding = false;
-    if (!ticket->waiter.lane && !(ticket->share && scheduler->held > harmless_held))
+    if (!ticket->waiter.lane && !(ticket->share && scheduler->held > HARMLESS_WAITING))
         return;
 
     pthread_mutex_lock(&scheduler->lock);
@@ -66,7 +63,7 @@ void line_prepare(struct scheduler *scheduler, struct ticket *ticket, double now
         hold->first_in = flow->hold;
 
     /* A flood that went on to the engines would hold up every other tenant there. */
-    hold->is_flooding = ticket->share && ticket->share->held > harmless_held &&
+    hold->is_flooding = ticket->share && ticket->share->held > HARMLESS_WAITING &&
                         sharing_is_contested(&scheduler->sharing, ticket->share, now_s);
     if (hold->is_flooding && hold->reason != HOLD_CACHE && hold->reason != HOLD_PLANNED &&
         !scheduler->is_stopping && scheduler->options->hold_max_s > 0)

@@ -70,6 +70,10 @@ bool ticket_join(struct scheduler *scheduler, struct ticket *ticket, const struc
     share->service = sharing_service(&scheduler->sharing, share);
     bool has_joined = flows_join(&scheduler->flows, &ticket->waiter, flow, share, turn);
     scheduler->waiting_in_foreground += has_joined && !ticket->hold.is_background;
+    if (has_joined && heap_count(&ticket->waiter.lane->waiters) == HARMLESS_WAITING + 1) {
+        sharing_note_flood(&scheduler->sharing, share);
+        flows_follow_service(&scheduler->flows, share);
+    }
     return has_joined;
 }
 

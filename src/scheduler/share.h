@@ -23,13 +23,18 @@ static inline void share_init(struct share *share, double weight)
     list_init(&share->lanes);
 }
 
+/* The service of whoever was let through at two earlier moments. */
+struct past_service {
+    double recent;
+    double earlier;
+    double recent_s;
+};
+
 /* What the scheduler knows of all shares together. */
 struct sharing {
-    /* The service of whoever was last let through: now, and at two earlier moments. */
-    double service;
-    double recent_service;
-    double earlier_service;
-    double recent_s;
+    double service; /* Of whoever was last let through. */
+    struct past_service minute_ago;
+    struct past_service seconds_ago;
 
     /* The last share to have a request placed, and when any other last did. */
     const struct share *latest;
@@ -37,8 +42,16 @@ struct sharing {
     double other_s;
 };
 
-/* An idle share saves up only a few seconds of service, which is enough for a burst. */
+/* A tenant with no more than this many waiting is not what the others need protecting from. */
+enum {
+    HARMLESS_WAITING = 16
+};
+
+/* A share saves up to a minute of unused service, so that a few long prompts need not wait. */
 double sharing_service(const struct sharing *sharing, const struct share *share);
+
+/* A flood keeps only seconds of those savings, or it would shut the others out for that minute. */
+void sharing_note_flood(const struct sharing *sharing, struct share *share);
 
 void sharing_note_use(struct sharing *sharing, const struct share *share, double now_s);
 

@@ -177,6 +177,22 @@ def test_a_flood_leaves_a_tenant_within_its_share_alone():
     assert ignored["calm"]["within_objective"] < 0.8 * alone
 
 
+def test_a_tenants_burst_of_long_prompts_does_not_put_it_behind_a_flood(tmp_path):
+    ids = count()
+    requests = []
+    for second in range(600):
+        blocks = 40 if second % 40 < 10 else 4
+        requests.append((second, list(islice(ids, blocks))))
+    trace = write_trace(tmp_path, requests, 20)
+
+    def calm_share(*flood):
+        measured = ["--engines", 2, "--warmup", 80, "--duration", 300]
+        row = simulate("--trace", trace, *measured, *OBJECTIVES, "--tenant", "calm", *flood)
+        return row["tenants"][0]["within_objective"]
+
+    assert calm_share("--tenant", "flood,speed=10") > 0.95 * calm_share()
+
+
 @pytest.mark.parametrize("policy", ["least_delay", "roundrobin", "cache_aware", "consistent_hash"])
 def test_saturating_tenants_get_work_by_weight_under_every_policy(policy):
     both = ["heavy,speed=3,weight=3", "light,speed=3"]

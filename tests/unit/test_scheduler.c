@@ -49,7 +49,7 @@ TEST(the_least_served_share_goes_first_and_only_the_first_is_woken)
     assert_null(flows_first(&flows, &line));
 }
 
-TEST(an_idle_share_saves_up_only_seconds_of_service)
+TEST(an_idle_share_saves_a_minute_of_service_and_a_flood_only_seconds)
 {
     struct sharing sharing = {0};
     struct share busy;
@@ -60,6 +60,8 @@ TEST(an_idle_share_saves_up_only_seconds_of_service)
         busy.service = 1000.0 * second;
         sharing_note_turn(&sharing, &busy, second);
     }
+    assert_in_range(sharing_service(&sharing, &idle), 39000, 70000);
+    sharing_note_flood(&sharing, &idle);
     assert_in_range(sharing_service(&sharing, &idle), 94000, 99000);
 }
 
@@ -114,7 +116,7 @@ TEST(the_cost_of_length_is_learnt_and_not_imagined)
 }
 
 RUN_TESTS(CASE(the_least_served_share_goes_first_and_only_the_first_is_woken),
-          CASE(an_idle_share_saves_up_only_seconds_of_service),
+          CASE(an_idle_share_saves_a_minute_of_service_and_a_flood_only_seconds),
           CASE(blocks_are_kept_for_as_long_as_most_of_them_return_soon),
           CASE(only_departures_after_much_the_same_time_are_a_timeout),
           CASE(the_cost_of_length_is_learnt_and_not_imagined))
