@@ -29,6 +29,9 @@ static const double near_limit_duty = 0.5;
 /* Pauses are worth planning only where a prefill makes replies this many times slower. */
 static const double marked_stall = 3;
 
+/* To a tenant that floods, a miss by a tenant within its share counts as this many of its own. */
+static const double bystander_weight = 25;
+
 /* What one prefill does to a target's replies, if they first get a pause. */
 struct stall {
     double objective_s;
@@ -60,10 +63,13 @@ static double risk(const struct stall *stall, double tokens, double age_s, doubl
 }
 
 /* A request that has missed one objective cannot be made to miss by the other. */
-static bool is_lost(struct objectives objectives, const struct lease *lease, double first_token_s)
+static double miss_weight(const struct survey *survey, const struct lease *lease,
+                          double first_token_s)
 {
-    return lease->is_background ||
-           (objectives.ttft_s > 0 && first_token_s - lease->arrived_s > objectives.ttft_s);
+    double objective_s = survey->query.objectives.ttft_s;
+    if (lease->is_background || (objective_s > 0 && first_token_s - lease->arrived_s > objective_s))
+        return 0;
+    return survey->is_flooding && !lease->is_flooding ? bystander_weight : 1;
 }
 
 /* These replies will begin with no slack, and be stalled already by the prompts behind them. */
@@ -78,8 +84,8 @@ static double harm_to_backlog(const struct survey *survey, size_t position,
     for (struct list *link = backlog->previous; link != backlog && weighed < weighed_prompts_max;
          link = link->previous) {
         const struct lease *lease = CONTAINER_OF(link, struct lease, backlog);
-        if (!is_lost(survey->query.objectives, lease, now_s + candidate->wait_s - behind_s))
-            harm += risk(stall, 0, 0, behind_s);
+        harm += miss_weight(survey, lease, now_s + candidate->wait_s - behind_s) *
+                risk(stall, 0, 0, behind_s);
         behind_s += lease->backlog_tokens * candidate->token_s;
         weighed++;
     }
@@ -107,8 +113,8 @@ double survey_harm(const struct survey *survey, size_t position, double pause_s,
         group = MIN(1 + younger / 4, load->reply_count - younger);
         const struct lease *lease = load->replies[load->reply_count - 1 - younger - group / 2];
         double tokens = atomic_load_explicit(&lease->later_tokens, memory_order_relaxed);
-        if (!is_lost(survey->query.objectives, lease, lease->first_token_s))
-            harm += group * risk(&stall, tokens, now_s - lease->first_token_s, candidate->wait_s);
+        harm += group * miss_weight(survey, lease, lease->first_token_s) *
+                risk(&stall, tokens, now_s - lease->first_token_s, candidate->wait_s);
     }
     return harm;
 }
@@ -165,6 +171,7 @@ void survey_forecast(struct survey *survey, const struct placement_request *requ
     if (objectives_scale_s(survey->query.objectives) == 0)
         survey->query.objectives = usual_objectives(survey, request);
     bool has_objective = objectives_scale_s(survey->query.objectives) > 0;
+    survey->is_flooding = request->hold && request->hold->is_flooding;
     double waited_s = request->hold ? request->now_s - request->hold->arrived_s : 0;
 
     for (size_t i = 0; i < survey->query.count; i++) {

@@ -75,6 +75,7 @@ struct lease {
     bool
         keeps_order; /* It is shared, or has an objective, so that engines' queues must be short. */
     bool is_background; /* No objective applies to it. */
+    bool is_flooding;   /* Its tenant asks for more than its share. */
     bool prefilling;
     bool is_trial;
     bool counts_as_adapter;

@@ -202,6 +202,7 @@ static enum placement_result choose_and_reserve(struct placement *placement,
             .is_pinned = request->is_pinned,
             .keeps_order = placement_keeps_order(placement->options, request->hold),
             .is_background = request->hold && request->hold->is_background,
+            .is_flooding = request->hold && request->hold->is_flooding,
             .is_timed =
                 request->streamed && (survey->query.objectives.tpot_s > 0 || survey->is_near_limit),
             .is_shared = request->hold && request->hold->is_shared,

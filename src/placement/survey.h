@@ -17,6 +17,7 @@ struct survey {
     bool is_cold;             /* Much of the prompt is cached nowhere, where room is scarce. */
     bool has_cache_room;      /* Then: whether it fits somewhere. */
     bool is_near_limit;       /* The engines prefill for most of the time. */
+    bool is_flooding;         /* The request's tenant asks for more than its share. */
     uint32_t routers;         /* This one, and the other replicas that are using the engines. */
     size_t chosen;
     bool keeps_session;    /* That is why the policy chose so. */
