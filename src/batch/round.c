@@ -3,6 +3,9 @@
 #include "base/json.h"
 #include "batch/sql.h"
 
+/* A tenant's results may take more than its uploads may, or its last upload could never run. */
+static const double results_multiple = 3;
+
 void job_terms_free(struct job_terms *terms)
 {
     free(terms->owner);
@@ -40,7 +43,8 @@ static void write_progress(struct round *round, struct store *store)
     struct buffer *out = &round->progress;
     buffer_clear(out);
     buffer_append_byte(out, '{');
-    json_add_text(out, "paused", round->is_paused ? slice_of(round->pause.message) : NO_SLICE);
+    json_add_text(out, "paused",
+                  round_has_pause(round) ? slice_of(round->pause.message) : NO_SLICE);
     buffer_append_text(out, ",\"jobs\":");
     if (!sql_append(store, out,
                     "SELECT json_group_array(json_object('id', id, 'status', status, 'model',"
@@ -64,9 +68,27 @@ static bool settle(struct round *round, struct store *store)
     return false;
 }
 
+static void pause_large_tenants(struct round *round, struct store *store)
+{
+    for (size_t i = 0; i < round->job_count && !round->is_paused; i++) {
+        struct job_terms *job = &round->jobs[i];
+        if (store_leaves_room(store, job->owner, results_multiple))
+            continue;
+        round->has_paused_tenant = true;
+        problem_set(&round->pause,
+                    "only those of the tenant '%s', whose files take most of the storage; delete "
+                    "some or raise --file-storage-size",
+                    job->owner + strlen(TENANT_OWNER));
+        for (size_t query = 0; query < round->query_count; query++) {
+            if (round->queries[query].job == job->number)
+                round->queries[query].count_max = 0;
+        }
+    }
+}
+
 void round_work(struct round *round, struct store *store)
 {
-    round->is_paused = false;
+    round->is_paused = round->has_paused_tenant = false;
     round->has_more_work = upkeep_remove_expired(store);
     settle(round, store);
 
@@ -85,9 +107,10 @@ void round_work(struct round *round, struct store *store)
                     "the storage is full; delete files or raise --file-storage-size");
     }
 
+    pause_large_tenants(round, store);
     for (size_t i = 0; i < round->query_count; i++)
-        round->has_more_lines[i] =
-            !round->is_paused && lines_load(store, &round->queries[i], &round->lines);
+        round->has_more_lines[i] = !round->is_paused && round->queries[i].count_max > 0 &&
+                                   lines_load(store, &round->queries[i], &round->lines);
     settle(round, store);
 
     if (round->is_paused) {

@@ -37,12 +37,18 @@ struct round {
     size_t job_count;
     bool knows_jobs;
     bool has_more_work;
-    bool is_paused; /* No line may start, because its result could not be saved. */
+    bool is_paused;         /* No line may start, because its result could not be saved. */
+    bool has_paused_tenant; /* Only its jobs get no more lines. */
     struct problem pause;
     struct buffer progress; /* A JSON object, for the status page. */
 
     struct upkeep upkeep;
 };
+
+static inline bool round_has_pause(const struct round *round)
+{
+    return round->is_paused || round->has_paused_tenant;
+}
 
 /* On the disk thread. */
 void round_work(struct round *round, struct store *store);

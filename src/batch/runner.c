@@ -124,10 +124,11 @@ static void take_lines(struct runner *runner, struct round *round)
 
 static void note_pause(struct runner *runner, const struct round *round)
 {
-    if (round->is_paused && !runner->is_paused)
+    if (round_has_pause(round) && !runner->has_logged_pause)
         log_warning("batch jobs are paused: %s", round->pause.message);
-    else if (!round->is_paused && runner->is_paused)
+    else if (!round_has_pause(round) && runner->has_logged_pause)
         log_info("batch jobs go on");
+    runner->has_logged_pause = round_has_pause(round);
     runner->is_paused = round->is_paused;
 }
 

@@ -45,6 +45,7 @@ struct runner {
     size_t away_bytes; /* Of the results in the round. */
     double last_round_s;
     bool is_paused;
+    bool has_logged_pause;
     bool is_stopped;
 
     struct alarm *tick;

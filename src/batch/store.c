@@ -98,6 +98,15 @@ bool store_has_room(struct store *store, size_t bytes)
     return (size_t)used + store->uploading_bytes + bytes <= store->bytes_max;
 }
 
+bool store_leaves_room(struct store *store, const char *owner, double multiple)
+{
+    if (!slice_starts_with(slice_of(owner), TENANT_OWNER))
+        return true;
+    int64_t own_bytes =
+        sql_number(store, "SELECT sum(bytes) FROM files WHERE owner = ?", WITH(SQL_TEXT(owner)));
+    return store_has_room(store, (size_t)((double)own_bytes / multiple));
+}
+
 void store_make_id(char id[STORE_ID_BYTES], const char *prefix)
 {
     snprintf(id, STORE_ID_BYTES, "%s%014" PRIx64 "%016" PRIx64, prefix,

@@ -54,6 +54,12 @@ bool store_fail(struct store *store, const char *action);
 /* Whether that many more bytes would stay within --file-storage-size. */
 bool store_has_room(struct store *store, size_t bytes);
 
+/*
+ * A full storage pauses every tenant's jobs, so no tenant may fill it by itself. False means that
+ * the owner is a tenant whose files take over `multiple` times the room that is left.
+ */
+bool store_leaves_room(struct store *store, const char *owner, double multiple);
+
 /* Ids sort by the time of their making, so a page can follow an object that has been deleted. */
 void store_make_id(char id[STORE_ID_BYTES], const char *prefix);
 

@@ -84,14 +84,9 @@ static void add_content(struct call *call, struct slice content)
     }
 }
 
-/* A full storage pauses every tenant's jobs, so no tenant may fill it by itself. */
 static bool check_share(struct call *call)
 {
-    if (!slice_starts_with(slice_of(call->owner), TENANT_OWNER))
-        return true;
-    int64_t own_bytes = sql_number(call->store, "SELECT sum(bytes) FROM files WHERE owner = ?",
-                                   WITH(SQL_TEXT(call->owner)));
-    return store_has_room(call->store, (size_t)own_bytes) ||
+    return store_leaves_room(call->store, call->owner, 1) ||
            call_fail(call, 507,
                      "this tenant's files take more of the router's storage than would be left "
                      "for others; delete files or raise --file-storage-size");

@@ -166,3 +166,17 @@ def test_one_tenant_cannot_fill_the_storage(start):
     bob = Batches(ann.router, "sk-bob")
     bob.upload(b"x" * 200_000)
     bob.assert_all_answered(bob.start(lines(3)), 3)
+
+
+def test_one_tenants_results_pause_only_its_own_jobs(engine, start):
+    ann = start(listing(ann={}, bob={}), file_storage_size="8M")
+    ballast = ann.upload(b"x" * 3_500_000)
+    long_reply = {"more": "x" * 4000, "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
+    engine.script = lambda exchange: exchange.reply(long_reply | {"said": prompt_of(exchange)})
+    job = ann.start(lines(1100))
+    ann.router.wait_for_output("batch jobs are paused: only those of the tenant 'ann'")
+
+    bob = Batches(ann.router, "sk-bob")
+    bob.assert_all_answered(bob.start(lines(3)), 3)
+    assert ann.call("DELETE", f"/v1/files/{ballast}").status == 200
+    assert ann.wait_for_end(job)["request_counts"]["completed"] == 1100
