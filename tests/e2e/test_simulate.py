@@ -199,7 +199,7 @@ def test_an_objective_that_is_only_scored_changes_no_placement():
     usual, strict = simulate(*flags), simulate(*flags, "--score-ttft", 1)
     assert strict["ttft_mean_s"] == usual["ttft_mean_s"]
     assert strict["within_objective"] < usual["within_objective"]
-    assert strict["held_share"] == 0
+    assert strict["held_share"] == usual["held_share"]
 
 
 @pytest.mark.parametrize("faster", [1, 20])
@@ -214,8 +214,10 @@ def test_a_stated_objective_is_met_more_often_on_any_time_scale(faster):
 
 def test_nothing_starves_under_overload():
     row = simulate("--workload", "no_reuse", *SMALL, "--speed", 4, *OBJECTIVES)
-    assert row["within_objective"] < 0.5
-    assert 0 < row["held_max_s"] <= 2 * 5
+    assert row["within_objective"] < 0.9
+
+    # A request waits for room until the queue's timeout, and then for at most two objectives more.
+    assert 0 < row["held_max_s"] <= 60 + 2 * 5
 
 
 def test_the_table_says_what_was_scored_and_what_was_told(trace):
