@@ -156,17 +156,17 @@ def test_held_requests_go_on_when_their_bodies_near_the_budget(engine, start_tau
 
 
 def test_a_clients_retry_keeps_its_place(engine, start_taught):
-    router = start_taught()
+    router = start_taught(threads=1, log_level="debug")
     fill_cache(router, engine)
     first = begin_held(router, prompt("retried"))
-    begin_held(router, prompt("later"))
+    begin_held(router, prompt("later"), {"X-Request-Id": "later"})
     first.close()
     router.wait_for_metric(HELD, 1)
-    begin_held(router, prompt("retried"))
+    begin_held(router, prompt("retried"), {"X-Request-Id": "retried"})
 
-    # Each of the line goes only after the one before it.
+    # The log has the order of sending, which two new connections to the engine need not keep.
     router.send_signal(signal.SIGTERM)
-    assert [name_of(engine.next_exchange()) for _ in range(2)] == ["retried", "later"]
+    router.wait_for_output(r"(?s)request retried goes to .*request later goes to ")
 
 
 def test_held_requests_go_to_an_engine_that_joins(engine, start_engine, start_taught):

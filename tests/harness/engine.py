@@ -127,7 +127,7 @@ class Engine:
         with link.socket, link.socket.makefile("rb") as stream:
             try:
                 link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                while self._stays_open(link):
+                while not link.closed_by and self._stays_open(link):
                     self._dispatch(Exchange(self, link, stream))
                 # A server that closes with a request unread resets the connection.
                 link.closed_by = link.closed_by or "engine"
