@@ -530,7 +530,7 @@ void history_spend(struct history *history, struct holder holder, uint64_t stamp
 
 uint64_t history_tokens_since(struct history *history, struct holder holder, double since_s)
 {
-    const struct ledger *ledger = lock_ledger(history, holder);
+    struct ledger *ledger = lock_ledger(history, holder);
     uint64_t tokens = ledger ? ledger_tokens_since(ledger, since_s) : 0;
     unlock_ledger(history, holder);
     return tokens;

@@ -94,34 +94,51 @@ struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp)
     return (struct depths){newer, newer + tokens, MAX(newer, begun_later) + tokens};
 }
 
-uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s)
+uint64_t ledger_tokens_since(struct ledger *ledger, double since_s)
 {
-    uint64_t tokens = 0;
-    for (const struct era *era = ledger->eras; era < ledger->eras + ledger->era_count; era++)
-        tokens += used_s(era) > since_s ? era->tokens - MIN(era->spent_tokens, era->tokens) : 0;
-    return tokens;
+    if (ledger->recent.from_s <= since_s && since_s < ledger->recent.until_s)
+        return ledger->recent.tokens;
+
+    struct recent_sum sum = {0, -INFINITY, INFINITY};
+    for (const struct era *era = ledger->eras; era < ledger->eras + ledger->era_count; era++) {
+        if (used_s(era) > since_s) {
+            sum.tokens += era->tokens - MIN(era->spent_tokens, era->tokens);
+            sum.until_s = MIN(sum.until_s, used_s(era));
+        } else {
+            sum.from_s = MAX(sum.from_s, used_s(era));
+        }
+    }
+    ledger->recent = sum;
+    return sum.tokens;
+}
+
+static struct era *era_to_change(struct ledger *ledger, uint64_t stamp)
+{
+    ledger->recent = (struct recent_sum){0};
+    return &ledger->eras[find_era(ledger, stamp)];
 }
 
 void ledger_spend(struct ledger *ledger, uint64_t stamp, uint32_t tokens)
 {
-    ledger->eras[find_era(ledger, stamp)].spent_tokens += tokens;
+    era_to_change(ledger, stamp)->spent_tokens += tokens;
 }
 
 void ledger_withdraw(struct ledger *ledger, uint64_t stamp, uint64_t tokens)
 {
-    struct era *era = &ledger->eras[find_era(ledger, stamp)];
+    struct era *era = era_to_change(ledger, stamp);
     era->tokens -= MIN(tokens, era->tokens);
 }
 
 void ledger_end_use(struct ledger *ledger, uint64_t stamp, double ended_s)
 {
-    struct era *era = &ledger->eras[find_era(ledger, stamp)];
+    struct era *era = era_to_change(ledger, stamp);
     era->open_requests--;
     era->ended_s = MAX(era->ended_s, ended_s);
 }
 
 void ledger_deposit(struct ledger *ledger, uint64_t stamp, uint64_t tokens, struct cache_size size)
 {
+    ledger->recent = (struct recent_sum){0};
     uint32_t count = ledger->era_count;
     if (count == 0 || ledger->eras[count - 1].tokens + tokens > size.fast_tokens / ERAS_PER_CACHE) {
         if (count == ERAS_MAX)

@@ -24,6 +24,13 @@ enum {
 
 /* Starts as all zeros. */
 struct ledger {
+    /* Every placement asks for this sum of every holder, and only one holder changes each time. */
+    struct recent_sum {
+        uint64_t tokens;
+        double from_s; /* The sum holds for times from this one, and before the next. */
+        double until_s;
+    } recent;
+
     uint32_t era_count;
     struct era {
         uint64_t first_stamp;
@@ -65,4 +72,4 @@ struct depths ledger_depths(const struct ledger *ledger, uint64_t stamp);
 void ledger_spend(struct ledger *ledger, uint64_t stamp, uint32_t tokens);
 
 /* The unspent tokens that are in use, or have been since that time. */
-uint64_t ledger_tokens_since(const struct ledger *ledger, double since_s);
+uint64_t ledger_tokens_since(struct ledger *ledger, double since_s);

@@ -1,11 +1,13 @@
 #include "placement/peer_load.h"
 
-struct peer_load peer_load_of_ours(struct lease_table *lease_table, struct target *target, double now_s)
+struct peer_load peer_load_of_ours(struct lease_table *lease_table, struct target *target,
+                                   double now_s)
 {
     struct load *load = &target->load;
     pthread_mutex_lock(&lease_table->lock);
     load_drain(load, now_s);
-    struct peer_load ours = {load->in_flight, load->prefilling, load->backlog_tokens, load->context_tokens};
+    struct peer_load ours = {load->in_flight, load->prefilling, load->backlog_tokens,
+                             load->context_tokens};
     pthread_mutex_unlock(&lease_table->lock);
     return ours;
 }
@@ -18,8 +20,8 @@ struct branch peer_branch_of_ours(struct lease_table *lease_table, size_t slot)
     return ours;
 }
 
-void peer_set_load(struct lease_table *lease_table, struct target *target,
-                               struct peer_load load, double now_s)
+void peer_set_load(struct lease_table *lease_table, struct target *target, struct peer_load load,
+                   double now_s)
 {
     struct peer_load *peers = &target->peers;
     pthread_mutex_lock(&lease_table->lock);

@@ -187,10 +187,10 @@ struct request *request_create(struct proxy *proxy, struct client client,
                                const struct endpoint *endpoint, bool is_dry_run);
 void request_start(struct request *request, const struct http_request *incoming);
 
-/* What a client reports of a request. The last means that the router is shutting down. */
-void request_client_left(void *request);
-void request_client_drained(void *request);
-void request_expire(void *request);
+/* What a client reports of its `owner`, a request. The last means that the router is stopping. */
+void request_client_left(void *owner);
+void request_client_drained(void *owner);
+void request_expire(void *owner);
 
 /*
  * Whatever a step waited for calls one of these three, as the last thing that it does, since they

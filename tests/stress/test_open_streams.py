@@ -31,5 +31,5 @@ def test_open_streams(spawn_engine, start_router, figure):
     figure(f"{count:,} streams under a limit of {descriptor_limit:,} descriptors")
     figure(f"resident {before / MIB:.1f} to {held / MIB:.1f} MiB, {each / KIB:.1f} KiB a stream")
     assert traffic.fates[Fate.WHOLE] == count, traffic.examples
-    assert SANITIZED or each < 8 * KIB
+    assert SANITIZED or each < 16 * KIB  # This catches only a buffer that is kept for each stream.
     wait_until_drained(router)

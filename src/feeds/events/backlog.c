@@ -1,10 +1,13 @@
 #include "feeds/events/backlog.h"
 
+#include "base/invariant.h"
+
 #include <stdlib.h>
 
 void kv_backlog_add(struct kv_backlog *backlog, const struct kv_batch *batch)
 {
     size_t bytes = sizeof(struct kv_held_batch) + batch->payload.length;
+    INVARIANT(bytes > 0);
     if (!budget_take(backlog->bytes, bytes)) {
         kv_events_count_dropped("backlog", 1);
         return;

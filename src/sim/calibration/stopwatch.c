@@ -107,7 +107,7 @@ static void on_received(void *owner, const struct http_head *head, struct slice 
 
     buffer_append(&reply->unread, body);
     struct slice rest = buffer_slice(&reply->unread);
-    while (reply->status == 200 && memchr(rest.data, '\n', rest.length))
+    while (reply->status == 200 && rest.length > 0 && memchr(rest.data, '\n', rest.length))
         read_line(reply, slice_cut(&rest, '\n'), now_s);
     json_done();
 
