@@ -134,8 +134,11 @@ def test_replies_that_are_cut_equal_the_uncut_reply(engines, start_relayed, make
 
 def write_thinking_tokenizer(checkpoint, folder):
     """Gives the tags of reasoning the ids of two rare words, which the model can then copy."""
-    for name in "tokenizer_config.json", "config.json":
-        shutil.copy(Path(checkpoint, name), folder)
+    shutil.copy(Path(checkpoint, "config.json"), folder)
+    settings = json.loads(Path(checkpoint, "tokenizer_config.json").read_text())
+    del settings["added_tokens_decoder"]  # It would override the added tokens below.
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
     tokenizer = json.loads(Path(checkpoint, "tokenizer.json").read_text())
     model = tokenizer["model"]
     for tag, word in ("<think>", "Ġumbrella"), ("</think>", "Ġelephants"):
