@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import anthropic
-import openai
 import pytest
-from four_apis import APIS, ask
+from four_apis import APIS, ask, messages
 from whole_vllm import MODEL, QUICK_STEPS, STALLED, StepTimes, WholeVllm
 
 from harness import CHAT, chat, prose, static_backends, worker_urls
@@ -55,7 +54,7 @@ def wait_until_used(router, engine):
 
 
 @pytest.mark.parametrize("kill", [WholeVllm.kill, WholeVllm.kill_core])
-def test_a_death_costs_only_the_streams_that_had_begun(vllms, start_router, cleanup, kill):
+def test_a_death_costs_only_the_streams_that_cannot_move(vllms, start_router, cleanup, kill):
     victim, survivor = vllms
     pool = cleanup.enter_context(ThreadPoolExecutor(max_workers=16))
     router = start_router(worker_urls(*vllms))
@@ -89,8 +88,11 @@ def test_a_death_costs_only_the_streams_that_had_begun(vllms, start_router, clea
     kill(victim)
 
     assert [reply.exception() or reply.result() for reply in waiting] == [SCRIPTED_REPLY] * 12
-    for pieces in begun:
-        with pytest.raises((openai.APIError, anthropic.APIStatusError)) as raised:
+    for api, pieces in zip(APIS, begun, strict=True):
+        if api is not messages:
+            assert "".join(pieces) == " the" * 899
+            continue
+        with pytest.raises(anthropic.APIStatusError) as raised:
             list(pieces)
         assert raised.value.body, "the stream must end with an error event, and not just break off"
     for each in routers:
