@@ -52,8 +52,8 @@ def static_backends(*engines):
     ]
 
 
-def run_kvroute(*arguments, timeout=PATIENCE_SECS):
-    """Runs a command that ends by itself."""
+def run_kvroute(*arguments, timeout=(6 if SANITIZED else 2) * PATIENCE_SECS):
+    """Runs a command that ends by itself. A simulation is many times slower under a sanitizer."""
     command = [BINARY, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     assert not SANITIZER_REPORT.search(result.stderr), result.stderr
