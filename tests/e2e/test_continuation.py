@@ -196,6 +196,13 @@ def test_an_engine_that_starts_over_is_not_passed_on(start_rig, make, cut):
     assert text_in(response.body) == "".join(tokens_of(TEXT)[:cut])
 
 
+def test_a_completion_may_repeat_its_beginning(start_rig):
+    rig = start_rig()
+    verse = "row row row your boat gently down the stream\n"
+    rig.write((len(tokens_of(verse)), drop), text=2 * verse)
+    assert text_in(rig.ask("/v1/completions", max_tokens=100).body) == 2 * verse
+
+
 def fail(exchange):
     exchange.finish(CHATS.error_events(500, ENGINE_DEAD))
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, islice
 
 import anthropic
 import pytest
@@ -68,7 +68,9 @@ def test_a_death_costs_only_the_streams_that_cannot_move(vllms, start_router, cl
 
     victim.set_step_times(StepTimes(step_secs=0.1))
     begun = [ask(api, router, "Go on", max_tokens=900, stream=True) for api in APIS]
-    assert [next(pieces) for pieces in begun] == [" the"] * len(APIS)
+
+    # Until a reply has repeated its beginning, more of the same looks like starting over.
+    openings = ["".join(islice(pieces, 10)) for pieces in begun]
 
     # These requests have had no output. Under production-stack's flags an error status is final,
     # and a dead core answers with one unless the reply is a stream.
@@ -88,9 +90,9 @@ def test_a_death_costs_only_the_streams_that_cannot_move(vllms, start_router, cl
     kill(victim)
 
     assert [reply.exception() or reply.result() for reply in waiting] == [SCRIPTED_REPLY] * 12
-    for api, pieces in zip(APIS, begun, strict=True):
+    for api, opening, pieces in zip(APIS, openings, begun, strict=True):
         if api is not messages:
-            assert "".join(pieces) == " the" * 899
+            assert opening + "".join(pieces) == " the" * 900
             continue
         with pytest.raises(anthropic.APIStatusError) as raised:
             list(pieces)

@@ -59,6 +59,10 @@ static bool check_prompt(struct join *join, struct json prompt_ids)
 
 static enum fit judge_restart(const struct join *join, struct slice heard)
 {
+    /* A completion has no template that could drop the text, so a repeat is the model's own. */
+    if (join->plan.api == STREAM_COMPLETION)
+        return FIT_GOOD;
+
     struct slice handed = plan_handed_text(&join->plan, join->plan.channel);
     struct slice opening = slice_trim(slice_first(slice_trim(handed), OPENING_BYTES_MAX));
     heard = slice_trim(heard);
