@@ -14,6 +14,7 @@ class Fate(Enum):
     BROKEN = "the start of the right answer, and then an error event"
     CUT = "the start of the right answer, and then a close that HTTP shows to be early"
     REFUSED = "an error status with an error body"
+    QUARANTINED = "a 422, since two engines died with the request on them"
     DROPPED = "a close before any reply"
     LEFT = "the client hung up"
     GAVE_UP = "the client hung up because the reply took too long"
@@ -52,6 +53,8 @@ def judge(nonce, streamed, head, body, complete):
     if not head.strip():
         return Fate.DROPPED
     if not head.startswith(b"http/1.1 200 "):
+        if head.startswith(b"http/1.1 422 ") and b"is quarantined" in body:
+            return Fate.QUARANTINED
         is_error = head.startswith((b"http/1.1 4", b"http/1.1 5"))
         return Fate.REFUSED if is_error and complete and _error_in(body) else Fate.WRONG
     if header(head, b"x-request-id") != nonce:

@@ -88,7 +88,10 @@ def play_round(router, traffic, faults):
 
 def assert_none_lost(traffic, steady):
     """Only a reply that a victim had begun may end in an error."""
-    traffic.assert_only(Fate.WHOLE, Fate.BROKEN, Fate.CUT, Fate.LEFT)
+    traffic.assert_only(Fate.WHOLE, Fate.BROKEN, Fate.CUT, Fate.LEFT, Fate.QUARANTINED)
+
+    # A request that was on two engines just as each was killed cannot be told from their killer.
+    assert traffic.fates[Fate.QUARANTINED] <= 1 + traffic.sent // 100_000
     assert traffic.by_engine[Fate.BROKEN, steady.port] == 0
     assert traffic.by_engine[Fate.CUT, steady.port] == 0
 
