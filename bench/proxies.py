@@ -46,13 +46,10 @@ class Proxy:
     version_flag: str = "--version"
     flags: tuple[str, ...] = field(default=(), compare=False)
     environment: tuple[str, ...] = ()  # NAME=value
+    is_kvroute: bool = False
 
     def variant(self, name: str, *flags: str) -> "Proxy":
         return replace(self, name=name, flags=(*self.flags, *flags))
-
-    @property
-    def is_kvroute(self) -> bool:
-        return self.configure in (configure_kvroute, configure_kvroute_split)
 
     def locate(self, build: Path) -> tuple[str, str]:
         """Returns the program and its version."""
@@ -157,8 +154,8 @@ def configure_smg(site: Site) -> list[str]:
 # nginx would be charged for faulting it in again.
 KEEP_FREED_MEMORY = ("MALLOC_TRIM_THRESHOLD_=268435456", "MALLOC_MMAP_THRESHOLD_=4194304")
 
-KVROUTE = Proxy("kvroute", "{build}/kvroute", configure_kvroute)
-KVROUTE_SPLIT = Proxy("kvroute, split", "{build}/kvroute", configure_kvroute_split)
+KVROUTE = Proxy("kvroute", "{build}/kvroute", configure_kvroute, is_kvroute=True)
+KVROUTE_SPLIT = replace(KVROUTE, name="kvroute, split", configure=configure_kvroute_split)
 NGINX = Proxy("nginx", "/usr/sbin/nginx", configure_nginx, "-v", environment=KEEP_FREED_MEMORY)
 HAPROXY = Proxy("haproxy", "/usr/sbin/haproxy", configure_haproxy, "-v")
 VLLM_ROUTER = Proxy("vllm-router", "vllm-router", configure_vllm_router)
